@@ -1,0 +1,17 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
+Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a job key.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Stack = Annotated[
+    str | None,
+    typer.Option(
+        envvar="TPULINE_STACK",
+        help="A Pulumi stack, or a file that `pulumi stack output --json` wrote. Without it, all is local.",
+    ),
+]

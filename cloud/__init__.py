@@ -1,0 +1,1 @@
+"""Google Cloud as tpuline uses it: the bucket, the TPU lease and the table of accelerators."""

@@ -1,0 +1,123 @@
+"""The small interface that a local folder and a gs:// bucket share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from tpuline.job.base import Stored
+from tpuline.job.errors import TpulineError
+
+Document = TypeVar("Document", bound=Stored)
+
+TRANSFERS = 8
+
+
+class Conflict(Exception):
+    """The object's generation was not the expected one."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+    size: int
+    crc32c: int | None = None
+    """Where the listing gives it at no cost."""
+
+
+class Bucket(ABC):
+    """Objects by key. Each write is atomic; reading an absent object raises FileNotFoundError."""
+
+    url: str
+
+    @abstractmethod
+    def read_with_generation(self, key: str) -> tuple[bytes, int]: ...
+
+    @abstractmethod
+    def write(self, key: str, data: bytes, if_generation: int | None = None) -> None:
+        """Raises Conflict unless the object has that generation; 0 stands for no object."""
+
+    @abstractmethod
+    def upload(self, file: Path, key: str) -> None: ...
+
+    @abstractmethod
+    def download(self, key: str, file: Path) -> None: ...
+
+    @abstractmethod
+    def exists(self, key: str) -> bool: ...
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """An absent object is no error."""
+
+    @abstractmethod
+    def entries(self, folder: str) -> Iterator[Entry]:
+        """Every object below a folder ("" for the whole bucket), lazily, in order of key."""
+
+    @abstractmethod
+    def folders(self, folder: str) -> list[str]:
+        """The names of the folders directly inside one, in order."""
+
+    def locate(self, key: str) -> str:
+        """The path or gs:// address by which other programs find an object."""
+        return f"{self.url}/{key}"
+
+    def read(self, key: str) -> bytes:
+        return self.read_with_generation(key)[0]
+
+    def upload_folder(self, source: Path, folder: str) -> None:
+        files = (file for file in source.rglob("*") if file.is_file())
+        in_parallel(lambda file: self.upload(file, f"{folder}/{file.relative_to(source).as_posix()}"), files)
+
+    def download_folder(self, folder: str, target: Path) -> None:
+        in_parallel(lambda entry: self.download(entry.key, target / entry.key[len(folder) + 1 :]), self.entries(folder))
+
+    def delete_folder(self, folder: str) -> None:
+        in_parallel(lambda entry: self.delete(entry.key), self.entries(folder))
+
+    def find(self, key: str, kind: type[Document]) -> Document | None:
+        try:
+            return kind.model_validate_json(self.read(key))
+        except FileNotFoundError:
+            return None
+
+    def load(self, key: str, kind: type[Document]) -> Document:
+        if (document := self.find(key, kind)) is None:
+            raise TpulineError(f"{self.locate(key)} does not exist.")
+        return document
+
+    def save(self, key: str, document: Stored, if_generation: int | None = None) -> None:
+        self.write(key, document.model_dump_json(indent=1).encode(), if_generation)
+
+    def update(self, key: str, kind: type[Document], change: Callable[[Document], object]) -> Document:
+        """Compare and swap. `change` edits the document in place, and may be called more than once."""
+        while True:
+            data, generation = self.read_with_generation(key)
+            document = kind.model_validate_json(data)
+            change(document)
+            try:
+                self.save(key, document, generation)
+            except Conflict:
+                continue
+            return document
+
+
+Item = TypeVar("Item")
+
+
+def in_parallel(transfer: Callable[[Item], None], items: Iterable[Item]) -> None:
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        list(pool.map(transfer, items))
+
+
+def open_bucket(url: str) -> Bucket:
+    """gs://NAME, or a local folder."""
+    if url.startswith("gs://"):
+        from tpuline.cloud.gcs import GcsBucket
+
+        return GcsBucket(url)
+    from tpuline.cloud.folder import FolderBucket
+
+    return FolderBucket(Path(url))

@@ -1,0 +1,1 @@
+"""Score the exported model, and promote it or not."""

@@ -1,0 +1,1 @@
+"""Delete whatever a run still holds."""

@@ -1,0 +1,1 @@
+"""Lease a TPU, follow the work, recover, and give it back."""

@@ -1,0 +1,1 @@
+"""The Pulumi program, and its components for other programs to use."""

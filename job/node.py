@@ -1,0 +1,57 @@
+"""What the train step and a node's agent tell each other, through the bucket."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from tpuline.job.base import Part, Stored
+
+
+class Assignment(Stored):
+    """The work for a node. The agent starts it once, and ends it when it is withdrawn or replaced."""
+
+    id: str
+    """Unique to one attempt."""
+    run: str
+    plan: str
+    dataset: str | None = None
+    request: Literal["stop", "stacks"] | None = None
+    """stop: take a checkpoint and end. stacks: write every thread's stack to the log."""
+
+
+class Progress(Part):
+    phase: Literal["starting", "compiling", "training", "finished", "stopped", "failed"] = "starting"
+    step: int = 0
+    """For a script, its lines of output."""
+    steps: int | None = None
+    first_step: int | None = None
+    """The step at which this attempt began."""
+    checkpoint_step: int = 0
+    """The newest checkpoint that is whole in the bucket."""
+    loss: float | None = None
+    device: str = ""
+    """What does the arithmetic: CPU, GPU or TPU."""
+    replicas: int = 0
+    compile_seconds: float = 0
+    train_seconds: float = 0
+    """In this attempt's loop, compilation excluded."""
+    error: str | None = None
+    retry: bool = False
+    """The error is the node's, so that another node may do better."""
+    warnings: list[str] = []
+
+
+class Heartbeat(Stored):
+    time: datetime
+    assignment: str | None = None
+    """The id of the work that `progress` describes; none while the node is idle."""
+    progress: Progress = Field(default_factory=Progress)
+
+
+class Curves(Stored):
+    """The loss, as (step, value) points."""
+
+    train: list[tuple[int, float]] = []
+    validation: list[tuple[int, float]] = []
+    best_step: int | None = None

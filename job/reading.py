@@ -1,0 +1,139 @@
+"""Reads a job file. Every complaint names the file, the line and the fix."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tpuline.job.errors import BadInput, suggest
+from tpuline.job.schema import Job
+
+MAX_BYTES = 2**18
+MAX_DEPTH = 20
+MAX_VALUES = 50_000
+
+Place = tuple[str | int, ...]
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML as people mean it: a date, or a column called `no`, is text; 1e-3 is a number."""
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":timestamp", ":bool", ":value"))]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+_Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"(?i)^(true|false)$"), list("tTfF"))
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def read_job(file: Path, overrides: Sequence[str] = ()) -> Job:
+    """The job in a file, with `a.b=value` overrides applied. Its `data.source` comes back absolute."""
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise BadInput(f"{file} is over {MAX_BYTES // 1024} KB, so it is no job file. Name the job's YAML file.")
+        text = file.read_bytes()
+    except OSError as error:
+        raise BadInput(f"{file}: {error.strerror}. Name a job file, or write one with `tpuline init`.") from None
+    values, lines = _parse(text, str(file))
+    if not isinstance(values, dict):
+        raise BadInput(f"{file}: expected keys such as 'name', 'data' and 'model'. `tpuline init` writes an example.")
+    origins = {place: f"{file}, line {line}" for place, line in lines.items()}
+    for override in overrides:
+        origins[_override(values, override)] = f"{file}, --set {override}"
+    job = validate(Job, values, {(): str(file), **origins})
+    if job.data:
+        job.data = job.data.anchored(file.absolute().parent)
+    return job
+
+
+def validate(schema: type[Schema], values: object, origins: dict[Place, str]) -> Schema:
+    """`values` as a `schema`. `origins` says where keys came from; that of () serves for the rest."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as invalid:
+        # A misspelt key is also a missing one: say the cause first.
+        errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise BadInput("\n".join(_explain(schema, error, origins) for error in errors[:10])) from None
+
+
+def _parse(text: bytes | str, origin: str) -> tuple[Any, dict[Place, int]]:
+    lines: dict[Place, int] = {}
+
+    def survey(node: yaml.Node | None, place: Place) -> None:
+        # Aliases are followed, so that a small file cannot unfold into a huge or an endless one.
+        if len(place) > MAX_DEPTH or len(lines) > MAX_VALUES:
+            raise RecursionError
+        children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
+        if isinstance(node, yaml.MappingNode):
+            children = [(str(key.value), key, value) for key, value in node.value]
+        elif isinstance(node, yaml.SequenceNode):
+            children = [(index, item, item) for index, item in enumerate(node.value)]
+        for name, key, value in children:
+            line = key.start_mark.line + 1
+            if (*place, name) in lines:
+                raise BadInput(f"{origin}, line {line}: '{name}' is also on line {lines[*place, name]}. Keep one.")
+            lines[*place, name] = line
+            survey(value, (*place, name))
+
+    try:
+        survey(yaml.compose(text, _Loader), ())
+        return yaml.load(text, _Loader), lines
+    except RecursionError:
+        raise BadInput(f"{origin}: over {MAX_DEPTH} levels or {MAX_VALUES:,} values. Simplify it.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadInput(
+            f"{origin}{line}: not valid YAML ({error.problem}). "
+            "Indent with spaces, close every bracket, and quote text that holds ':' or starts with '*'."
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise BadInput(f"{origin}: not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None
+
+
+def _override(values: dict[str, Any], override: str) -> Place:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise BadInput(f"--set {override}: write KEY=VALUE, as in --set train.epochs=3.")
+    *parents, last = key.strip().split(".")
+    for parent in parents:
+        if values.get(parent) is None:
+            values[parent] = {}
+        values = values[parent]
+        if not isinstance(values, dict):
+            raise BadInput(f"--set {override}: '{parent}' has no keys inside it. Set '{parent}' as a whole.")
+    values[last] = _parse(text, f"--set {override}")[0]
+    return (*parents, last)
+
+
+def _explain(schema: type[BaseModel], error: ErrorDetails, origins: dict[Place, str]) -> str:
+    place = error["loc"]
+    origin = next(origins[place[:end]] for end in range(len(place), -1, -1) if place[:end] in origins)
+    key = ".".join(map(str, place))
+    if error["type"] == "extra_forbidden":
+        return f"{origin}: unknown key '{key}'. {suggest(str(place[-1]), _keys(schema, place[:-1]))}"
+    if error["type"] == "missing":
+        return f"{origin}: '{key}' is missing. Add it."
+    if error["type"] == "value_error":
+        reason = str(error["ctx"]["error"])
+    elif error["type"] == "model_type":
+        reason = f"expected keys ({', '.join(_keys(schema, place))}), not {error['input']!r:.60}"
+    else:
+        reason = f"{error['msg'].replace('Input should', 'should')}, not {error['input']!r:.60}"
+    return f"{origin}: {key + ': ' if key else ''}{reason}{'' if reason.endswith(('.', '?')) else '.'}"
+
+
+def _keys(schema: type[BaseModel], place: Place) -> list[str]:
+    for name in place:
+        if name in schema.model_fields:
+            annotation = schema.model_fields[str(name)].annotation
+            kinds = (annotation, *get_args(annotation))
+            schema = next((kind for kind in kinds if hasattr(kind, "model_fields")), schema)
+    return list(schema.model_fields)

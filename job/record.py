@@ -1,0 +1,83 @@
+"""A run's own account of itself, since KFP knows only that a task failed."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from tpuline.job.base import Part, Stored, now
+from tpuline.job.receipt import Listing, Receipt
+from tpuline.job.verdict import Verdict
+
+STEPS = ("convert", "check", "train", "export", "evaluate", "release")
+
+
+class Step(Part):
+    status: Literal["running", "succeeded", "failed"] = "running"
+    started: datetime = Field(default_factory=now)
+    ended: datetime | None = None
+    note: str = ""
+
+
+class Failure(Part):
+    step: str
+    message: str
+    exit_status: int = 1
+
+
+class Submission(Part):
+    """Where the pipeline runs, and that backend's name for it."""
+
+    on: str
+    handle: str
+
+
+class Drift(Part):
+    column: str
+    distance: float
+    detail: str
+
+
+class Evaluation(Part):
+    metrics: dict[str, float] = {}
+    baseline: dict[str, float] = {}
+    baseline_name: str = ""
+    examples: int = 0
+
+
+class Published(Part):
+    version: int
+    path: str
+    promoted: bool
+    reason: str
+
+
+class Record(Stored):
+    run: str
+    name: str
+    plan: str
+    execution: str | None = None
+    """The KFP job that owns the run. Resuming starts another."""
+    submission: Submission | None = None
+    status: Literal["running", "succeeded", "unchanged", "failed"] = "running"
+    started: datetime = Field(default_factory=now)
+    ended: datetime | None = None
+    steps: dict[str, Step] = {}
+    failure: Failure | None = None
+    dataset: str | None = None
+    fingerprint: str | None = None
+    """Names the data, the code and the job together."""
+    drift: list[Drift] = []
+    verdict: Verdict | None = None
+    receipt: Receipt = Field(default_factory=Receipt)
+    evaluation: Evaluation = Field(default_factory=Evaluation)
+    model: Published | None = None
+    listing: Listing | None = None
+
+    def fail(self, step: str, message: str, exit_status: int = 1) -> None:
+        """Mark the run as failed. The first cause stands."""
+        self.status = "failed"
+        self.failure = self.failure or Failure(step=step, message=message, exit_status=exit_status)
+        for open_step in self.steps.values():
+            if open_step.status == "running":
+                open_step.status, open_step.ended = "failed", now()

@@ -1,0 +1,17 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tpuline.cloud.offline import NO_METADATA
+
+os.environ.update(NO_METADATA, PULUMI_SKIP_UPDATE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", KERAS_BACKEND="tensorflow")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has a local bucket of its own."""
+    monkeypatch.setenv("TPULINE_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"

@@ -1,0 +1,33 @@
+"""Helpers that tests share."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+TPULINE = str(Path(sys.executable).with_name("tpuline"))
+
+
+def shared_data(name):
+    """A file of the public data that lies beside the checkout."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"{path} is not beside this checkout")
+    return path
+
+
+def tpuline(*arguments, status=0, cwd=None, **env):
+    """Run the real command, and check its exit status."""
+    environment = os.environ | {name: str(value) for name, value in env.items()}
+    done = subprocess.run([TPULINE, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, env=environment)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def tpuline_json(*arguments, **options):
+    return json.loads(tpuline(*arguments, "--json", **options).stdout)
