@@ -1,0 +1,1 @@
+"""From shards in the bucket to batches for the model."""
