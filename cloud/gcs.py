@@ -1,0 +1,134 @@
+"""A Cloud Storage bucket, or a folder in one."""
+
+import base64
+import os
+import re
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from google.api_core import exceptions
+from google.api_core.client_info import ClientInfo
+from google.auth.exceptions import GoogleAuthError
+from google.cloud.storage import Blob, Client
+from google.cloud.storage.exceptions import DataCorruption
+
+from tpuline.cloud.bucket import Bucket, Conflict, Entry
+from tpuline.cloud.folder import replacing
+from tpuline.job.errors import BadInput, TpulineError
+
+CHUNK_BYTES = 32 * 2**20
+WRITE_ID = "tpuline-write"
+SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+
+# For its traces, the client would fetch the bucket's metadata, which an account with object roles may not read.
+os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
+
+
+class GcsBucket(Bucket):
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+        name, _, folder = self.url.removeprefix("gs://").partition("/")
+        if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]", name):
+            raise BadInput(f"{url} names no bucket. Write gs://NAME, in lower-case letters, digits, '-', '_' and '.'.")
+        self._prefix = _inside(folder)
+        try:
+            # Audit logs then tell a step from the agent.
+            client = Client(project=None, client_info=ClientInfo(user_agent=f"tpuline/{_program()}"))
+        except GoogleAuthError:
+            raise TpulineError(f"{self.url} needs Google Cloud credentials, and none were found. {SIGN_IN}") from None
+        self._bucket = client.bucket(name)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return GcsBucket, (self.url,)
+
+    def read_with_generation(self, key: str) -> tuple[bytes, int]:
+        blob = self._blob(key)
+        with self._asking("get", key):
+            return blob.download_as_bytes(), blob.generation
+
+    def write(self, key: str, data: bytes, if_generation: int | None = None) -> None:
+        blob = self._blob(key)
+        blob.metadata = mark = {WRITE_ID: uuid.uuid4().hex}
+        with self._asking("create", key):
+            try:
+                blob.upload_from_string(data, _content_type(key), if_generation_match=if_generation)
+            except exceptions.PreconditionFailed:
+                # After a lost reply the client tries again, and fails against its own first try.
+                found = self._bucket.get_blob(blob.name)
+                if found is None or found.metadata != mark:
+                    raise Conflict(key) from None
+
+    def upload(self, file: Path, key: str) -> None:
+        with self._asking("create", key):
+            self._blob(key, CHUNK_BYTES).upload_from_filename(str(file), _content_type(key))
+
+    def download(self, key: str, file: Path) -> None:
+        with self._asking("get", key), replacing(file) as partial:
+            self._blob(key).download_to_filename(str(partial))
+
+    def exists(self, key: str) -> bool:
+        with self._asking("get", key):
+            return bool(key) and self._blob(key).exists()
+
+    def delete(self, key: str) -> None:
+        with self._asking("delete", key), suppress(exceptions.NotFound):
+            self._blob(key).delete()
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        with self._asking("list", folder):
+            fields = "items(name,size,crc32c),nextPageToken"
+            for blob in self._bucket.list_blobs(prefix=self._prefix + _inside(folder), fields=fields):
+                if not blob.name.endswith("/"):  # The console's marker of an empty folder.
+                    crc32c = int.from_bytes(base64.b64decode(blob.crc32c)) if blob.crc32c else None
+                    yield Entry(blob.name.removeprefix(self._prefix), blob.size, crc32c)
+
+    def folders(self, folder: str) -> list[str]:
+        prefix = self._prefix + _inside(folder)
+        with self._asking("list", folder):
+            pages = self._bucket.list_blobs(prefix=prefix, delimiter="/", fields="prefixes,nextPageToken").pages
+            return sorted(name[len(prefix) : -1] for page in pages for name in page.prefixes)
+
+    def _blob(self, key: str, chunk_size: int | None = None) -> Blob:
+        return self._bucket.blob(self._prefix + key, chunk_size)
+
+    @contextmanager
+    def _asking(self, verb: str, key: str) -> Iterator[None]:
+        place = self.locate(key)
+        try:
+            yield
+        except exceptions.NotFound:
+            if verb == "get":
+                raise FileNotFoundError(place) from None
+            raise TpulineError(f"There is no bucket gs://{self._bucket.name}. Check its name.") from None
+        except (exceptions.Forbidden, exceptions.Unauthorized) as error:
+            account = getattr(self._bucket.client._credentials, "service_account_email", "This account")
+            role = "objectViewer" if verb in ("get", "list") else "objectUser"
+            raise TpulineError(
+                f"{account} was refused storage.objects.{verb} on {place}. "
+                f"Grant it roles/storage.{role} on the bucket. Google said: {_reason(error)}"
+            ) from None
+        except GoogleAuthError as error:
+            raise TpulineError(f"The credentials for {place} do not work ({error}). {SIGN_IN}") from None
+        except (exceptions.GoogleAPIError, DataCorruption) as error:
+            raise TpulineError(f"Cloud Storage failed at {place}: {error}") from None
+
+
+def _inside(folder: str) -> str:
+    return f"{folder}/" if folder else ""
+
+
+def _program() -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "", Path(sys.argv[0]).stem)
+
+
+def _content_type(key: str) -> str:
+    """So that a browser shows a report."""
+    return "text/html" if key.endswith(".html") else "application/octet-stream"
+
+
+def _reason(error: exceptions.GoogleAPICallError) -> str:
+    found = re.search(r'"message": "((?:[^"\\]|\\.)*)"', error.response.text)
+    return found[1] if found else error.response.text[:500]
