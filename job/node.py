@@ -23,7 +23,9 @@ class Assignment(Stored):
 class Progress(Part):
     phase: Literal["starting", "compiling", "training", "finished", "stopped", "failed"] = "starting"
     step: int = 0
-    """For a script, its lines of output."""
+    """For a script, its lines of output, counted on from those of the checkpoint that it began with."""
+    signs_of_life: int = 0
+    """Rises while a script writes or computes, so that a quiet one does not look hung."""
     steps: int | None = None
     first_step: int | None = None
     """The step at which this attempt began."""
@@ -40,6 +42,13 @@ class Progress(Part):
     retry: bool = False
     """The error is the node's, so that another node may do better."""
     warnings: list[str] = []
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("finished", "stopped", "failed")
+
+    def failed(self, error: str, retry: bool = False) -> "Progress":
+        return self.model_copy(update={"phase": "failed", "error": error, "retry": retry})
 
 
 class Heartbeat(Stored):

@@ -1,0 +1,37 @@
+"""The TPU VM's pinned environment, on this machine."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from support import ROOT
+from tpuline.cloud import bundle
+from tpuline.cloud.folder import FolderBucket
+from tpuline.job.base import digest
+
+PINS = ROOT / "requirements" / "tpu-vm.txt"
+
+
+@functools.cache
+def tpu_vm_python():
+    """The interpreter of an environment that holds the pins and nothing else. It is made once, and kept."""
+    folder = Path.home() / ".cache" / "tpuline-tests" / digest(PINS.read_bytes())
+    python = folder / "bin" / "python"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "whole").exists():
+            uv = [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
+            subprocess.run([*uv, "venv", "--clear", "--python", "3.11", folder], check=True)
+            subprocess.run([*uv, "pip", "sync", "--python", python, PINS], check=True)
+            (folder / "whole").touch()
+    return python
+
+
+def tpu_vm_variables(folder):
+    """Environment variables with which that interpreter imports tpuline from its bundle, as a node does."""
+    bucket = FolderBucket(folder / "bundles")
+    code = bundle.unpack(bucket, bundle.store(bucket, bundle.pack_tpuline()), folder / "tpuline-code")
+    return os.environ | {"PYTHONPATH": str(code)}

@@ -1,0 +1,114 @@
+"""A node's one lasting process: it takes assignments from the bucket, and reports there. It loads no TensorFlow."""
+
+import argparse
+import signal
+import sys
+import time
+from pathlib import Path
+
+from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.job import layout
+from tpuline.job.base import now
+from tpuline.job.errors import TpulineError
+from tpuline.job.node import Assignment, Heartbeat, Progress
+from tpuline.trainer.node.host import Host
+from tpuline.trainer.node.work import Work
+
+POLL_SECONDS = 1.0
+STAND_IN_POLL_SECONDS = 0.1
+POLLS_PER_HEARTBEAT = 10
+"""Where there is no news."""
+WRITE_GAP_SECONDS = 1.1
+"""Cloud Storage takes one write a second to an object."""
+
+
+class Agent:
+    def __init__(self, bucket: Bucket, host: Host, folder: Path) -> None:
+        self.bucket, self.host, self.folder = bucket, host, folder
+        self.poll_seconds = POLL_SECONDS if host.stand_in is None else STAND_IN_POLL_SECONDS
+        self.write_gap = WRITE_GAP_SECONDS if bucket.url.startswith("gs://") else 0
+        self.key = layout.heartbeat(host.node, host.worker)
+        self.work: Work | None = None
+        # After a restart, work that had ended stays ended.
+        last = bucket.find(self.key, Heartbeat)
+        self.assignment, self.progress = (last.assignment, last.progress) if last else (None, Progress())
+        if not self.progress.ended:
+            self.assignment, self.progress = None, Progress()
+        self.beat()
+
+    def serve(self) -> None:
+        try:
+            while True:
+                try:
+                    self.follow(self.bucket.find(layout.assignment(self.host.node), Assignment))
+                    if self.heartbeat_due():
+                        self.beat()
+                except (TpulineError, OSError) as error:
+                    # The work may be sound. If the silence lasts, the train step gives the node up.
+                    print(f"tpuline agent: {error}", file=sys.stderr, flush=True)
+                    time.sleep(POLL_SECONDS)
+                time.sleep(self.poll_seconds)
+        finally:
+            self.end_work()
+
+    def follow(self, assignment: Assignment | None) -> None:
+        wanted = assignment.id if assignment else None
+        if wanted != self.assignment:
+            self.end_work()
+            self.assignment, self.progress = wanted, Progress()
+            if assignment:
+                self.start_work(assignment)
+        if assignment and self.work:
+            self.work.obey(assignment.request)
+            self.progress = self.work.progress()
+            if self.progress.ended:
+                # First, so that whoever reads of the end finds the whole log and a free TPU.
+                self.end_work()
+
+    def start_work(self, assignment: Assignment) -> None:
+        try:
+            self.work = Work(self.bucket, self.host, assignment, self.folder / "work")
+        except FileNotFoundError as error:
+            self.progress = self.progress.failed(f"The bucket lacks this run's plan or code: {error}")
+        except (TpulineError, OSError) as error:
+            self.progress = self.progress.failed(f"The node could not start the work: {error}", retry=True)
+
+    def end_work(self) -> None:
+        work, self.work = self.work, None
+        if work:
+            work.close()
+
+    def heartbeat_due(self) -> bool:
+        silence = time.monotonic() - self.sent_at
+        news = (self.assignment, self.progress) != self.sent
+        return silence >= max(self.write_gap, 0 if news else self.poll_seconds * POLLS_PER_HEARTBEAT)
+
+    def beat(self) -> None:
+        self.bucket.save(self.key, Heartbeat(time=now(), assignment=self.assignment, progress=self.progress))
+        self.sent, self.sent_at = (self.assignment, self.progress), time.monotonic()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bucket", required=True)
+    parser.add_argument("--node", required=True)
+    parser.add_argument("--work", required=True, type=Path, help="a folder for this host alone")
+    parser.add_argument("--worker", type=int, default=0, help="this host's place in the slice")
+    parser.add_argument("--hosts", default="127.0.0.1", help="every host's address, with commas between")
+    parser.add_argument("--stand-in", type=int, help="there is no TPU: use so many virtual devices, or 0 for any")
+    options = parser.parse_args()
+    host = Host(options.node, options.worker, tuple(options.hosts.split(",")), options.stand_in)
+
+    for ending in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    # Children inherit this, so a request for stacks kills none that has no handler.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    try:
+        agent = Agent(open_bucket(options.bucket), host, options.work.absolute())
+    except (TpulineError, OSError) as error:
+        sys.exit(f"The node cannot use its bucket. {error}")
+    agent.serve()
+
+
+if __name__ == "__main__":
+    main()

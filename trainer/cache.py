@@ -1,0 +1,30 @@
+"""Folders that later runs on this machine may use again. Any of them can be deleted between runs."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tpuline.cloud import bundle
+from tpuline.cloud.bucket import Bucket
+
+KEEP_SECONDS = 30 * 24 * 3600
+
+
+def cache_folder(kind: str, name: str) -> Path:
+    """Where this content belongs. Before new content comes, what has long lain unused goes."""
+    parent = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tpuline", kind)
+    parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.utime(parent / name)
+    except FileNotFoundError:
+        for other in parent.glob("*/"):
+            with suppress(FileNotFoundError):
+                if other.stat().st_mtime < time.time() - KEEP_SECONDS:
+                    shutil.rmtree(other)
+    return parent / name
+
+
+def cached_code(bucket: Bucket, name: str) -> Path:
+    return bundle.unpack(bucket, name, cache_folder("code", name))

@@ -1,0 +1,64 @@
+"""The work's output, sent to the bucket in parts, since an object cannot be appended to."""
+
+import os
+import threading
+
+from tpuline.cloud.bucket import Bucket
+from tpuline.job.base import now
+
+PART_BYTES = 2**20
+TOTAL_BYTES = 64 * 2**20
+TAIL_BYTES = 4096
+
+
+class Log:
+    """Past either limit the oldest waiting output is dropped, so the log always holds the end."""
+
+    def __init__(self, bucket: Bucket, folder: str, name: str) -> None:
+        self.bucket, self.folder, self.name = bucket, folder, name
+        self.waiting, self.last = bytearray(), b""
+        self.dropped = self.shipped = 0
+        self.lock = threading.Lock()
+        source, self.pipe = os.pipe()
+        self.reader = threading.Thread(target=self._read, args=(source,), daemon=True)
+        self.reader.start()
+
+    def tail(self) -> str:
+        return last_lines(self.last)
+
+    def ship(self) -> None:
+        if self.shipped < TOTAL_BYTES:
+            self._ship()
+
+    def drain(self) -> None:
+        """Take in the rest, once the writers have ended."""
+        os.close(self.pipe)
+        self.reader.join(timeout=5)
+
+    def close(self) -> None:
+        self._ship()
+
+    def _read(self, source: int) -> None:
+        while output := os.read(source, 2**16):
+            self._add(output)
+        os.close(source)
+
+    def _add(self, output: bytes) -> None:
+        with self.lock:
+            self.last = (self.last + output)[-TAIL_BYTES:]
+            self.waiting += output
+            self.dropped += max(0, len(self.waiting) - PART_BYTES)
+            del self.waiting[:-PART_BYTES]
+
+    def _ship(self) -> None:
+        with self.lock:
+            gap = f"\n[{self.dropped:,} bytes of output left out]\n" if self.dropped else ""
+            part = gap + self.waiting.decode(errors="replace")
+            self.waiting, self.dropped = bytearray(), 0
+        if part:
+            self.shipped += len(part)
+            self.bucket.write(f"{self.folder}/{now():%Y%m%dT%H%M%S.%f}-{self.name}.log", part.encode())
+
+
+def last_lines(output: bytes) -> str:
+    return "\n".join(output[-TAIL_BYTES:].decode(errors="replace").strip().splitlines()[-15:])

@@ -1,0 +1,84 @@
+"""Resolved requirements, installed on this machine. Each folder is made once and kept."""
+
+import importlib.metadata
+import shutil
+import sys
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+from packaging.utils import canonicalize_name
+
+from tpuline.job.base import digest
+from tpuline.job.errors import TpulineError
+from tpuline.job.script import Lock
+from tpuline.trainer.cache import cache_folder
+from tpuline.trainer.packages.resolve import TPU_BUILD, pin_lines, resolve
+from tpuline.trainer.packages.uv import UvFailed, uv
+
+
+def model_packages(code: Path, lock: Lock) -> Path:
+    """A folder for sys.path, with what a model needs beyond the packages that every node has."""
+    return _once(code, lock, lambda folder: _install(code, lock, "--python", sys.executable, "--target", folder))
+
+
+def node_environment(code: Path, lock: Lock) -> Path:
+    """A virtual environment with the very versions that were checked."""
+
+    def fill(folder: Path) -> None:
+        uv(code, "venv", "--python", sys.executable, folder)
+        _install(code, lock, "--python", folder)
+
+    return _once(code, lock, fill)
+
+
+def stand_in_environment(code: Path, lock: Lock) -> Path:
+    """The same requirements without their TPU builds. What is installed here, and will do, is linked, not fetched."""
+    installed = {canonicalize_name(found.name): found for found in importlib.metadata.distributions()}
+    versions: dict[str, str] = {name: found.version for name, found in installed.items()}
+    added, left_out = ["tensorflow"] if TPU_BUILD in lock.pins else [], [TPU_BUILD, "libtpu"]
+
+    def fill(folder: Path) -> None:
+        pins = resolve(code, lock.file, added=added, preferred=lock.pins | versions, left_out=left_out)
+        uv(code, "venv", "--python", sys.executable, folder)
+        for name, version in pins.items():
+            if versions.get(name) == version:
+                _link(installed[canonicalize_name(name)], folder)
+        _install(code, Lock(file=lock.file, pins=pins, added=added, left_out=left_out), "--python", folder)
+
+    return _once(code, lock, fill, sorted(versions.items()))
+
+
+def _once(code: Path, lock: Lock, fill: Callable[[Path], None], *inputs: object) -> Path:
+    folder = cache_folder("packages", digest(repr((code.name, lock, sys.prefix, sys.version, inputs))))
+    with FileLock(f"{folder}.lock"):
+        if not (folder / ".whole").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            try:
+                fill(folder)
+            except UvFailed as error:
+                raise TpulineError(f"{lock.file} could not be installed.\n{error}") from None
+            (folder / ".whole").touch()
+    return folder
+
+
+def _install(code: Path, lock: Lock, *where: str | Path) -> None:
+    wanted = ("--requirements", f"./{lock.file}", *lock.added)
+    uv(code, "pip", "install", *where, *wanted, constraints=pin_lines(lock.pins), excludes=lock.left_out)
+
+
+def _link(distribution: importlib.metadata.Distribution, environment: Path) -> None:
+    packages = Path(sysconfig.get_path("platlib", "venv", {"platbase": str(environment)}))
+    for file in distribution.files or []:
+        source, target = Path(str(file.locate())), (packages / file).resolve()
+        if not target.is_relative_to(environment.resolve()) or target.exists():
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.parent == environment.resolve() / "bin":
+            # A command's first line names its interpreter.
+            target.write_bytes(source.read_bytes().replace(sys.prefix.encode(), bytes(environment), 1))
+            target.chmod(0o755)
+        else:
+            target.symlink_to(source)

@@ -1,0 +1,137 @@
+"""A user's requirements file, resolved for the TPU VM once, so that every attempt installs the same versions."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.bundle import PACKAGE
+from tpuline.job import layout
+from tpuline.job.base import digest
+from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.plan import Plan
+from tpuline.job.script import Lock
+from tpuline.trainer.cache import cached_code
+from tpuline.trainer.packages.uv import UvFailed, uv
+
+Pins = dict[str, str]
+
+NODE = ("--python-version", "3.11", "--python-platform", "x86_64-manylinux_2_35")
+TPU_BUILD = "tensorflow-tpu"
+RIVAL_BUILDS = {
+    "tensorflow-cpu",
+    "tensorflow-gpu",
+    "tensorflow-rocm",
+    "intel-tensorflow",
+    "tf-nightly",
+    "tf-nightly-cpu",
+}
+UNREACHABLE = re.compile(r"Failed to fetch|error sending request|network was disabled", re.IGNORECASE)
+
+
+def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
+    """The job's resolved requirements, if it has any. Raises BadInput where the node could not install them."""
+    section = plan.job.script or plan.job.model
+    if not (section and section.requirements and plan.code):
+        return None
+    key = layout.requirements(digest(repr((plan.code, section.requirements, bool(plan.job.script), node_pins()))))
+    if (lock := bucket.find(key, Lock)) is None:
+        file = RequirementsFile(cached_code(bucket, plan.code), section.requirements)
+        lock = file.for_script() if plan.job.script else file.for_model()
+        bucket.save(key, lock)
+    return lock
+
+
+def node_pins() -> Pins:
+    """What a node has. Its TPU build of TensorFlow stands for plain `tensorflow` of the same version."""
+    pins = parse_pins((PACKAGE / "requirements" / "tpu-vm.txt").read_text())
+    return pins | {"tensorflow": pins[TPU_BUILD]}
+
+
+class RequirementsFile:
+    def __init__(self, code: Path, name: str) -> None:
+        if not (code / name).is_file():
+            raise BadInput(f"There is no requirements file {name} in the job file's folder. Put it there.")
+        self.code, self.name = code, name
+
+    def for_model(self) -> Lock:
+        """A model shares the trainer's process, so what the node has cannot change."""
+        provided = node_pins()
+        pins = self._resolve(
+            f"cannot be installed beside the TPU's TensorFlow {provided[TPU_BUILD]} and the packages pinned with it. "
+            "Loosen or remove the line at fault",
+            constraints=provided,
+        )
+        self._refuse_rivals(pins)
+        return Lock(file=self.name, pins=pins, left_out=sorted(provided))
+
+    def for_script(self) -> Lock:
+        """A script has an environment of its own, in which its framework must be the build that drives a TPU."""
+        unresolvable = "cannot be resolved for a TPU VM (Linux x86-64, Python 3.11). Correct the line at fault"
+        pins = self._resolve(unresolvable)
+        if "libtpu" in pins and TPU_BUILD not in pins:
+            # JAX or PyTorch/XLA drives the TPU, and any TensorFlow only reads data.
+            return Lock(file=self.name, pins=pins)
+        self._refuse_rivals(pins)
+        if "tensorflow" in pins:
+            version = pins.get(TPU_BUILD, node_pins()[TPU_BUILD])
+            pins = self._resolve(
+                f"would replace the TPU's TensorFlow, {TPU_BUILD} {version}. Write `tensorflow` with no version, "
+                "and loosen any package that needs another",
+                added=[TPU_BUILD],
+                constraints={"tensorflow": version, TPU_BUILD: version},
+            )
+            return Lock(file=self.name, pins=pins, added=[TPU_BUILD], left_out=["tensorflow"])
+        if "jax" in pins and TPU_BUILD not in pins:
+            return Lock(file=self.name, pins=self._resolve(unresolvable, added=["jax[tpu]"]), added=["jax[tpu]"])
+        return Lock(file=self.name, pins=pins)
+
+    def _refuse_rivals(self, pins: Pins) -> None:
+        if rivals := sorted(RIVAL_BUILDS & pins.keys()):
+            raise BadInput(
+                f"{self.name} brings in {rivals[0]}, which would replace the TPU's TensorFlow. "
+                "Write `tensorflow` in its place, or remove the package that needs it."
+            )
+
+    def _resolve(self, problem: str, added: Iterable[str] = (), constraints: Pins | None = None) -> Pins:
+        # libtpu's version follows the framework's.
+        preferred = {name: version for name, version in node_pins().items() if name != "libtpu"}
+        try:
+            return resolve(self.code, self.name, *NODE, added=added, preferred=preferred, constraints=constraints)
+        except UvFailed as error:
+            if UNREACHABLE.search(str(error)):
+                raise TpulineError(f"{self.name} needs a package index, and none could be reached.\n{error}") from None
+            raise BadInput(f"{self.name} {problem}.\n{error}") from None
+
+
+def resolve(
+    code: Path,
+    name: str,
+    *platform: str,
+    added: Iterable[str],
+    preferred: Pins,
+    constraints: Pins | None = None,
+    left_out: Iterable[str] = (),
+) -> Pins:
+    with tempfile.NamedTemporaryFile("w", suffix=".in") as extra:
+        print(*added, sep="\n", file=extra, flush=True)
+        resolved = uv(
+            code,
+            *("pip", "compile", f"./{name}", extra.name, "--python", sys.executable, "--no-annotate", *platform),
+            constraints=pin_lines(constraints or {}),
+            excludes=left_out,
+            output_file=pin_lines(preferred),  # uv keeps what it can of the pins that it finds there.
+        )
+    return parse_pins(resolved)
+
+
+def parse_pins(text: str) -> Pins:
+    return {canonicalize_name(name): version for name, version in re.findall(r"^([\w.-]+)==(\S+)", text, re.MULTILINE)}
+
+
+def pin_lines(pins: Pins) -> list[str]:
+    return [f"{name}=={version}" for name, version in pins.items()]
