@@ -1,5 +1,6 @@
 """The job file's `model` and `train` sections, and the recipes' defaults."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -43,6 +44,8 @@ class Model(Section):
     def _one_origin(self) -> Self:
         if (self.recipe is None) == (self.build is None):
             raise ValueError("give either 'recipe: simple_rnn' or 'build: model.py:build'")
+        if self.build is not None and not re.fullmatch(r".+\.py:\w+", self.build):
+            raise ValueError(f"write 'build' as FILE.py:FUNCTION, such as model.py:build, not '{self.build}'")
         if self.recipe is not None and self.recipe not in RECIPES:
             raise ValueError(f"there is no recipe '{self.recipe}'. {suggest(self.recipe, RECIPES)}")
         return self
@@ -69,7 +72,16 @@ class Train(Section):
     """Take a checkpoint every so many steps, and not by time."""
     checkpoint_seconds: PositiveFloat = 300
     """The time between checkpoints."""
+    validate_every: PositiveInt | None = None
+    """Steps between validations. By default, an epoch's."""
     early_stopping: PositiveInt | None = None
     """Stop after so many validations with no better loss."""
     augment: Augment | None = None
     """Random changes to training images, made on the host."""
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        # `--set train.steps=100` must be able to shorten a job whose file gives epochs.
+        if self.steps:
+            self.epochs = None
+        return self

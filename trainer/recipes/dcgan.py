@@ -1,0 +1,63 @@
+"""A generator and a discriminator that train against each other, each with an optimizer of its own."""
+
+import math
+
+import keras
+import tensorflow as tf
+from keras import layers
+
+from tpuline.job.errors import BadInput
+from tpuline.trainer.spec import Spec
+
+FIRST_SIDE = 7
+
+
+class Gan(keras.Model):
+    def __init__(self, generator: keras.Model, discriminator: keras.Model, learning_rate: float) -> None:
+        super().__init__()
+        self.generator, self.discriminator = generator, discriminator
+        self.noise = keras.random.SeedGenerator()
+        self.cross_entropy = keras.losses.BinaryCrossentropy(from_logits=True)
+        self.compile(keras.optimizers.Adam(learning_rate, beta_1=0.5))
+        self.optimizer.build(generator.trainable_weights)
+        self.discriminator_optimizer = keras.optimizers.Adam(learning_rate, beta_1=0.5)
+        self.discriminator_optimizer.build(discriminator.trainable_weights)
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        return self.discriminator(images)
+
+    def train_step(self, data: tuple[tf.Tensor, tf.Tensor]) -> dict[str, tf.Tensor]:
+        images, _ = data
+        noise = keras.random.normal((images.shape[0], *self.generator.input_shape[1:]), seed=self.noise)
+        with tf.GradientTape(persistent=True) as tape:
+            real = self.discriminator(images, training=True)
+            fake = self.discriminator(self.generator(noise, training=True), training=True)
+            fooling = self.cross_entropy(tf.ones_like(fake), fake)
+            judging = self.cross_entropy(tf.ones_like(real), real) + self.cross_entropy(tf.zeros_like(fake), fake)
+        generator, discriminator = self.generator.trainable_weights, self.discriminator.trainable_weights
+        gradients = tape.gradient(fooling, generator), tape.gradient(judging, discriminator)
+        self.optimizer.apply(gradients[0], generator)
+        self.discriminator_optimizer.apply(gradients[1], discriminator)
+        # A Keras loss is this replica's share of the whole.
+        replicas = tf.distribute.get_strategy().num_replicas_in_sync
+        return {"generator_loss": fooling * replicas, "discriminator_loss": judging * replicas}
+
+
+def build(spec: Spec, latent: int = 32, filters: int = 16, learning_rate: float = 1e-3) -> keras.Model:
+    if len(spec.input_shape) != 3:
+        raise BadInput("The recipe dcgan takes images, and these records hold none. Use the recipe mlp.")
+    height, width, channels = spec.input_shape
+    doublings = max(1, math.ceil(math.log2(max(height, width) / FIRST_SIDE)))
+    widths = [filters * min(2**level, 8) for level in range(doublings)]
+    first = (math.ceil(height / 2**doublings), math.ceil(width / 2**doublings), widths[-1])
+
+    generator = [keras.Input((latent,)), layers.Dense(math.prod(first), "relu"), layers.Reshape(first)]
+    generator += [layers.Conv2DTranspose(count, 4, 2, "same", activation="relu") for count in widths[-2::-1]]
+    generator += [
+        layers.Conv2DTranspose(channels, 4, 2, "same", activation="sigmoid", dtype="float32"),
+        layers.Cropping2D(((0, -height % 2**doublings), (0, -width % 2**doublings)), dtype="float32"),
+    ]
+    discriminator = [keras.Input(spec.input_shape), layers.Rescaling(2, -1)]
+    discriminator += [layers.Conv2D(count, 4, 2, "same", activation="leaky_relu") for count in widths]
+    discriminator += [layers.Flatten(), layers.Dense(1, dtype="float32")]
+    return Gan(keras.Sequential(generator), keras.Sequential(discriminator), learning_rate)
