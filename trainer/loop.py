@@ -89,7 +89,10 @@ class Loop:
 
     def _compiles_whole(self) -> bool:
         """A TPU compiles each step itself, and XLA cannot span several GPUs or virtual devices."""
-        return self.strategy.num_replicas_in_sync == 1 and device_kind(self.strategy) != "TPU"
+        device = device_kind(self.strategy)
+        # On a CPU, XLA's convolutions are some ten times slower than TensorFlow's own.
+        slow = device == "CPU" and any("Conv" in type(layer).__name__ for layer in self.model._flatten_layers())
+        return self.strategy.num_replicas_in_sync == 1 and device != "TPU" and not slow
 
 
 def check_batch(batch_size: int, replicas: int) -> None:

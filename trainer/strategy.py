@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tpuline.job.errors import TpulineError
-
-WORKER_PORT = 8470
+from tpuline.trainer.node.chip_server import PORT
 
 
 class NodeFault(TpulineError):
@@ -15,7 +14,7 @@ class NodeFault(TpulineError):
 
 def tpu_strategy(replicas: int | None = None, hosts: Sequence[str] = ()) -> tf.distribute.TPUStrategy:
     """This machine's TPU, or a slice's through each host's gRPC worker. There is no falling back."""
-    addresses = [f"grpc://{host if ':' in host else f'{host}:{WORKER_PORT}'}" for host in hosts]
+    addresses = [f"grpc://{host if ':' in host else f'{host}:{PORT}'}" for host in hosts]
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(",".join(addresses) or "local")
         tf.config.experimental_connect_to_cluster(resolver)

@@ -3,7 +3,6 @@
 import argparse
 import faulthandler
 import importlib.metadata
-import importlib.util
 import logging
 import math
 import os
@@ -16,12 +15,13 @@ from threading import Event
 
 from tpuline.cloud.accelerators import accelerator
 from tpuline.cloud.bucket import open_bucket
-from tpuline.cloud.folder import replacing
 from tpuline.job import layout
 from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.node import Assignment, Progress
 from tpuline.job.plan import Plan
+from tpuline.trainer.node.progress import halt, halt_step, write_progress
+from tpuline.trainer.node.variables import tpu_variables
 from tpuline.trainer.usercode import summary
 
 WRITE_SECONDS = 0.1
@@ -50,24 +50,18 @@ class ProgressFile:
 
     def write(self) -> None:
         self.written = time.monotonic()
-        with replacing(self.file) as partial:
-            partial.write_text(self.latest.model_dump_json())
+        write_progress(self.file, self.latest)
+
+    def write_and_halt(self) -> None:
+        self.write()
+        halt()
 
 
 def tpu_environment(hosts: list[str]) -> dict[str, str]:
     """What TensorFlow must find at import. A slice's coordinator leaves the chips to the hosts' gRPC workers."""
-    if hosts:
-        return {"TPU_LOAD_LIBRARY": "0"}
-    libtpu = importlib.util.find_spec("libtpu")
-    if not libtpu or not libtpu.origin or "tensorflow-tpu" not in versions():
+    if "tensorflow-tpu" not in versions():
         raise TpulineError(f"This environment cannot drive a TPU: it needs tensorflow-tpu, and has {versions()}.")
-    return {
-        "TPU_NAME": "local",
-        "PJRT_DEVICE": "TPU",
-        "NEXT_PLUGGABLE_DEVICE_USE_C_API": "true",
-        "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": str(Path(libtpu.origin).with_name("libtpu.so")),
-        "TF_XLA_FLAGS": "--tf_mlir_enable_mlir_bridge=true",
-    }
+    return {"TPU_LOAD_LIBRARY": "0"} if hosts else tpu_variables(Path(sys.prefix))
 
 
 def versions() -> dict[str, str]:
@@ -86,18 +80,11 @@ def work(options: argparse.Namespace, progress: ProgressFile, stop: Event) -> No
     from tpuline.trainer.strategy import mirrored_strategy, tpu_strategy
     from tpuline.trainer.training import Control, train
 
-    def halt() -> None:
-        progress.write()
-        time.sleep(0.3)  # For a heartbeat to carry it.
-        Path(os.environ["TPULINE_HALT_FILE"]).touch()
-        Event().wait()
-
     if options.stand_in is None:
         strategy = tpu_strategy(accelerator(plan.job.tpu.type).replicas, hosts)
     else:
         strategy = mirrored_strategy(options.stand_in)
-    halt_at = os.environ.get("TPULINE_HALT_AT")
-    control = Control(stop, int(halt_at) if halt_at else None, halt)
+    control = Control(stop, halt_step(), progress.write_and_halt)
     train(bucket, assignment.run, plan, manifest, strategy, progress.report, control)
 
 
@@ -142,8 +129,7 @@ def main() -> int:
         work(options, progress, stop)
     except Exception as error:
         log.exception("Training failed")
-        message, retry = diagnose(error)
-        progress.report(progress.latest.model_copy(update={"phase": "failed", "error": message, "retry": retry}))
+        progress.report(progress.latest.failed(*diagnose(error)))
         return 1
     return 0
 
