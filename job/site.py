@@ -29,3 +29,7 @@ class Site(Stored):
     zones: list[str] = []
     """Where this stack may hold nodes."""
     nodes: dict[str, DeclaredNode] = {}
+
+    @property
+    def bucket_name(self) -> str:
+        return self.bucket.removeprefix("gs://")

@@ -1,0 +1,7 @@
+# Optional. The steps run on a bare python:3.11 too, where each first installs these packages.
+# Push the image to a registry, and set TPULINE_IMAGE to its name for `pulumi up` and `tpuline run`.
+FROM python:3.11
+
+# tpuline itself is left out: each step fetches the version that its run was planned with.
+COPY requirements/steps.txt /tmp/steps.txt
+RUN pip install --no-cache-dir uv && uv pip install --system --no-cache --compile-bytecode -r /tmp/steps.txt

@@ -1,0 +1,44 @@
+"""`tpuline doctor`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tpuline.cli.options import AsJson
+
+
+def doctor(
+    job_files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[JOB]...", help="Also check these jobs' zones and runtimes.")
+    ] = None,
+    stack: Annotated[
+        str | None, typer.Option(help="A Pulumi stack, or a file of its outputs. By default, the selected stack.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a stack's credentials, APIs, roles, zones and bucket, and print the fix for each fault."""
+    from tpuline.cli.output import err, out, print_json
+    from tpuline.cli.stack import read_site
+    from tpuline.cloud.accelerators import check_tpu
+    from tpuline.job.errors import BadInput
+    from tpuline.job.reading import read_job
+
+    tpus = {file: read_job(file).tpu for file in job_files or []}
+    for file, tpu in tpus.items():
+        try:
+            check_tpu(tpu)
+        except BadInput as error:
+            raise BadInput(f"{file}: {error}") from None
+    site = read_site(stack)
+    from tpuline.cloud.doctor import examine
+
+    findings = []
+    for finding in examine(site, [tpu for tpu in tpus.values() if not tpu.node]):
+        findings.append(finding)
+        failed = f"FAILED  {finding.check}: {finding.problem}\n        Fix: {finding.fix}"
+        (err if as_json else out).print(failed if finding.problem else f"ok      {finding.check}")
+    ok = not any(finding.problem for finding in findings)
+    if as_json:
+        print_json({"ok": ok, "checks": findings})
+    raise typer.Exit(0 if ok else 1)

@@ -1,0 +1,47 @@
+"""Finds the site that a Pulumi stack made."""
+
+import json
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from tpuline.job.errors import BadInput
+from tpuline.job.site import Site
+
+MAX_BYTES = 2**20
+WRITE_OUTPUTS = "`pulumi stack output --json > stack.json`"
+
+
+@cache
+def read_site(stack: str | None) -> Site:
+    """`stack` is a stack's name, a file of its outputs, or None for the stack that Pulumi has selected."""
+    if stack and (stack.endswith(".json") or Path(stack).is_file()):
+        origin, fix, outputs = stack, f"Write the file with {WRITE_OUTPUTS}.", _from_file(Path(stack))
+    else:
+        origin, fix, outputs = f"Stack {stack}" if stack else "The stack", "Run `pulumi up`.", _from_pulumi(stack)
+    try:
+        return Site.model_validate(json.loads(outputs)["site"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise BadInput(f"{origin} has no usable output 'site'. {fix}") from None
+
+
+def _from_file(file: Path) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            return stream.read(MAX_BYTES)
+    except OSError as error:
+        raise BadInput(f"{file}: {error.strerror}. Write it with {WRITE_OUTPUTS}.") from None
+
+
+def _from_pulumi(stack: str | None) -> bytes:
+    if not shutil.which("pulumi"):
+        raise BadInput(f"pulumi is not on PATH. Install it, or give --stack a file written with {WRITE_OUTPUTS}.")
+    command = ["pulumi", "stack", "output", "--json", "--non-interactive", *([f"--stack={stack}"] if stack else [])]
+    done = subprocess.run(command, capture_output=True)
+    if done.returncode:
+        raise BadInput(
+            f"Pulumi could not read the stack: {done.stderr.decode(errors='replace').strip()}\n"
+            f"Run this beside Pulumi.yaml, or give --stack a file written with {WRITE_OUTPUTS}."
+        )
+    return done.stdout

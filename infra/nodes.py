@@ -1,0 +1,48 @@
+"""A TPU node that the stack declares. It bills from `pulumi up` on."""
+
+import pulumi
+import pulumi_gcp as gcp
+
+from tpuline.cloud.accelerators import PRICES_DATED, accelerator, region_of
+from tpuline.cloud.clients import SCOPE
+from tpuline.cloud.lease import node_labels
+from tpuline.cloud.startup import node_metadata
+from tpuline.infra.component import Component
+from tpuline.job.site import Site
+
+
+class Node(Component):
+    """`declared` is a key of `site.nodes`, and `bundle` the digest of tpuline's bundle in the bucket."""
+
+    def __init__(
+        self, name: str, site: Site, declared: str, bundle: str, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__(name, opts)
+        node = site.nodes[declared]
+        tpu, kind = node.tpu, accelerator(node.tpu.type)
+        usd = kind.hourly(node.zone, tpu.interruptible)
+        pulumi.log.warn(
+            f"Node '{declared}' ({tpu.type} in {node.zone}) bills up to ${usd:.2f} an hour, ${24 * usd:,.0f} a day, "
+            f"busy or idle, until it is stopped or deleted (prices of {PRICES_DATED}).",
+            self,
+        )
+        self.vm = gcp.tpu.V2Vm(
+            name,
+            # A fixed name and labels: the node is found even when an interrupted update never recorded it.
+            name=node.id,
+            labels=node_labels(site.stack, declared=declared),
+            project=site.project,
+            zone=node.zone,
+            accelerator_type=tpu.type,
+            runtime_version=tpu.runtime or kind.runtime,
+            scheduling_config={"spot": tpu.spot, "preemptible": tpu.preemptible} if tpu.interruptible else None,
+            network_config={
+                "network": site.network,
+                "subnetwork": site.subnetworks[region_of(node.zone)],
+                "enable_external_ips": False,
+            },
+            service_account={"email": site.node_account, "scopes": [SCOPE]},
+            metadata=node_metadata(site.bucket, node.id, bundle),
+            opts=self.child(),
+        )
+        self.register_outputs({})

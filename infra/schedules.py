@@ -1,0 +1,76 @@
+"""A job's schedule on Vertex AI, and the alert for a scheduled run that fails."""
+
+import json
+from collections.abc import Sequence
+
+import pulumi
+import pulumi_gcp as gcp
+
+from tpuline.infra.component import Component
+from tpuline.job.site import Site
+from tpuline.pipelines.plan import Draft
+from tpuline.pipelines.vertex import schedule_request
+
+
+class Schedule(Component):
+    """The draft is a hosted one, whose objects are in the bucket. `channels` are Cloud Monitoring's."""
+
+    def __init__(
+        self,
+        name: str,
+        site: Site,
+        draft: Draft,
+        channels: Sequence[pulumi.Input[str]] = (),
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__(name, opts)
+        job = draft.plan.job
+        request = schedule_request(site, job, draft.digest)
+        if job.schedule:
+            pulumi.log.info(f"Job '{job.name}' runs {job.schedule.describe()}.", self)
+        pipeline = request["createPipelineJobRequest"]["pipelineJob"]
+        runtime = pipeline["runtimeConfig"]
+        # The provider files Vertex AI's schedules under Colab.
+        self.schedule = gcp.colab.Schedule(
+            name,
+            project=site.project,
+            location=site.region,
+            display_name=request["displayName"],
+            cron=request["cron"],
+            allow_queueing=request["allowQueueing"],
+            max_concurrent_run_count=request["maxConcurrentRunCount"],
+            max_concurrent_active_run_count=request["maxConcurrentActiveRunCount"],
+            create_pipeline_job_request={
+                "parent": request["createPipelineJobRequest"]["parent"],
+                "pipeline_job": {
+                    "display_name": pipeline["displayName"],
+                    "labels": pipeline["labels"],
+                    "service_account": pipeline["serviceAccount"],
+                    "pipeline_spec": json.dumps(pipeline["pipelineSpec"], sort_keys=True),
+                    "runtime_config": {
+                        "gcs_output_directory": runtime["gcsOutputDirectory"],
+                        "failure_policy": runtime["failurePolicy"],
+                        "parameter_values": runtime["parameterValues"],
+                    },
+                },
+            },
+            opts=self.child(delete_before_replace=True),  # Never two at once.
+        )
+        failed = (
+            f'logName="projects/{site.project}/logs/aiplatform.googleapis.com%2Fpipeline_job_events"',
+            f'jsonPayload.pipelineName="{pipeline["pipelineSpec"]["pipelineInfo"]["name"]}"',
+            'jsonPayload.state="PIPELINE_STATE_FAILED"',
+        )
+        self.alert = gcp.monitoring.AlertPolicy(
+            name,
+            project=site.project,
+            display_name=f"{request['displayName']} failed",
+            user_labels=pipeline["labels"],
+            combiner="OR",
+            conditions=[{"display_name": "A run failed", "condition_matched_log": {"filter": " AND ".join(failed)}}],
+            alert_strategy={"notification_rate_limit": {"period": "300s"}},  # A log alert must have one.
+            notification_channels=list(channels),
+            documentation={"content": "`tpuline runs --stack STACK` names the run, and `tpuline logs` says why."},
+            opts=self.child(),
+        )
+        self.register_outputs({})

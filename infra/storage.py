@@ -1,0 +1,72 @@
+"""The bucket, and what the stack puts in it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pulumi
+import pulumi_gcp as gcp
+
+from tpuline.cloud.lease import node_labels
+from tpuline.infra.component import Component
+from tpuline.infra.settings import Options
+from tpuline.job import layout
+from tpuline.job.site import Site
+
+
+class Storage(Component):
+    def __init__(self, name: str, site: Site, options: Options, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__(name, opts)
+        scratch = [f"{layout.CHECKPOINTS}/", f"{layout.PIPELINE_ROOT}/"]
+        self.bucket = gcp.storage.Bucket(
+            name,
+            name=site.bucket_name,
+            project=site.project,
+            location=site.region.upper(),
+            labels=node_labels(site.stack),
+            uniform_bucket_level_access=True,
+            public_access_prevention="enforced",
+            force_destroy=options.force_destroy,
+            # Otherwise every replaced checkpoint and heartbeat bills for seven more days.
+            soft_delete_policy={"retention_duration_seconds": 0},
+            lifecycle_rules=[
+                {
+                    "action": {"type": "Delete"},
+                    "condition": {"age": options.checkpoint_days, "matches_prefixes": scratch},
+                }
+            ],
+            opts=self.child(
+                retain_on_delete=not options.force_destroy,
+                import_=site.bucket_name if options.adopt_bucket else None,
+            ),
+        )
+        self.register_outputs({})
+
+
+class Uploads(Component):
+    """Code, plans and data, named by content.
+
+    A later `pulumi up` adds objects and removes none: a run in flight, `--resume` and a model's lineage need them.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        bucket: pulumi.Input[str],
+        objects: Mapping[str, bytes | Path],
+        staging: Path,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        super().__init__(name, opts)
+        for key, content in objects.items():
+            file = content if isinstance(content, Path) else staging / key
+            if isinstance(content, bytes):  # Pulumi takes binary content only as a file.
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content)
+            gcp.storage.BucketObject(
+                f"{name}-{layout.slug(key, 80)}",
+                bucket=bucket,
+                name=key,
+                source=pulumi.FileAsset(file),
+                opts=self.child(retain_on_delete=True),
+            )
+        self.register_outputs({})

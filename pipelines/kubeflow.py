@@ -1,0 +1,105 @@
+"""Runs the pipeline on a cluster of Kubeflow Pipelines 2."""
+
+import io
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from kfp import Client
+from kfp_server_api import ApiException
+from urllib3.exceptions import HTTPError
+
+from tpuline.job import layout
+from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.schedule import Schedule
+from tpuline.job.site import Site
+from tpuline.pipelines.graph import compiled
+
+RUN_PAGE = "/#/runs/details/"
+ENDED = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
+
+
+@dataclass
+class KubeflowBackend:
+    """A handle is the address of the run's page, so it needs no `host`."""
+
+    site: Site
+    host: str | None = None
+
+    def submit(self, parameters: dict[str, str]) -> str:
+        with _asking(self._host) as client, self._pipeline(client, parameters) as pipeline:
+            run = client.run_pipeline(job_name=parameters.get("run") or "tpuline", **pipeline)
+        return f"{self._host}{RUN_PAGE}{run.run_id}"
+
+    def running(self, handle: str) -> bool:
+        host, _, run = handle.partition(RUN_PAGE)
+        with _asking(host) as client:
+            return client.get_run(run).state not in ENDED
+
+    def cancel(self, handle: str) -> None:
+        host, _, run = handle.partition(RUN_PAGE)
+        if self.running(handle):
+            with _asking(host) as client:
+                client.terminate_run(run)
+
+    def schedule(self, job: str, schedule: Schedule, parameters: dict[str, str]) -> str:
+        """Make the job's one recurring run, and return the address of its page."""
+        name = f"tpuline-{self.site.stack}-{layout.slug(job)}"
+        named = {"predicates": [{"key": "display_name", "operation": "EQUALS", "stringValue": name}]}
+        with _asking(self._host) as client, self._pipeline(client, parameters) as pipeline:
+            found = client.list_recurring_runs(experiment_id=pipeline["experiment_id"], filter=json.dumps(named))
+            # A recurring run cannot be edited. The old one goes last, so that a failure leaves the job scheduled.
+            made = client.create_recurring_run(
+                job_name=name, cron_expression=schedule.for_kfp, max_concurrency=1, no_catchup=True, **pipeline
+            )
+            for old in found.recurring_runs or []:
+                client.delete_recurring_run(old.recurring_run_id)
+        return f"{self._host}/#/recurringrun/details/{made.recurring_run_id}"
+
+    @property
+    def _host(self) -> str:
+        host = self.host or os.environ.get("KF_PIPELINES_ENDPOINT")
+        if not host:
+            raise BadInput("Kubeflow Pipelines needs an address. Give --host, or set KF_PIPELINES_ENDPOINT.")
+        return host.rstrip("/")
+
+    @contextmanager
+    def _pipeline(self, client: Client, parameters: dict[str, str]) -> Iterator[dict[str, Any]]:
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder, "pipeline.yaml")).write_text(json.dumps(compiled()))
+            yield {
+                "experiment_id": client.create_experiment(f"tpuline-{self.site.stack}").experiment_id,
+                "pipeline_package_path": str(file),
+                "params": parameters,
+                "pipeline_root": f"{self.site.bucket}/{layout.PIPELINE_ROOT}",
+                "enable_caching": False,
+            }
+
+
+@cache
+def _client(host: str) -> Client:
+    with warnings.catch_warnings(action="ignore"):
+        return Client(host, existing_token=os.environ.get("KF_PIPELINES_TOKEN"))
+
+
+@contextmanager
+def _asking(host: str) -> Iterator[Client]:
+    try:
+        with redirect_stdout(io.StringIO()):  # The client prints links, where --json promises one object.
+            yield _client(host)
+    except ApiException as error:
+        raise TpulineError(
+            f"Kubeflow Pipelines at {host} answered {error.status} {error.reason}: {error.body!s:.500}"
+        ) from None
+    except (HTTPError, TimeoutError):
+        raise TpulineError(
+            f"Kubeflow Pipelines does not answer at {host}. Check --host; "
+            "`kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80` opens a cluster's at http://localhost:8080."
+        ) from None

@@ -1,0 +1,187 @@
+"""A stand-in for Pulumi's gcp plugin, served from the test's own process to the real engine.
+
+Nodes go to the emulator, objects to the storage stand-in and schedules to the Vertex AI stand-in.
+It only remembers the other resources, and knows none of Google's rules for them.
+"""
+
+import json
+import os
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+import requests
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.struct_pb2 import Struct
+from pulumi.runtime.proto import plugin_pb2, provider_pb2_grpc
+from pulumi.runtime.proto import provider_pb2 as pb
+
+from tpuline.cloud.bucket import open_bucket
+
+MAPS = ("labels", "userLabels", "metadata", "parameterValues", "source")
+
+
+def kind_of(urn):
+    """storage.Bucket, for urn:...$gcp:storage/bucket:Bucket::name."""
+    _, module, kind = urn.split("::")[2].split("$")[-1].split(":")
+    return f"{module.split('/')[0]}.{kind}"
+
+
+def struct(values):
+    return ParseDict(values, Struct())
+
+
+def unknown_keys(value):
+    """The SDK turns the keys that it knows into camelCase, and passes a misspelt one on as it is."""
+    if isinstance(value, list):
+        return [key for item in value for key in unknown_keys(item)]
+    if not isinstance(value, dict):
+        return []
+    own = [key for key in value if "_" in key.strip("_")]
+    return own + unknown_keys([item for key, item in value.items() if key not in MAPS])
+
+
+def call(method, path, **options):
+    url = f"{os.environ['TPULINE_API_ENDPOINT']}/{path}"
+    reply = requests.request(method, url, headers={"Authorization": "Bearer pulumi"}, timeout=60, **options)
+    if reply.status_code == 404:
+        return None
+    reply.raise_for_status()
+    return reply.json()
+
+
+def finish(operation):
+    while operation and not operation.get("done"):
+        time.sleep(0.05)
+        operation = call("GET", f"v2/{operation['name']}")
+    assert not (operation or {}).get("error"), operation
+
+
+class Provider(provider_pb2_grpc.ResourceProviderServicer):
+    def __init__(self):
+        self.resources = {}
+        """By id, in order of creation: the kind, and the properties."""
+        self.after_create = lambda kind: None
+
+    def of_kind(self, wanted):
+        return [properties for kind, properties in self.resources.values() if kind == wanted]
+
+    def GetPluginInfo(self, request, context):
+        return plugin_pb2.PluginInfo(version="10.2.0")
+
+    def Configure(self, request, context):
+        return pb.ConfigureResponse()
+
+    def Cancel(self, request, context):
+        return Empty()
+
+    def Invoke(self, request, context):
+        return pb.InvokeResponse(**{"return": struct({"number": "123456"})})
+
+    def Check(self, request, context):
+        inputs = MessageToDict(request.news)
+        if kind_of(request.urn) == "cloudtasks.Queue":
+            random_name = f"{request.urn.split('::')[-1]}-{uuid.uuid4().hex[:7]}"
+            inputs.setdefault("name", MessageToDict(request.olds).get("name", random_name))
+        failures = [pb.CheckFailure(property=key, reason="unknown key") for key in unknown_keys(inputs)]
+        return pb.CheckResponse(inputs=struct(inputs), failures=failures)
+
+    def Diff(self, request, context):
+        old, new = MessageToDict(request.old_inputs), MessageToDict(request.news)
+        changed = [key for key in old | new if old.get(key) != new.get(key)]
+        return pb.DiffResponse(
+            changes=pb.DiffResponse.DIFF_SOME if changed else pb.DiffResponse.DIFF_NONE,
+            replaces=changed if kind_of(request.urn) != "storage.Bucket" else [],
+            deleteBeforeReplace=kind_of(request.urn) == "tpu.V2Vm",
+        )
+
+    def Create(self, request, context):
+        kind, given = kind_of(request.urn), MessageToDict(request.properties)
+        if kind == "storage.Bucket" and given["name"] in self.resources:
+            context.abort(grpc.StatusCode.ALREADY_EXISTS, "409: you already own this bucket")
+        identifier, outputs = self._make(kind, given)
+        self.resources[identifier] = kind, given | outputs
+        self.after_create(kind)
+        return pb.CreateResponse(id=identifier, properties=struct(given | outputs))
+
+    def Update(self, request, context):
+        self.resources[request.id] = kind_of(request.urn), MessageToDict(request.news)
+        return pb.UpdateResponse(properties=request.news)
+
+    def Read(self, request, context):
+        if request.id not in self.resources:
+            return pb.ReadResponse()
+        kind, properties = self.resources[request.id]
+        if kind == "tpu.V2Vm" and call("GET", f"v2/{request.id}") is None:
+            del self.resources[request.id]
+            return pb.ReadResponse()
+        return pb.ReadResponse(
+            id=request.id, properties=struct(properties), inputs=request.inputs or struct(properties)
+        )
+
+    def Delete(self, request, context):
+        kind, properties = self.resources.pop(request.id)
+        if kind == "tpu.V2Vm":
+            finish(call("DELETE", f"v2/{request.id}"))
+        elif kind == "colab.Schedule":
+            call("DELETE", f"v1/{request.id}")
+        elif kind == "storage.BucketObject":
+            open_bucket(f"gs://{properties['bucket']}").delete(properties["name"])
+        elif kind == "storage.Bucket":
+            assert properties["forceDestroy"]
+            open_bucket(f"gs://{properties['name']}").delete_folder("")
+        return Empty()
+
+    def _make(self, kind, given):
+        project = f"projects/{given.get('project')}"
+        place = f"{project}/locations/{given.get('zone') or given.get('location')}"
+        match kind:
+            case "tpu.V2Vm":
+                node = {key: value for key, value in given.items() if key not in ("name", "project", "zone")}
+                account = node["serviceAccount"]
+                node["serviceAccount"] = {"email": account["email"], "scope": account["scopes"]}
+                finish(call("POST", f"v2/{place}/nodes", params={"nodeId": given["name"]}, json=node))
+                return f"{place}/nodes/{given['name']}", {}
+            case "colab.Schedule":
+                body = json.loads(json.dumps({key: given[key] for key in given.keys() - {"project", "location"}}))
+                job = body["createPipelineJobRequest"]["pipelineJob"]
+                job["pipelineSpec"] = json.loads(job["pipelineSpec"])
+                return call("POST", f"v1/{place}/schedules", json=body)["name"], {}
+            case "storage.BucketObject":
+                data = given["content"].encode() if "content" in given else Path(given["source"]["path"]).read_bytes()
+                open_bucket(f"gs://{given['bucket']}").write(given["name"], data)
+                return f"{given['bucket']}-{given['name']}", {}
+            case "storage.Bucket":
+                return given["name"], {}
+            case "serviceaccount.Account":
+                email = f"{given['accountId']}@{given['project']}.iam.gserviceaccount.com"
+                return email, {"member": f"serviceAccount:{email}", "name": f"{project}/serviceAccounts/{email}"}
+            case "projects.ServiceIdentity":
+                return uuid.uuid4().hex, {"member": f"serviceAccount:agent@{given['service']}"}
+            case "projects.IAMCustomRole":
+                return uuid.uuid4().hex, {"name": f"{project}/roles/{given['roleId']}"}
+            case "cloudtasks.Queue":
+                return f"{place}/queues/{given['name']}", {}
+            case "monitoring.NotificationChannel":
+                return uuid.uuid4().hex, {"name": f"{project}/notificationChannels/1"}
+        return uuid.uuid4().hex, {}
+
+
+@contextmanager
+def serve_provider(folder):
+    """With `folder` on PATH, Pulumi takes this provider for the gcp plugin."""
+    provider, server = Provider(), grpc.server(ThreadPoolExecutor(4))
+    provider_pb2_grpc.add_ResourceProviderServicer_to_server(provider, server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    folder.mkdir(parents=True)
+    (folder / "pulumi-resource-gcp").write_text(f"#!/bin/sh\necho {port}\nexec sleep 600\n")
+    (folder / "pulumi-resource-gcp").chmod(0o755)
+    server.start()
+    try:
+        yield provider
+    finally:
+        server.stop(0).wait()

@@ -1,0 +1,59 @@
+"""A stand-in for the REST API of Kubeflow Pipelines 2."""
+
+import json
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from support import replay
+from support.loopback import serve_json
+
+
+@dataclass
+class Kubeflow:
+    execute: bool
+    """Really run each pipeline, through kfp.local."""
+    host: str = ""
+    runs: dict = field(default_factory=dict)
+    recurring: dict = field(default_factory=dict)
+    drivers: dict = field(default_factory=dict)
+
+    def answer(self, method, path, query, body, token):
+        new = uuid.uuid4().hex
+        match method, *path.removeprefix("/apis/v2beta1/").replace(":", "/").split("/"):
+            case "GET", "healthz":
+                return 200, {"multi_user": False}
+            case "GET", "experiments":
+                return 200, {}
+            case "POST", "experiments":
+                return 200, body | {"experiment_id": body["display_name"]}
+            case "POST", "runs":
+                self.runs[new] = body | {"run_id": new, "state": "RUNNING"}
+                if self.execute:
+                    self.drivers[new] = replay.start(body["pipeline_spec"], body["runtime_config"]["parameters"])
+                return 200, self.runs[new]
+            case "GET", "runs", run if run in self.runs:
+                if run in self.drivers and self.drivers[run].poll() is not None:
+                    self.runs[run]["state"] = "SUCCEEDED"
+                return 200, self.runs[run]
+            case "POST", "runs", run, "terminate":
+                self.runs[run]["state"] = "CANCELED"
+                return 200, {}
+            case "POST", "recurringruns":
+                self.recurring[new] = body | {"recurring_run_id": new}
+                return 200, self.recurring[new]
+            case "GET", "recurringruns":
+                name = json.loads(query["filter"][0])["predicates"][0]["stringValue"]
+                return 200, {"recurringRuns": [run for run in self.recurring.values() if run["display_name"] == name]}
+            case "DELETE", "recurringruns", run:
+                return 200, self.recurring.pop(run) and {}
+        return 404, {"message": f"{path} was not found"}
+
+
+@contextmanager
+def serve_kubeflow(execute=False):
+    kubeflow = Kubeflow(execute)
+    with serve_json(kubeflow.answer) as kubeflow.host:
+        yield kubeflow
+    for driver in kubeflow.drivers.values():
+        driver.wait()

@@ -1,0 +1,37 @@
+"""A JSON server on loopback, for stand-ins of services."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+
+@contextmanager
+def serve_json(answer):
+    """Yields the address. `answer(method, path, query, body, token)` returns a status and a reply."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def respond(self):
+            url = urlsplit(self.path)
+            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+            token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+            status, reply = answer(self.command, url.path, parse_qs(url.query), body, token)
+            content = json.dumps(reply).encode()
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_POST = do_DELETE = respond
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,89 @@
+"""A Pulumi project in a folder of its own: the real engine and the real program, with stand-ins for Google."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import yaml
+
+from support import ROOT
+from support.gcp_provider import Provider, serve_provider
+from support.google_apis import Google, serve_google
+from tpuline.cloud.emulator.storage import Storage, serve_storage
+from tpuline.job.site import Site
+
+PROJECT = "weather-lab"
+
+
+def program(name):
+    """From PATH, or from where .ci/tools puts it."""
+    found = shutil.which(name) or shutil.which(name, path=ROOT / ".venv" / "tools" / name / "bin")
+    assert found, f"{name} is not installed. Run .ci/tools."
+    return found
+
+
+def make_project(folder):
+    """Stacks' config files then land in `folder`, and not in the checkout."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(ROOT / "Pulumi.yaml", folder)
+    shutil.copytree(ROOT / "infra", folder / "infra")
+    (folder / ".venv").symlink_to(sys.prefix)
+
+
+@dataclass
+class Stack:
+    folder: Path
+    home: Path
+    """The emulator's."""
+    provider: Provider
+    google: Google
+    storage: Storage
+
+    def configure(self, **options):
+        file = self.folder / "Pulumi.dev.yaml"
+        config = {"gcp:project": PROJECT, "gcp:region": "us-central1"}
+        config |= {f"tpuline:{key}": value for key, value in options.items()}
+        file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | {"config": config}))
+
+    def pulumi(self, *arguments, fails=False):
+        done = subprocess.run(["pulumi", *arguments], cwd=self.folder, capture_output=True, text=True)
+        output = done.stdout + done.stderr
+        assert bool(done.returncode) == fails, output
+        assert "Traceback" not in output
+        return output
+
+    def up(self, *flags):
+        return self.pulumi("up", "--yes", "--skip-preview", *flags)
+
+    def site(self):
+        return Site.model_validate(json.loads(self.pulumi("stack", "output", "--json"))["site"])
+
+
+@contextmanager
+def open_stack(root, execute=False):
+    folder = root / "project"
+    make_project(folder)
+    (root / "state").mkdir()
+    variables = {
+        "PATH": os.pathsep.join([str(root / "plugins"), str(Path(program("pulumi")).parent), os.environ["PATH"]]),
+        "PULUMI_HOME": str(root / "pulumi"),
+        "PULUMI_BACKEND_URL": f"file://{root / 'state'}",
+        "PULUMI_CONFIG_PASSPHRASE": "",
+        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+        "PULUMI_IGNORE_AMBIENT_PLUGINS": "false",
+    }
+    with ExitStack() as serving:
+        serving.enter_context(patch.dict(os.environ, variables))
+        storage = serving.enter_context(serve_storage())
+        google = serving.enter_context(serve_google(root / "emulator", execute))
+        stack = Stack(
+            folder, root / "emulator", serving.enter_context(serve_provider(root / "plugins")), google, storage
+        )
+        stack.pulumi("stack", "init", "dev")
+        yield stack
