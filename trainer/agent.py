@@ -1,6 +1,5 @@
 """A node's one lasting process: it takes assignments from the bucket, and reports there. It loads no TensorFlow."""
 
-import argparse
 import signal
 import sys
 import time
@@ -11,7 +10,7 @@ from tpuline.job import layout
 from tpuline.job.base import now
 from tpuline.job.errors import TpulineError
 from tpuline.job.node import Assignment, Heartbeat, Progress
-from tpuline.trainer.node.host import Host
+from tpuline.trainer.node.host import Host, host_parser
 from tpuline.trainer.node.work import Work
 
 POLL_SECONDS = 1.0
@@ -89,22 +88,14 @@ class Agent:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bucket", required=True)
-    parser.add_argument("--node", required=True)
-    parser.add_argument("--work", required=True, type=Path, help="a folder for this host alone")
-    parser.add_argument("--worker", type=int, default=0, help="this host's place in the slice")
-    parser.add_argument("--hosts", default="127.0.0.1", help="every host's address, with commas between")
-    parser.add_argument("--stand-in", type=int, help="there is no TPU: use so many virtual devices, or 0 for any")
-    options = parser.parse_args()
-    host = Host(options.node, options.worker, tuple(options.hosts.split(",")), options.stand_in)
+    options = host_parser(__doc__).parse_args()
 
     for ending in (signal.SIGTERM, signal.SIGINT):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     # Children inherit this, so a request for stacks kills none that has no handler.
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     try:
-        agent = Agent(open_bucket(options.bucket), host, options.work.absolute())
+        agent = Agent(open_bucket(options.bucket), Host.of(options), options.work.absolute())
     except (TpulineError, OSError) as error:
         sys.exit(f"The node cannot use its bucket. {error}")
     agent.serve()

@@ -44,7 +44,9 @@ class Work:
         self.main: subprocess.Popen | None = None
         self.server: subprocess.Popen | None = None
         if plan["job"].get("script"):
-            self.main = self._start("script.runner", *self._arguments(), "--worker", str(host.worker))
+            self.main = self._start(
+                "script.runner", *self._arguments(), "--node", host.node, "--worker", str(host.worker)
+            )
             return
         if host.in_slice and host.stand_in is None:
             self.server = self._start("node.chip_server", str(host.worker), *host.addresses)

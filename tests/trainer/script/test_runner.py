@@ -1,0 +1,133 @@
+"""Scripts on a real agent."""
+
+import json
+
+import pytest
+
+from support.node import running_node, until
+from tpuline.trainer.script.activity import device_behind
+
+COUNTER = """
+import os, pathlib, signal, sys, time
+state = pathlib.Path(os.environ["TPULINE_CHECKPOINTS"], "deep", "count")
+state.parent.mkdir(exist_ok=True)
+first = int(state.read_text()) if state.exists() else 0
+state.write_text(str(first + 2))
+print("began at", first)
+print("saved")
+if first == 0:
+    time.sleep(900)
+"""
+
+
+@pytest.fixture
+def node(tmp_path):
+    with running_node(tmp_path) as node:
+        yield node
+
+
+def test_a_script_gets_its_arguments_variables_and_modules_and_its_output_comes_back(node):
+    files = {f"{name}.py": f"NAME = 'my {name}'" for name in ("trainer", "job", "model")}
+    files["main.py"] = """
+import json, os, pathlib, sys, trainer, job, model
+seen = [sys.argv[1:], os.environ["NOTE"], trainer.NAME, job.NAME, model.NAME, os.listdir(os.environ["TPULINE_DATA"])]
+(folder := pathlib.Path(os.environ["TPULINE_OUTPUT"], "deep")).mkdir()
+(folder / "seen.json").write_text(json.dumps(seen))
+print("one\\ntwo")
+"""
+    note = "$(touch x) `y` 'é\" \n;"
+    node.assign_script("python main.py --epochs 3 'two words'", files, env={"NOTE": note})
+    progress = node.wait_for()
+    assert (progress.phase, progress.step, progress.device, progress.warnings) == ("finished", 2, "CPU", [])
+    seen = [["--epochs", "3", "two words"], note, "my trainer", "my job", "my model", []]
+    assert json.loads(node.output("deep/seen.json")) == seen
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("python -c '1 / 0'", "ZeroDivisionError"),
+        ("printf '\\377 not UTF-8'; exit 7", "status 7"),
+        ("kill -KILL $$", "out of memory"),
+        ("python -c 'import os; os.abort()'", "Aborted"),
+        ("no-such-program", "command not found"),
+    ],
+)
+def test_a_script_that_fails_says_why_and_is_never_retried(node, command, cause):
+    node.assign_script(command)
+    progress = node.wait_for()
+    assert (progress.phase, progress.retry) == ("failed", False)
+    assert cause in progress.error
+
+
+def test_a_process_left_in_the_background_does_not_hold_the_node(node):
+    node.assign_script("(sleep 900 &); echo done")
+    assert node.wait_for().phase == "finished"
+    assert len(node.processes()) == 1
+
+
+def test_checkpoints_survive_the_loss_of_the_node(node):
+    node.assign_script("python count.py", {"count.py": COUNTER})
+    node.wait_for(lambda progress: progress.checkpoint_step == 2)
+    node.pull_the_plug()
+    node.assign(node.assignment.plan)
+    node.boot()
+    progress = node.wait_for()
+    assert (progress.phase, progress.first_step, progress.step) == ("finished", 2, 4)
+    assert node.log().endswith("began at 2\nsaved\n")
+
+
+def test_a_script_that_is_asked_to_stop_can_save_first(node):
+    saves = """trap 'echo last > $TPULINE_CHECKPOINTS/state; exit 1' TERM; echo ready; sleep 900 & wait"""
+    node.assign_script(saves)
+    node.wait_for(lambda progress: progress.step == 1)
+    node.request("stop")
+    assert node.wait_for().phase == "stopped"
+    node.assign_script("cp $TPULINE_CHECKPOINTS/state $TPULINE_OUTPUT")
+    node.wait_for()
+    assert node.output("state") == b"last\n"
+
+
+def test_a_rehearsed_fault_strikes_at_its_line_with_the_checkpoint_saved(tmp_path):
+    halted = tmp_path / "halted"
+    with running_node(tmp_path, TPULINE_HALT_AT="2", TPULINE_HALT_FILE=str(halted)) as node:
+        node.assign_script("python count.py", {"count.py": COUNTER})
+        until(halted.exists)
+        assert node.wait_for(lambda progress: progress.checkpoint_step == 2).step == 2
+
+
+def test_a_quiet_script_shows_life_while_it_computes_and_none_once_it_hangs(node, tmp_path):
+    rest = tmp_path / "rest"
+    source = f"import os, time\nwhile not os.path.exists({str(rest)!r}): pass\ndef stuck(): time.sleep(900)\nstuck()"
+    node.assign_script("python quiet.py", {"quiet.py": source})
+    assert node.wait_for(lambda progress: progress.signs_of_life >= 2).step == 0
+    rest.touch()
+    since = node.heartbeat().progress.train_seconds
+    resting = node.wait_for(lambda progress: progress.train_seconds > since + 3)
+    later = node.wait_for(lambda progress: progress.train_seconds > resting.train_seconds + 2)
+    assert later.signs_of_life == resting.signs_of_life
+    node.request("stacks")
+    until(lambda: "in stuck" in node.log())
+
+
+def test_a_script_that_never_opens_its_rented_tpu_is_reported(tmp_path):
+    with running_node(tmp_path, stand_in=None) as node:
+        node.assign_script("echo no framework here")
+        progress = node.wait_for()
+    assert (progress.phase, progress.device) == ("finished", "CPU")
+    assert "did not open the TPU" in progress.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "device"),
+    [("/dev/accel0", "TPU"), ("/dev/vfio/3", "TPU"), ("/dev/vfio/vfio", "CPU"), ("/dev/nvidia0", "GPU")],
+)
+def test_the_device_is_known_by_the_files_that_are_open(file, device):
+    assert device_behind(["/dev/null", file]) == device
+
+
+def test_every_host_runs_the_script_and_keeps_its_own_output(tmp_path):
+    with running_node(tmp_path, hosts=2) as node:
+        node.assign_script('echo "$TPULINE_HOST of $TPULINE_HOSTS" > $TPULINE_OUTPUT/place; exit $TPULINE_HOST')
+        assert [node.wait_for(worker=worker).phase for worker in (0, 1)] == ["finished", "failed"]
+    assert [node.output(name) for name in ("place", "host-1/place")] == [b"0 of 2\n", b"1 of 2\n"]

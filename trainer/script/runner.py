@@ -1,0 +1,147 @@
+"""Runs a job's script on one host. To the agent it looks like the trainer's worker."""
+
+import faulthandler
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
+
+from tpuline.cloud import bundle
+from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.job import layout
+from tpuline.job.errors import TpulineError
+from tpuline.job.node import Assignment, Progress
+from tpuline.job.plan import Plan
+from tpuline.trainer.node.crash import describe_end
+from tpuline.trainer.node.host import Host, host_parser
+from tpuline.trainer.node.progress import halt, halt_step, write_progress
+from tpuline.trainer.packages.install import node_environment, stand_in_environment
+from tpuline.trainer.packages.resolve import lock_of
+from tpuline.trainer.script.activity import Activity, signal_descendants
+from tpuline.trainer.script.checkpoints import Mirror
+from tpuline.trainer.script.data import fetch_dataset
+from tpuline.trainer.script.output import Output
+from tpuline.trainer.script.variables import FOLDERS, script_variables
+
+TICK_SECONDS = 0.1
+SYNC_SECONDS = 1.1
+"""Cloud Storage takes one write a second to an object."""
+STOP_SECONDS = 5
+UNOPENED_SECONDS = 600
+UNOPENED = "The script did not open the TPU that it rented. Check that its framework is a TPU build, and looks for one."
+
+
+class Attempt:
+    def __init__(self, bucket: Bucket, assignment: Assignment, host: Host, work: Path, progress_file: Path) -> None:
+        self.bucket, self.assignment, self.host, self.work = bucket, assignment, host, work
+        self.progress_file = progress_file
+        self.progress = Progress()
+        self.stop = Event()
+
+    def run(self) -> Progress:
+        for name in FOLDERS:
+            (self.work / name).mkdir(exist_ok=True)
+        plan = self.bucket.load(layout.plan(self.assignment.plan), Plan)
+        assert plan.job.script and plan.code
+        code = bundle.unpack(self.bucket, plan.code, self.work / "code" / plan.code)
+        environment = self._environment(plan, code)
+        if self.assignment.dataset:
+            fetch_dataset(self.bucket, self.assignment.dataset, self.work / "data")
+        home = layout.checkpoints(self.assignment.run)
+        mirror = Mirror(self.bucket, home, self.host.worker, self.work / "checkpoints")
+
+        # Until now there was nothing to save, and SIGTERM could simply end this process.
+        signal.signal(signal.SIGTERM, lambda *_: self.stop.set())
+        process = subprocess.Popen(
+            ["bash", "-c", plan.job.script.run],
+            cwd=code,
+            env=script_variables(plan.job.script, self.host, self.assignment.id, self.work, environment),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        ending = self._follow(process, mirror)
+        own_folder = f"/host-{self.host.worker}" if self.host.worker else ""
+        self.bucket.upload_folder(self.work / "output", layout.output(self.assignment.run) + own_folder)
+        return ending
+
+    def _environment(self, plan: Plan, code: Path) -> Path:
+        if not (lock := lock_of(self.bucket, plan)):
+            return Path(sys.prefix)
+        print(f"Installing {lock.file}.")
+        return node_environment(code, lock) if self.host.stand_in is None else stand_in_environment(code, lock)
+
+    def _follow(self, process: subprocess.Popen, mirror: Mirror) -> Progress:
+        assert process.stdout
+        output = Output(process.stdout, mirror.snapshot.step, halt_step())
+        activity, busy_spells = Activity(), 0
+        started = synced = time.monotonic()
+        self.progress = Progress(phase="training", first_step=mirror.snapshot.step)
+
+        def report(patience: float = UNOPENED_SECONDS) -> None:
+            seconds = time.monotonic() - started
+            unopened = self.host.stand_in is None and activity.device != "TPU" and seconds > patience
+            self.progress.step, self.progress.checkpoint_step = output.lines, mirror.snapshot.step
+            self.progress.signs_of_life = output.bytes + busy_spells
+            self.progress.device, self.progress.train_seconds = activity.device, seconds
+            self.progress.warnings = [UNOPENED] if unopened else []
+            write_progress(self.progress_file, self.progress)
+
+        with ThreadPoolExecutor(1) as background:
+            syncing, seen = background.submit(mirror.poll, output.lines), mirror.seen
+            while process.poll() is None and not output.halted and not self.stop.wait(TICK_SECONDS):
+                busy_spells += activity.busy() or mirror.seen != seen
+                seen = mirror.seen
+                if not syncing.done():
+                    synced = time.monotonic()
+                elif time.monotonic() - synced > SYNC_SECONDS:
+                    syncing.result()
+                    syncing = background.submit(mirror.poll, output.lines)
+                report()
+
+        stopped = self.stop.is_set() and process.poll() is None
+        if stopped:
+            mirror.poll(output.lines)
+            _end(process)
+        if not output.halted:
+            signal_descendants(signal.SIGKILL)
+            output.join(timeout=1)
+        # A script that a signal killed may have left half a checkpoint.
+        if output.halted or process.wait() >= 0:
+            mirror.save(output.lines)
+        report(patience=0)
+        if output.halted:
+            halt()
+        if stopped or process.returncode == 0:
+            return self.progress.model_copy(update={"phase": "stopped" if stopped else "finished"})
+        return self.progress.failed(describe_end("The script", process.returncode, output.tail()))
+
+
+def _end(process: subprocess.Popen) -> None:
+    """A script that handles SIGTERM has a little while to save."""
+    signal_descendants(signal.SIGTERM)
+    try:
+        process.wait(STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+def main() -> None:
+    faulthandler.register(signal.SIGUSR1)
+    parser = host_parser(__doc__)
+    parser.add_argument("--assignment", type=Path, required=True)
+    parser.add_argument("--progress", type=Path, required=True)
+    options = parser.parse_args()
+    assignment = Assignment.model_validate_json(options.assignment.read_bytes())
+    attempt = Attempt(open_bucket(options.bucket), assignment, Host.of(options), options.work, options.progress)
+    try:
+        ending = attempt.run()
+    except (TpulineError, OSError) as error:
+        ending = attempt.progress.failed(str(error))
+    write_progress(options.progress, ending)
+
+
+if __name__ == "__main__":
+    main()
