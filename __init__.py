@@ -1,0 +1,27 @@
+"""One job file takes raw data to a served model on a Cloud TPU, and leaves no TPU running."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tpuline.components.check.api import check
+    from tpuline.job.errors import BadInput, TpulineError
+    from tpuline.pipelines.attached import run
+    from tpuline.trainer.layers.static import make_static
+
+__all__ = ["BadInput", "TpulineError", "check", "make_static", "run"]
+
+# Imported on first use, since most of them load TensorFlow.
+_MODULES = {
+    "BadInput": "job.errors",
+    "TpulineError": "job.errors",
+    "check": "components.check.api",
+    "make_static": "trainer.layers.static",
+    "run": "pipelines.attached",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tpuline' has no attribute '{name}'")
+    return getattr(import_module(f"tpuline.{_MODULES[name]}"), name)

@@ -11,7 +11,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Stack = Annotated[
     str | None,
     typer.Option(
-        envvar="TPULINE_STACK",
         help="A Pulumi stack, or a file that `pulumi stack output --json` wrote. Without it, all is local.",
     ),
+]
+RunId = Annotated[
+    str | None, typer.Argument(help="A run's id, or a job's name. By default, the newest run.", show_default=False)
 ]

@@ -1,35 +1,33 @@
 """The bucket and the site that a command works on: a stack's, or the local ones."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
-from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.cloud.bucket import Bucket, home, local_bucket, open_bucket
 from tpuline.job.site import Site
-
-
-def home() -> Path:
-    return Path(os.environ.get("TPULINE_HOME") or ".tpuline").absolute()
 
 
 def find_bucket(stack: str | None) -> Bucket:
     if stack is None:
-        return open_bucket(os.environ.get("TPULINE_BUCKET") or str(home()))
+        return local_bucket()
+    return open_bucket(find_site(stack).bucket)
+
+
+def find_site(stack: str | None) -> Site:
+    """None is the local site; the empty name is the stack that Pulumi has selected."""
+    if stack is None:
+        from tpuline.cloud.emulator.local import local_site
+
+        return local_site(find_bucket(None))
     from tpuline.cli.stack import read_site
 
-    return open_bucket(read_site(stack).bucket)
+    return read_site(stack or None)
 
 
 @contextmanager
-def open_site(stack: str | None, faults: Sequence[str] = (), replicas: int | None = None) -> Iterator[Site]:
+def open_site(stack: str | None) -> Iterator[Site]:
     """A site whose APIs answer: for the local one, the emulator is served meanwhile."""
-    if stack is not None:
-        from tpuline.cli.stack import read_site
+    from tpuline.cloud.emulator.local import serve
 
-        yield read_site(stack)
-        return
-    from tpuline.cloud.emulator.local import local_site, serve
-
-    with serve(home(), faults, replicas):
-        yield local_site(find_bucket(None))
+    with serve(home()) if stack is None else nullcontext():
+        yield find_site(stack)

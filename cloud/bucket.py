@@ -1,5 +1,6 @@
 """The small interface that a local folder and a gs:// bucket share."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -121,3 +122,12 @@ def open_bucket(url: str) -> Bucket:
     from tpuline.cloud.folder import FolderBucket
 
     return FolderBucket(Path(url))
+
+
+def home() -> Path:
+    """Where local runs keep the emulator's state and, unless TPULINE_BUCKET names another, their bucket."""
+    return Path(os.environ.get("TPULINE_HOME") or ".tpuline").absolute()
+
+
+def local_bucket() -> Bucket:
+    return open_bucket(os.environ.get("TPULINE_BUCKET") or str(home()))

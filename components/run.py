@@ -35,7 +35,11 @@ class Run:
         return self.bucket.load(layout.manifest(str(self.record().dataset)), Manifest)
 
     def update(self, change: Callable[[Record], object]) -> Record:
-        return self.bucket.update(layout.record(self.id), Record, change)
+        """Change the record, unless another execution has taken the run over."""
+        return self.bucket.update(layout.record(self.id), Record, lambda record: self.owns(record) and change(record))
+
+    def owns(self, record: Record) -> bool:
+        return record.execution in (None, self.execution)
 
     def note(self, **fields: object) -> Record:
         """Set fields of the record."""

@@ -87,8 +87,26 @@ def report(run: str) -> str:
     return f"{RUNS}/{run}/report.html"
 
 
-def models(name: str) -> str:
-    return f"models/{slug(name)}"
+def registry(name: str) -> str:
+    return f"models/{slug(name)}/registry.json"
+
+
+def versions(name: str) -> str:
+    """TensorFlow Serving's base path: one SavedModel a number."""
+    return f"models/{slug(name)}/versions"
+
+
+def version_claim(name: str, version: int) -> str:
+    return f"models/{slug(name)}/claims/{version}"
+
+
+def serving_config(name: str) -> str:
+    return f"models/{slug(name)}/serving.config"
+
+
+def trained(name: str, fingerprint: str) -> str:
+    """Holds the id of the run that finished this data, code and job."""
+    return f"models/{slug(name)}/trained/{fingerprint}"
 
 
 def assignment(node: str) -> str:
@@ -106,3 +124,7 @@ def startup_log(node: str, worker: int) -> str:
 def startup_status(node: str, worker: int) -> str:
     """The startup script's exit status, as text. It exists only once the script has ended."""
     return f"{NODES}/{node}/startup-{worker}.status"
+
+
+def requirements(name: str) -> str:
+    return f"requirements/{name}.json"

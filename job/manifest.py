@@ -3,9 +3,8 @@
 from typing import Literal
 
 from tpuline.job.base import Part, Stored
-from tpuline.job.data import Kind, Splits
+from tpuline.job.data import ColumnType, Kind, Split, Splits
 
-Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 Task = Literal["regression", "classification", "language", "unlabelled"]
 
@@ -14,7 +13,7 @@ class Column(Part):
     """One feature of the records. Statistics come from training rows only; a missing value is an empty list."""
 
     name: str
-    type: Literal["float", "integer", "time", "category", "text", "image"]
+    type: ColumnType
     """float: a float_list. integer, and time (Unix seconds): an int64_list. The rest: a bytes_list."""
     missing: int = 0
     """Counted over all splits."""
@@ -22,10 +21,16 @@ class Column(Part):
     std: float | None = None
     min: float | None = None
     max: float | None = None
+    recent: float | None = None
+    """For a series' numbers: the median of the newest 14, whatever their split."""
     vocabulary: list[str] = []
     """A category's values, or a text's characters."""
     counts: list[int] = []
     """How often each entry of the vocabulary occurs."""
+    length: int = 1
+    """Values in each record. Only records read in place have more than one."""
+    numbered: bool = False
+    """A category that records read in place hold as an int64_list. The vocabulary spells those numbers."""
 
 
 class Shard(Part):
@@ -61,6 +66,8 @@ class Manifest(Stored):
     skipped: int = 0
     skipped_notes: list[str] = []
     """The first of the skipped inputs, each with its place and the reason."""
+    notes: list[str] = []
+    """What else a person should know, such as gaps in a series."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

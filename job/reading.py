@@ -54,6 +54,12 @@ def read_job(file: Path, overrides: Sequence[str] = ()) -> Job:
     return job
 
 
+def overridden(job: Job, overrides: Sequence[str]) -> Job:
+    values = job.model_dump(mode="json", exclude_defaults=True)
+    origins = {_override(values, override): f"--set {override}" for override in overrides}
+    return validate(Job, values, {(): "--set", **origins})
+
+
 def validate(schema: type[Schema], values: object, origins: dict[Place, str]) -> Schema:
     """`values` as a `schema`. `origins` says where keys came from; that of () serves for the rest."""
     try:

@@ -1,25 +1,60 @@
 """What a run rented, and what came of it."""
 
 from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
 
 from tpuline.job.base import Part
+from tpuline.job.node import Progress
+
+Outcome = Literal[
+    "",
+    "finished",
+    "failed",  # The work's own error.
+    "budget",
+    "cancelled",
+    "abandoned",  # Its pipeline was killed.
+    "preempted",
+    "hung",
+    "lost",  # Any other fault of the node's.
+    "stockout",
+    "quota",
+    "refused",
+]
 
 
 class Rental(Part):
-    """One attempt's node."""
+    """One request for a node. It got one if `ready` is set."""
 
     node: str
     zone: str
     type: str
     spot: bool
+    queued: bool = False
+    declared: bool = False
+    execution: str = ""
+    hourly_usd: float = 0
     requested: datetime
     ready: datetime | None = None
     released: datetime | None = None
-    outcome: str = ""
+    billed_from: float = 0
+    """Like the next three, in seconds since 1970."""
+    billed_until: float = 0
+    deadline: float = 0
+    began: float | None = None
+    """When its first step was seen."""
+    outcome: Outcome = ""
+    detail: str = ""
+    progress: Progress = Field(default_factory=Progress)
     seconds: dict[str, float] = {}
-    """By phase: waiting, startup, compilation, training, redone."""
+    """By phase: waiting, startup, compilation, training, redone, idle."""
     usd: dict[str, float] = {}
     """Estimated, by the same phases."""
+
+    @property
+    def billed_seconds(self) -> float:
+        return max(self.billed_until - self.billed_from, 0)
 
 
 class Receipt(Part):

@@ -18,6 +18,13 @@ class Step(Part):
     ended: datetime | None = None
     note: str = ""
 
+    def end(self, status: Literal["succeeded", "failed"], note: str = "") -> None:
+        self.status, self.note, self.ended = status, note, now()
+
+    @property
+    def seconds(self) -> float:
+        return ((self.ended or now()) - self.started).total_seconds()
+
 
 class Failure(Part):
     step: str
@@ -35,6 +42,7 @@ class Submission(Part):
 class Drift(Part):
     column: str
     distance: float
+    """In standard deviations of the current model's data."""
     detail: str
 
 
@@ -67,6 +75,8 @@ class Record(Stored):
     dataset: str | None = None
     fingerprint: str | None = None
     """Names the data, the code and the job together."""
+    same_as: str | None = None
+    """For an unchanged run, the earlier one that did the work."""
     drift: list[Drift] = []
     verdict: Verdict | None = None
     receipt: Receipt = Field(default_factory=Receipt)
@@ -74,10 +84,20 @@ class Record(Stored):
     model: Published | None = None
     listing: Listing | None = None
 
+    @property
+    def step(self) -> str:
+        """The step that is in hand, or next."""
+        done = {name for name, step in self.steps.items() if step.status == "succeeded"}
+        return next(name for name in STEPS if name == "release" or (self.status == "running" and name not in done))
+
+    def fail_if_unfinished(self, message: str = "It ended with no word: it was cancelled, killed or out of memory.") -> None:
+        if self.step != "release":
+            self.fail(self.step, message)
+
     def fail(self, step: str, message: str, exit_status: int = 1) -> None:
         """Mark the run as failed. The first cause stands."""
         self.status = "failed"
         self.failure = self.failure or Failure(step=step, message=message, exit_status=exit_status)
         for open_step in self.steps.values():
             if open_step.status == "running":
-                open_step.status, open_step.ended = "failed", now()
+                open_step.end("failed")

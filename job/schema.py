@@ -13,8 +13,8 @@ from tpuline.job.training import RECIPES, Model, Train
 
 
 class Gate(Section):
-    max_drift: PositiveFloat = 1.0
-    """Stop before renting when a column has moved further than this from the current model's data."""
+    max_drift: PositiveFloat = 3.0
+    """Stop before renting when a column has moved so many standard deviations from the current model's data."""
 
 
 class Job(Section):

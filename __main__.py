@@ -1,0 +1,3 @@
+from tpuline.cli.main import main
+
+main()

@@ -1,0 +1,35 @@
+"""`tpuline cancel`."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from tpuline.cli.options import AsJson, Stack
+
+# Then this command releases the nodes itself: Vertex AI takes minutes to stop a step, and skips the exit handler.
+PATIENCE_SECONDS = 30
+
+
+def cancel(
+    run: Annotated[str, typer.Argument(help="A run's id, or a job's name for its newest run.")],
+    stack: Stack = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop a run and delete its nodes. `run --resume` goes on with it later."""
+    from tpuline.cli.follow import request_cancel, settle
+    from tpuline.cli.place import find_bucket, find_site
+    from tpuline.cli.summary import print_summary
+    from tpuline.pipelines.submit import find_record, is_live, open_backend
+
+    bucket, site = find_bucket(stack), find_site(stack)
+    record = find_record(bucket, run)
+    if record.ended is None:
+        request_cancel(bucket, record, open_backend(record.submission.on if record.submission else "local", site))
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while is_live(find_record(bucket, record.run), site) and time.monotonic() < deadline:
+            time.sleep(0.5)
+        record = settle(bucket, record.run, stack)
+    print_summary(bucket, record, as_json, emulated=stack is None)
+    if record.listing is None or record.listing.left:
+        raise typer.Exit(1)

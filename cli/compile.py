@@ -1,0 +1,40 @@
+"""`tpuline compile`: the pipeline as a file that any KFP backend takes."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tpuline.cli.options import AsJson, JobFile, Overrides, Stack
+
+
+def compile_pipeline(
+    job: JobFile,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the spec.")] = Path("pipeline.yaml"),
+    overrides: Overrides = None,
+    stack: Stack = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the KFP pipeline spec, and store the job that its default parameters name."""
+    import yaml
+
+    from tpuline.cli.output import print_json
+    from tpuline.cli.place import find_site
+    from tpuline.cloud.bucket import open_bucket
+    from tpuline.components.perform import as_parameter
+    from tpuline.pipelines.plan import make_plan
+
+    site = find_site(stack)
+    draft = make_plan(job, overrides or (), nodes=site.nodes if stack else None)
+    draft = draft.hosted(site.bucket) if stack else draft
+    draft.store(open_bucket(site.bucket))
+
+    from tpuline.pipelines.graph import compiled
+
+    parameters = {"bucket": as_parameter(site.bucket), "plan": draft.digest}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(yaml.safe_dump(compiled(**parameters)))
+    if as_json:
+        print_json({"path": out, "parameters": parameters})
+    else:
+        print(f"Wrote {out}, for plan {draft.digest} in {site.bucket}.")

@@ -1,0 +1,70 @@
+"""A run's live steps: a line for each that ends and, on a terminal, a bar for the one in hand."""
+
+import time
+from typing import Self
+
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+from rich.text import Text
+
+from tpuline.cli.output import err
+from tpuline.job import node
+from tpuline.job.record import Record
+
+PLAIN_LINE_SECONDS = 10
+COLOURS = {"succeeded": "green", "failed": "red"}
+
+
+class Display:
+    def __init__(self) -> None:
+        text = TextColumn("{task.fields[detail]}", markup=False)
+        columns = (SpinnerColumn(), TextColumn("{task.description:<8}"), BarColumn(20), text)
+        self.bar = Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
+        self.task = self.bar.add_task("starting", total=None, detail="")
+        self.ended: set[str] = set()
+        self.activity = ""
+        self.last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if err.is_terminal:
+            self.bar.stop()
+
+    def show(self, record: Record, progress: node.Progress | None) -> None:
+        for name, step in record.steps.items():
+            if step.status != "running" and name not in self.ended:
+                self.ended.add(name)
+                mark = ("ok    " if step.status == "succeeded" else "FAILED", COLOURS[step.status])
+                self._line(Text.assemble(mark, f" {name:<8} {step.seconds:5.1f} s  {step.note}".rstrip()))
+        name = record.step
+        detail = record.steps[name].note if name in record.steps else ""
+        if name == "train" and name in record.steps:
+            detail = record.receipt.activity
+            if detail != self.activity:
+                self.activity = detail
+                self._line(f"       {name:<8} {detail}")
+        counting = progress if progress and progress.phase == "training" else None
+        if counting:
+            detail = describe(counting)
+        self.bar.update(self.task, description=name, detail=detail, completed=counting.step if counting else 0)
+        self.bar.tasks[0].total = counting.steps if counting else None
+        if not err.is_terminal and time.monotonic() - self.last_line > PLAIN_LINE_SECONDS:
+            self._line(f"       {name:<8} {detail or 'working'}")
+
+    def _line(self, line: Text | str) -> None:
+        err.print(line)
+        self.last_line = time.monotonic()
+
+
+def describe(progress: node.Progress) -> str:
+    if not progress.steps:
+        return f"{progress.step:,} lines of output"
+    parts = [f"step {progress.step:,}/{progress.steps:,}"]
+    if progress.loss is not None:
+        parts.append(f"loss {progress.loss:.4g}")
+    if done := progress.step - (progress.first_step or 0):
+        minutes, seconds = divmod(round((progress.steps - progress.step) * progress.train_seconds / done), 60)
+        parts.append(f"{minutes}:{seconds:02} left")
+    return ", ".join(parts)

@@ -1,0 +1,51 @@
+"""The entry point: the list of commands, and errors as messages."""
+
+import sys
+
+import typer
+
+from tpuline.cli import tpu
+from tpuline.cli.cancel import cancel
+from tpuline.cli.check import check
+from tpuline.cli.compare import compare
+from tpuline.cli.compile import compile_pipeline
+from tpuline.cli.convert import convert
+from tpuline.cli.doctor import doctor
+from tpuline.cli.init import init, schema
+from tpuline.cli.models import models, promote, rollback
+from tpuline.cli.predict import predict
+from tpuline.cli.run import run
+from tpuline.cli.runs import logs, report, runs
+from tpuline.job.errors import TpulineError
+
+app = typer.Typer(
+    help="One job file takes raw data to a served model on a Cloud TPU, and leaves no TPU running.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (init, run, convert, check, compare, predict, runs, logs, report, cancel, models, promote, rollback):
+    app.command()(command)
+app.command("compile")(compile_pipeline)
+app.command()(schema)
+app.command()(doctor)
+app.add_typer(tpu.app, name="tpu")
+
+
+def main() -> None:
+    try:
+        app()
+    except TpulineError as error:
+        _refuse(str(error), error.exit_status)
+    except OSError as error:
+        _refuse(f"{error.filename}: {error.strerror}." if error.filename else str(error), 2 if error.filename else 1)
+
+
+def _refuse(message: str, exit_status: int) -> None:
+    from tpuline.cli.output import print_json
+
+    print(f"Error: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print_json({"status": "failed", "error": message})
+    sys.exit(exit_status)

@@ -1,0 +1,55 @@
+"""`tpuline models`, `promote` and `rollback`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tpuline.cli.options import AsJson, Stack
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from tpuline.job.registry import Registry
+
+Name = Annotated[str, typer.Argument(help="The job's name.")]
+
+
+def models(name: Name, stack: Stack = None, as_json: AsJson = False) -> None:
+    """List a model's versions, and which one is served."""
+    _show(name, stack, as_json)
+
+
+def promote(name: Name, version: int, stack: Stack = None, as_json: AsJson = False) -> None:
+    """Serve this version, whatever the gate said."""
+    _show(name, stack, as_json, lambda registry: registry.promote(version))
+
+
+def rollback(name: Name, stack: Stack = None, as_json: AsJson = False) -> None:
+    """Serve the version that was promoted before the current one."""
+    _show(name, stack, as_json, lambda registry: registry.roll_back())
+
+
+def _show(name: str, stack: str | None, as_json: bool, change: "Callable[[Registry], None] | None" = None) -> None:
+    from tpuline.cli.output import print_json, print_table
+    from tpuline.cli.place import find_bucket
+    from tpuline.cli.summary import figures
+    from tpuline.components.evaluate.versions import change_registry, existing_registry
+    from tpuline.job import layout
+
+    bucket = find_bucket(stack)
+    registry = existing_registry(bucket, name)
+    if change:
+        registry = change_registry(bucket, name, change)
+    current = registry.current and registry.current.version
+    if as_json:
+        config = bucket.locate(layout.serving_config(name)) if current else None
+        print_json({"name": name, "current": current, "versions": registry.versions, "serving_config": config})
+        return
+    states = dict.fromkeys(registry.rolled_back, "rolled back") | {current: "current"}
+    print_table(
+        ("Version", "", "Score", "Run", "Cost", "The gate said"),
+        (
+            (each.version, states.get(each.version), figures(each.metrics), each.run, f"${each.usd:.2f}", each.reason)
+            for each in registry.versions
+        ),
+    )

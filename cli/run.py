@@ -1,0 +1,81 @@
+"""`tpuline run`: submit a job, or resume a run, and follow it."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tpuline.cli.options import AsJson, Overrides, Stack
+from tpuline.job.errors import BadInput
+
+MAX_REPLICAS = 256
+
+
+class On(StrEnum):
+    local = "local"
+    vertex = "vertex"
+    kfp = "kfp"
+
+
+def run(
+    job: Annotated[Path | None, typer.Argument(metavar="JOB", help="The job file.", show_default=False)] = None,
+    on: Annotated[On, typer.Option(help="Where the pipeline runs.")] = On.local,
+    overrides: Overrides = None,
+    replicas: Annotated[
+        int | None, typer.Option(min=1, max=MAX_REPLICAS, help="Virtual devices on the emulator's node.")
+    ] = None,
+    faults: Annotated[
+        list[str] | None,
+        typer.Option("--fault", metavar="F", help="Rehearse preempt@STEP, hang@STEP, stockout:ZONE or quota."),
+    ] = None,
+    resume: Annotated[str | None, typer.Option(metavar="RUN", help="Go on with a failed or cancelled run.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Train even when nothing has changed.")] = False,
+    require_promotion: Annotated[
+        bool, typer.Option("--require-promotion", help="Exit with 1 when the gate refuses the new model.")
+    ] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Return once the run is submitted.")] = False,
+    stack: Stack = None,
+    host: Annotated[str | None, typer.Option(metavar="URL", help="The KFP server, for --on kfp.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take a job from raw data to a scored model, and leave no TPU running."""
+    from tpuline.cli.follow import follow
+    from tpuline.cli.place import find_site
+    from tpuline.cli.resume import resumed
+    from tpuline.cli.summary import print_summary
+    from tpuline.cloud.bucket import home, open_bucket
+    from tpuline.cloud.emulator.faults import parse_faults
+    from tpuline.pipelines.local import Emulation, LocalBackend
+    from tpuline.pipelines.plan import make_plan
+    from tpuline.pipelines.submit import new_record, open_backend, submit
+
+    stack = stack if on is On.local else stack or ""
+    if stack is not None and (faults or replicas):
+        raise BadInput("--fault and --replicas rehearse on the emulator. Leave out --on and --stack.")
+    if detach and require_promotion:
+        raise BadInput("--require-promotion has to wait for the run's end. Leave out --detach.")
+    parse_faults(faults or ())
+    site = find_site(stack)
+    bucket = open_bucket(site.bucket)
+    if resume:
+        record, replicas = resumed(bucket, site, resume, job, overrides or (), replicas)
+    elif job:
+        # A rehearsal is asked for by name, so it runs even when nothing is new.
+        draft = make_plan(job, overrides or (), nodes=site.nodes, replicas=replicas, force=force or bool(faults))
+        record = new_record(bucket, draft if on is On.local else draft.hosted(bucket.url))
+    else:
+        raise BadInput("Name a job file, as in `tpuline run job.yaml`. `tpuline init` writes an example.")
+
+    backend = open_backend(on, site, host)
+    if on is On.local:
+        emulation = Emulation(str(home()), faults or (), replicas) if stack is None else None
+        backend = LocalBackend(emulation, home() / "kfp" / f"{record.run}.log", detach)
+    record.submission = submit(bucket, record, on, backend)
+    if not detach:
+        record = follow(bucket, record, backend, stack)
+    print_summary(bucket, record, as_json, emulated=stack is None)
+    if record.failure:
+        raise typer.Exit(record.failure.exit_status)
+    if require_promotion and record.status == "succeeded" and not (record.model and record.model.promoted):
+        raise typer.Exit(1)

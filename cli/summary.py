@@ -1,0 +1,83 @@
+"""A run's closing summary, for people and as JSON."""
+
+from tpuline.cli.output import err, out, print_json
+from tpuline.cloud.bucket import Bucket
+from tpuline.job import layout
+from tpuline.job.record import Record
+
+NOTABLE_DRIFT = 0.5
+
+
+def summarise(bucket: Bucket, record: Record) -> dict[str, object]:
+    receipt, output = record.receipt, layout.output(record.same_as or record.run)
+    warnings = [f"{each.where}: {each.why} {each.fix}" for each in (record.verdict.warnings if record.verdict else [])]
+    return {
+        "run": record.run,
+        "name": record.name,
+        "status": record.status,
+        "started": record.started,
+        "error": record.failure and record.failure.message,
+        "failed_step": record.failure and record.failure.step,
+        "metrics": record.evaluation.metrics,
+        "baseline": record.evaluation.baseline,
+        "model": record.model,
+        "steps": receipt.steps,
+        "train_seconds": receipt.train_seconds,
+        "device": receipt.device or None,
+        "replicas": receipt.replicas,
+        "attempts": receipt.attempts,
+        "resumed_from": receipt.resumed_from,
+        "nodes": receipt.nodes,
+        "estimated_usd": receipt.usd,
+        "nodes_left": len(record.listing.left) if record.listing else None,
+        "drift": record.drift,
+        "warnings": warnings + receipt.warnings,
+        "output": bucket.locate(output) if next(bucket.entries(output), None) else None,
+        "report": bucket.locate(layout.report(record.run)) if record.ended else None,
+    }
+
+
+def print_summary(bucket: Bucket, record: Record, as_json: bool, emulated: bool) -> None:
+    summary = summarise(bucket, record)
+    if record.failure:
+        err.print(f"Error in {record.failure.step}: {record.failure.message}", style="red")
+    if as_json:
+        print_json(summary)
+        return
+    out.print(f"\nRun {record.run}: {record.status}", style="bold")
+    for label, value in _lines(record, summary, emulated):
+        if value:
+            out.print(f"  {label:<11}{value}")
+
+
+def _lines(record: Record, summary: dict, emulated: bool) -> list[tuple[str, object]]:
+    receipt, evaluation, model = record.receipt, record.evaluation, record.model
+    if record.status == "running":
+        return [("Follow", f"tpuline logs {record.run} --follow")]
+    device = f"{receipt.replicas or 1} x {receipt.device}"
+    if emulated:
+        device += ", standing in for the TPU"
+    cost = f"about ${receipt.usd:.2f}" + (" on Google Cloud; nothing was billed" if emulated else "")
+    resumed = ", ".join(f"{step:,}" for step in receipt.resumed_from)
+    resumable = record.failure and record.failure.exit_status == 1 and receipt.attempts
+    drifted = [f"{each.column}: {each.detail}" for each in record.drift if each.distance >= NOTABLE_DRIFT]
+    return [
+        ("Same as", record.same_as and f"run {record.same_as}; --force trains again"),
+        ("Score", figures(evaluation.metrics)),
+        ("Baseline", evaluation.baseline and f"{figures(evaluation.baseline)} ({evaluation.baseline_name})"),
+        ("Model", model and model.path),
+        ("Version", model and f"{model.version}, {'' if model.promoted else 'not '}promoted: {model.reason}"),
+        ("Output", summary["output"]),
+        ("Device", receipt.device and device),
+        ("Attempts", resumed and f"{receipt.attempts}, resumed from step {resumed}"),
+        ("Cost", receipt.attempts and cost),
+        ("Nodes left", "not confirmed: run `tpuline tpu list`" if record.listing is None else str(summary["nodes_left"])),
+        *(("Drift", line) for line in drifted),
+        *(("Warning", line) for line in summary["warnings"]),
+        ("Report", summary["report"]),
+        ("Next", resumable and f"tpuline logs {record.run}, or tpuline run --resume {record.run}"),
+    ]
+
+
+def figures(named: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in named.items())

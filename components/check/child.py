@@ -1,0 +1,109 @@
+"""Runs a function in a process of its own, so that an abort in native code becomes an exception."""
+
+import faulthandler
+import os
+import pkgutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import IO, Any, Self
+
+import psutil
+
+from tpuline.cloud.offline import NO_METADATA
+from tpuline.job.errors import TpulineError
+
+LOG_TAIL = 20_000
+
+
+class Crash(TpulineError):
+    """The child ended with no answer. The message is the end of its output, with the stack of a fatal signal."""
+
+
+class Child:
+    """A process that calls one function for each `ask`. A TpulineError in it is raised by `answer`."""
+
+    def __init__(self, start: Callable[[Connection, Connection, IO[bytes]], int]) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._line, far_end = Pipe()
+        self._process = psutil.Process(start(self._line, far_end, self._log))
+        far_end.close()
+
+    @classmethod
+    def spawn(cls, function: str, environment: Mapping[str, str]) -> Self:
+        """A fresh interpreter, which begins at once to import "module:function"."""
+
+        def start(_: Connection, line: Connection, log: IO[bytes]) -> int:
+            command = [sys.executable, "-P", "-m", __name__, function, str(line.fileno())]
+            variables = os.environ | NO_METADATA | dict(environment)
+            return subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables, pass_fds=[line.fileno()]
+            ).pid
+
+        return cls(start)
+
+    @classmethod
+    def fork(cls, function: Callable[..., Any]) -> Self:
+        """A copy of this process, with its imports done. Safe only before TensorFlow's first operation."""
+
+        def start(near_end: Connection, line: Connection, log: IO[bytes]) -> int:
+            if pid := os.fork():
+                return pid
+            try:
+                near_end.close()
+                for stream in (sys.stdout, sys.stderr):
+                    os.dup2(log.fileno(), stream.fileno())
+                _serve(function, line)
+            except BaseException:
+                sys.excepthook(*sys.exc_info())
+            finally:
+                os._exit(1)
+
+        return cls(start)
+
+    def ask(self, *arguments: Any) -> None:
+        with suppress(ConnectionError):  # `answer` reports it.
+            self._line.send(arguments)
+
+    def answer(self) -> Any:
+        try:
+            result = self._line.recv()
+        except (EOFError, ConnectionError):
+            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - LOG_TAIL))
+            raise Crash(self._log.read().decode(errors="replace")) from None
+        if isinstance(result, TpulineError):
+            raise result
+        return result
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        family = [self._process]
+        with suppress(psutil.NoSuchProcess):
+            family += self._process.children(recursive=True)
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._process.wait()
+        self._line.close()
+        self._log.close()
+
+
+def _serve(function: Callable[..., Any], line: Connection) -> None:
+    faulthandler.enable(all_threads=False)
+    with suppress(EOFError):
+        while True:
+            arguments = line.recv()
+            try:
+                result = function(*arguments)
+            except TpulineError as error:
+                result = error
+            line.send(result)
+
+
+if __name__ == "__main__":
+    _serve(pkgutil.resolve_name(sys.argv[1]), Connection(int(sys.argv[2])))

@@ -1,0 +1,59 @@
+"""Names the layer, and the user's file and line, behind an operation or an exception."""
+
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+import keras
+
+import tpuline
+
+LIBRARIES = [
+    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")),
+    Path(keras.__file__).parents[1],
+    *(Path(tpuline.__file__).parent / name for name in ("components", "trainer")),
+]
+
+
+def layer_of(operation: str, model: keras.Model) -> keras.Layer | None:
+    """An operation's name is a path of layers' names. TensorFlow numbers the ones that it has seen before."""
+    layers = {layer.name: layer for layer in model._flatten_layers() if not _is_cell(layer)}
+    for scope in reversed(operation.split("/")[:-1]):
+        if layer := layers.get(scope) or layers.get(re.sub(r"_\d+$", "", scope)):
+            return layer
+    return None
+
+
+def place_of_operation(operation: str, model: keras.Model) -> str:
+    if layer := layer_of(operation, model):
+        return name_layer(layer)
+    return "the loss" if "compile_loss" in operation else "the training step"
+
+
+def place_of_exception(error: BaseException, code: Path | None) -> str:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    owners = [frame.f_locals.get("self") for frame, _ in frames]
+    layers = [owner for owner in owners if isinstance(owner, keras.Layer) and not _is_cell(owner)]
+    place = name_layer(layers[-1]) if layers else "the training step"
+    return with_line(place, [(frame.f_code.co_filename, line) for frame, line in frames], code)
+
+
+def with_line(place: str, frames: Iterable[tuple[str, int]], code: Path | None) -> str:
+    """Adds the innermost line of the user's own: in the job's folder or, with no job, outside the libraries."""
+    for name, line in reversed(list(frames)):
+        file = Path(name)
+        if code and file.is_relative_to(code.resolve()):
+            return f"{place}, {file.relative_to(code.resolve())}, line {line}"
+        if not code and file.is_absolute() and not any(map(file.is_relative_to, LIBRARIES)):
+            return f"{place}, {file}, line {line}"
+    return place
+
+
+def name_layer(layer: keras.Layer) -> str:
+    return f"layer '{layer.name}' ({type(layer).__name__})"
+
+
+def _is_cell(layer: keras.Layer) -> bool:
+    return hasattr(layer, "state_size") and not isinstance(layer, keras.layers.RNN)

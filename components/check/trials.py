@@ -1,0 +1,81 @@
+"""The three trials of a job's model. Each builds it afresh, in a process of its own, and may raise Refusal."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from tpuline.cloud.accelerators import accelerator
+from tpuline.components.check.assess import assess
+from tpuline.components.check.child import Child
+from tpuline.components.check.explain import explained
+from tpuline.components.check.lowering import Subject
+from tpuline.components.check.rehearse import described_strategy, export_and_reload, first_loss_warnings
+from tpuline.job.manifest import Manifest
+from tpuline.job.schema import Job
+from tpuline.job.verdict import Verdict
+from tpuline.trainer.loop import Loop
+from tpuline.trainer.model import build_model
+from tpuline.trainer.spec import Spec, describe
+from tpuline.trainer.step import clip_after_summing, train_step
+
+REHEARSED_REPLICAS = 2
+"""Each holds a copy of the weights, and more would show nothing new."""
+REHEARSED_ROWS = 4
+
+UNDER_STRATEGY = (
+    "It fails under TPUStrategy.",
+    "Make every layer, variable, metric and optimizer in the build function or in a layer's build(), none in call().",
+)
+IN_EXPORT = (
+    "The trained model could not be exported and loaded again.",
+    "Let it take any batch size, and keep every variable and table as an attribute of a layer.",
+)
+
+
+def job_subject(job: Job, spec: Spec, code: Path | None) -> Subject:
+    """The step that the trainer gives to each replica."""
+    model = build_model(job, spec, code)
+    clip_after_summing(model)
+
+    def arguments(batch: int) -> tuple[tf.TensorSpec, ...]:
+        x = tf.TensorSpec((batch, *spec.input_shape), spec.input_dtype)
+        return x, tf.TensorSpec((batch, *spec.target_shape), spec.target_dtype), tf.TensorSpec([], tf.int32)
+
+    return Subject(model, partial(train_step, model), arguments, code)
+
+
+@dataclass(frozen=True)
+class Trials:
+    job: Job
+    manifest: Manifest
+    code: Path | None
+    compiler: Child | None
+    search: bool
+
+    def compile(self) -> Verdict:
+        with explained(self.code):
+            subject = job_subject(self.job, describe(self.manifest), self.code)
+            return assess(subject, accelerator(self.job.tpu.type), self.job.batch_size, self.compiler, self.search)
+
+    def distribute(self) -> Verdict:
+        spec, replicas = describe(self.manifest), accelerator(self.job.tpu.type).replicas
+        cores = min(replicas, REHEARSED_REPLICAS)
+        with explained(self.code, UNDER_STRATEGY):
+            strategy = described_strategy(cores)
+            with strategy.scope():
+                loop = Loop(self._build(), strategy, spec, self.job.batch_size // replicas * cores)
+            for function in filter(None, (loop.train_function, loop.test_function)):
+                function.get_concrete_function()
+        return Verdict(ok=True)
+
+    def export(self) -> Verdict:
+        with explained(self.code, IN_EXPORT):
+            model = self._build()
+            export_and_reload(model, self.manifest)
+        return Verdict(ok=True, warnings=first_loss_warnings(model, describe(self.manifest), REHEARSED_ROWS))
+
+    def _build(self) -> keras.Model:
+        return build_model(self.job, describe(self.manifest), self.code)

@@ -1,0 +1,72 @@
+"""From statistics to a manifest's columns, features and task."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tpuline.components.convert.statistics import MAX_CATEGORIES, Statistics
+from tpuline.job.data import ColumnType, Data
+from tpuline.job.errors import BadInput
+from tpuline.job.manifest import Column
+
+MAX_INFERRED_CATEGORIES = 1000
+MAX_NUMBERED_CLASSES = 10
+ROW_NUMBERS = {"index", "id", "unnamed: 0"}
+FLOAT32_STEP = 2**-24
+
+
+def describe(
+    data: Data, source: str, types: Mapping[str, ColumnType], statistics: Mapping[str, Statistics], rows: int
+) -> dict[str, Any]:
+    """The fields of a Manifest. A `text` among the types becomes a category where its values repeat."""
+    columns = {name: _column(data, name, kind, statistics[name], rows) for name, kind in types.items()}
+    apart = {data.time, *(data.key or ()), None if data.kind == "timeseries" else data.target}
+    features = data.features or [
+        name
+        for name, column in columns.items()
+        if column.type in ("float", "integer", "category", "image")
+        and statistics[name].count
+        and name not in apart
+        and (name.casefold() not in ROW_NUMBERS or name == data.target)
+    ]
+    for name in filter(None, [data.target, *features]):
+        if not statistics[name].count:
+            raise BadInput(f"{source}: column '{name}' has no value in the training split. Choose another column.")
+        if columns[name].type == "text":
+            raise BadInput(
+                f"{source}: column '{name}' is free text or an id, and a model takes numbers or up to "
+                f"{MAX_CATEGORIES:,} categories. Leave it out, or correct its type in data.types."
+            )
+    if data.target and not features:
+        raise BadInput(f"{source}: no column but the target holds numbers or categories. Name some in data.features.")
+    task = "unlabelled"
+    if data.target:
+        task = "classification" if columns[data.target].type == "category" else "regression"
+    notes = [note for name in filter(None, dict.fromkeys([data.target, *features])) if (note := _warn(columns[name]))]
+    return {"columns": [*columns.values()], "features": features, "target": data.target, "task": task, "notes": notes}
+
+
+def _column(data: Data, name: str, kind: ColumnType, statistics: Statistics, rows: int) -> Column:
+    column = Column(name=name, type=kind, missing=rows - statistics.present)
+    if kind in ("float", "integer", "time") and statistics.count:
+        column.mean, column.std, column.min, column.max = statistics.mean, statistics.std, statistics.min, statistics.max
+    if kind in ("category", "text"):
+        counts = statistics.counts or {}
+        # A class that training lacks still needs an output, so that the test split can be scored.
+        vocabulary = sorted(value for value, count in counts.items() if count or name == data.target)
+        repeats = len(vocabulary) <= min(MAX_INFERRED_CATEGORIES, max(20, statistics.count // 2))
+        wanted = kind == "category" or name in (data.target, *(data.features or ()))
+        column.type = "text"
+        if statistics.counts is not None and data.types.get(name) != "text" and (repeats or wanted):
+            column.type, column.vocabulary = "category", vocabulary
+            column.counts = [counts[value] for value in vocabulary]
+    return column
+
+
+def _warn(column: Column) -> str | None:
+    if column.type == "float" and column.std and abs(column.mean or 0) * FLOAT32_STEP > column.std / 100:
+        return f"'{column.name}' varies too little for 32-bit floats. Subtract a constant, or use whole numbers."
+    spellings: dict[str, str] = {}
+    for value in column.vocabulary:
+        if (other := spellings.setdefault(value.casefold(), value)) != value:
+            return f"'{column.name}' holds both '{other}' and '{value}', which count as two categories."
+    return None

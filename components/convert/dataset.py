@@ -1,0 +1,59 @@
+"""Converts a job's data to TFRecords in the bucket, once for each content and options."""
+
+import hashlib
+from importlib import import_module
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+from tpuline.cloud.bucket import Bucket
+from tpuline.components.convert.conversion import Conversion, Progress
+from tpuline.components.convert.sources import SourceFile, list_files
+from tpuline.job import layout
+from tpuline.job.base import digest
+from tpuline.job.data import Data
+from tpuline.job.manifest import Manifest
+from tpuline.job.site import Site
+
+REVISION = 1
+"""Raise it when the same input would give other records, so that older datasets are not reused."""
+
+
+def convert(data: Data, bucket: Bucket, *, site: Site | None = None, progress: Progress | None = None) -> Manifest:
+    """The dataset under layout.dataset(manifest.digest). `progress` hears a short phrase now and then."""
+    with TemporaryDirectory(prefix="tpuline-") as scratch:
+        listings = {source: list_files(source, Path(scratch)) for source in data.sources()}
+        name = _digest(data, listings)
+        found = bucket.find(layout.manifest(name), Manifest)
+        if found and _whole(found, bucket):
+            return found
+        bucket.delete(layout.manifest(name))
+        conversion = Conversion(data, listings, name, bucket, Path(scratch), site, progress or (lambda _: None))
+        manifest: Manifest = import_module(f"tpuline.components.convert.kinds.{data.kind}").convert(conversion)
+    bucket.save(layout.manifest(name), manifest)
+    return manifest
+
+
+def _digest(data: Data, listings: dict[str, list[SourceFile]]) -> str:
+    # Records that are read in place are the one kind whose manifest depends on where they lie.
+    ignored = {"engine"} if data.kind == "tfrecords" else {"engine", "source"}
+    content = hashlib.sha256(f"{REVISION} {data.model_dump_json(exclude=ignored, exclude_defaults=True)}".encode())
+    for files in listings.values():
+        for file in files:
+            name = file.name if len(files) > 1 else PurePosixPath(file.name).suffix
+            content.update(f"\0{name}\0{file.size}\0{file.crc32c}".encode())
+    return digest(content.digest())
+
+
+def _whole(manifest: Manifest, bucket: Bucket) -> bool:
+    """Whether every shard is still as it was written, as far as a listing can tell."""
+    if manifest.kind == "tfrecords":
+        return True
+    folder = layout.dataset(manifest.digest)
+    listed = {entry.key: entry for entry in bucket.entries(folder)}
+    return all(
+        (entry := listed.get(f"{folder}/{shard.path}"))
+        and entry.size == shard.bytes
+        and entry.crc32c in (None, shard.crc32c)
+        for shards in manifest.shards.values()
+        for shard in shards
+    )

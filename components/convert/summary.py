@@ -1,0 +1,64 @@
+"""What a person wants to know of a converted dataset."""
+
+from datetime import datetime, timedelta
+
+from tpuline.job.manifest import Column, Manifest
+
+HEADERS = ("column", "use", "type", "missing", "training values")
+UNITS = {"text": "characters", "images": "images", "tfrecords": "records"}
+SHOWN_CATEGORIES = 4
+
+
+def sizes(manifest: Manifest) -> str:
+    """One line: the size of each split."""
+    parts = ", ".join(f"{count:,} {split}" for split, count in manifest.examples.items())
+    return f"{sum(manifest.examples.values()):,} {UNITS.get(manifest.kind, 'rows')}: {parts}"
+
+
+def column_rows(manifest: Manifest) -> list[tuple[str, ...]]:
+    """A row for each column, under HEADERS."""
+    uses = {"time": [manifest.time], "target": [manifest.target], "feature": manifest.features}
+    return [
+        (
+            column.name,
+            ", ".join(use for use, names in uses.items() if column.name in names) or "unused",
+            column.type,
+            f"{column.missing:,}",
+            _values(column, manifest),
+        )
+        for column in manifest.columns
+    ]
+
+
+def remarks(manifest: Manifest) -> list[str]:
+    lines = list(manifest.notes)
+    if manifest.task == "classification" and manifest.target:
+        lines.insert(0, f"Classes: {_shares(manifest.column(manifest.target), 20)}")
+    if manifest.skipped:
+        lines += [f"Skipped {manifest.skipped:,}:", *(f"  {note}" for note in manifest.skipped_notes)]
+        if (more := manifest.skipped - len(manifest.skipped_notes)) > 0:
+            lines.append(f"  and {more:,} more")
+    return lines
+
+
+def _values(column: Column, manifest: Manifest) -> str:
+    if column.type == "image":
+        return " x ".join(map(str, manifest.image_shape or ()))
+    if column.type == "category":
+        return _shares(column, SHOWN_CATEGORIES)
+    if column.vocabulary:
+        return f"{len(column.vocabulary):,} distinct characters"
+    if column.min is None or column.max is None:
+        return ""
+    if column.type == "time":
+        moments = (datetime(1970, 1, 1) + timedelta(seconds=seconds) for seconds in (column.min, column.max))
+        return " to ".join(str(moment).removesuffix(" 00:00:00") for moment in moments)
+    digits = ".0f" if column.type == "integer" else ".6g"
+    return f"{column.min:{digits}} to {column.max:{digits}}, mean {column.mean:.6g}"
+
+
+def _shares(column: Column, shown: int) -> str:
+    ranked = sorted(zip(column.vocabulary, column.counts, strict=True), key=lambda pair: -pair[1])
+    total = sum(column.counts) or 1
+    parts = [f"{repr(value[:40])[1:-1]} {count / total:.0%}" for value, count in ranked[:shown]]
+    return ", ".join(parts) + (f" and {len(ranked) - shown:,} more" if len(ranked) > shown else "")

@@ -1,0 +1,142 @@
+"""What surrounds every step: its place in the run's record, its log, and its cancellation."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from urllib.parse import quote, unquote
+
+from tpuline.cloud.bucket import Conflict, open_bucket
+from tpuline.components.run import Run
+from tpuline.job import layout
+from tpuline.job.base import now
+from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.record import Record, Step
+from tpuline.trainer.node.log import Log
+
+CANCELLED = "The run was cancelled."
+SHIP_SECONDS = 2
+
+
+def as_parameter(bucket_url: str) -> str:
+    """A bucket as a pipeline parameter. kfp.local would rewrite `python3` and braces in a folder's path."""
+    return quote(bucket_url, safe="/:").replace("python3", "python%33")
+
+
+def open_run(bucket: str, plan: str, run: str, execution: str) -> Run:
+    """The run that a pipeline's parameters name. A schedule starts runs that have no record yet."""
+    if not execution or "{{" in run + execution:
+        raise BadInput(f"The backend did not fill in the run's id ({run or execution}). Use Vertex AI, or a newer KFP.")
+    opened = Run(open_bucket(unquote(bucket)), layout.slug(run or execution), layout.slug(execution), plan)
+    if not opened.bucket.exists(key := layout.record(opened.id)):
+        with suppress(Conflict):
+            opened.bucket.save(key, Record(run=opened.id, name=opened.plan.job.name, plan=plan), if_generation=0)
+    return opened
+
+
+def begin(bucket: str, plan: str, run: str, execution: str) -> Run:
+    """Open the run, and take it for this execution."""
+    opened = open_run(bucket, plan, run, execution)
+    if not opened.owns(opened.note(execution=opened.execution)):
+        raise BadInput(f"Run {opened.id} already exists. Choose another id, or use `tpuline run --resume {opened.id}`.")
+    return opened
+
+
+def perform(step: Callable[[Run], str], run: Run) -> Record:
+    """Do a step as this process's one task. A failure ends the process, once the record has the cause."""
+    signal.signal(signal.SIGTERM, _interrupt)
+    with _logged(run, step.__name__):
+        record = attempt(step, run)
+        print(f"{step.__name__}: {record.failure.message if record.failure else record.steps[step.__name__].note}")
+    if record.failure:
+        sys.exit(record.failure.message)
+    return record
+
+
+def attempt(step: Callable[[Run], str], run: Run) -> Record:
+    """Do a step, unless the run has failed, and keep its outcome in the record."""
+    name = step.__name__
+    if (record := run.record()).failure and name != "release":
+        return record
+    run.update(lambda record: record.steps.update({name: Step()}))
+    try:
+        note = step(run)
+    except TpulineError as error:
+        failure = (str(error), error.exit_status)
+    except KeyboardInterrupt:
+        failure = (CANCELLED, 1)
+    except Exception as error:
+        traceback.print_exc()
+        failure = (f"{type(error).__name__}: {str(error)[:2000]}\n`tpuline logs {run.id}` has the details.", 1)
+    else:
+        return run.update(lambda record: record.steps[name].end("succeeded", note))
+    return run.update(lambda record: record.fail(name, *failure))
+
+
+def finish(run: Run) -> str:
+    """The exit handler. Returns the run's report."""
+    # Cancelling must not stop the clean-up.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with _logged(run, "release"):
+        report = conclude(run)
+    if failure := run.record().failure:
+        print(f"tpuline run failed: {run.id}: {failure.step}: {failure.message}")
+    return report
+
+
+def conclude(run: Run) -> str:
+    """Release what this execution holds, and close the run."""
+    from tpuline.components.release.step import release
+
+    run.update(Record.fail_if_unfinished)
+    attempt(release, run)
+    return close(run)
+
+
+def close(run: Run) -> str:
+    """Write the run's last status, and its report."""
+    from tpuline.components.report.page import render_report
+
+    def end(record: Record) -> None:
+        record.ended = now()
+        record.status = "succeeded" if record.status == "running" else record.status
+
+    report = render_report(run.bucket, run.update(end))
+    run.bucket.write(layout.report(run.id), report.encode())
+    return report
+
+
+def _interrupt(*_: object) -> None:
+    # Only once: a second signal must not cut the step's own clean-up short.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def _logged(run: Run, name: str) -> Iterator[None]:
+    """Send this process's output to the run's log. By descriptor, since TensorFlow writes from C++."""
+    log, done = Log(run.bucket, layout.logs(run.id), name), threading.Event()
+    streams = {stream: os.dup(stream.fileno()) for stream in (sys.stdout, sys.stderr)}
+
+    def ship() -> None:
+        while not done.wait(SHIP_SECONDS):
+            sys.stdout.flush()
+            log.ship()
+
+    for stream in streams:
+        stream.flush()
+        os.dup2(log.pipe, stream.fileno())
+    threading.Thread(target=ship, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+        for stream, original in streams.items():
+            stream.flush()
+            os.dup2(original, stream.fileno())
+            os.close(original)
+        log.drain()
+        log.close()

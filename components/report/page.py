@@ -1,0 +1,73 @@
+"""Gathers what a run stored, and fills the page with it. Jinja escapes every value."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from tpuline.cloud.bucket import Bucket
+from tpuline.components.report import charts
+from tpuline.job import layout
+from tpuline.job.base import now
+from tpuline.job.exhibit import Exhibit, Forecast
+from tpuline.job.manifest import Manifest
+from tpuline.job.node import Curves
+from tpuline.job.receipt import Rental
+from tpuline.job.record import Record
+
+
+def render_report(bucket: Bucket, record: Record) -> str:
+    source = record.same_as or record.run
+    curves = bucket.find(layout.curves(source), Curves) or Curves()
+    exhibit = bucket.find(layout.exhibit(source), Exhibit) or Exhibit()
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(number=charts.number, day=_day)
+    return environment.get_template("page.html").render(
+        record=record,
+        frame=charts,
+        manifest=bucket.find(layout.manifest(record.dataset), Manifest) if record.dataset else None,
+        losses=charts.chart({"training": curves.train, "validation": curves.validation}),
+        best_step=curves.best_step,
+        exhibit=exhibit,
+        forecast=exhibit.forecast and _forecast(exhibit.forecast),
+        drift={drift.column: drift for drift in record.drift},
+        timeline=_timeline(record.receipt.nodes),
+    )
+
+
+def _day(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d}"
+
+
+def _minute(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%m-%d %H:%M}"
+
+
+def _forecast(forecast: Forecast) -> charts.Chart | None:
+    if not forecast.ordered:
+        return charts.chart(
+            {
+                "truth": sorted(zip(forecast.truth, forecast.truth, strict=True)),
+                "predicted": list(zip(forecast.truth, forecast.predicted, strict=True)),
+            }
+        )
+    xs = forecast.times or range(len(forecast.truth))
+    lines = {"truth": forecast.truth, "forecast": forecast.predicted}
+    label = charts.number if not forecast.times else _day if xs[-1] - xs[0] > 10 * 86_400 else _minute
+    return charts.chart({name: list(zip(xs, ys, strict=True)) for name, ys in lines.items()}, label)
+
+
+def _timeline(rentals: list[Rental]) -> list[tuple[Rental, float, float]]:
+    """Each node, with where its bar starts and how long it is, in percent of the whole."""
+    if not rentals:
+        return []
+    start = rentals[0].requested
+    ends = [rental.released or now() for rental in rentals]
+    whole = max(ends) - start
+    return [
+        (rental, 100 * (rental.requested - start) / whole, 100 * (end - rental.requested) / whole)
+        for rental, end in zip(rentals, ends, strict=True)
+        if whole
+    ]

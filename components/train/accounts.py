@@ -1,0 +1,49 @@
+"""The receipt's totals and phases, worked out from its rentals."""
+
+from tpuline.job.receipt import Receipt, Rental
+
+DELETION_SECONDS = 60
+"""How long after its deadline a node that nobody saw go is taken to have billed."""
+
+
+def close(rental: Rental, now: float, overstayed: bool = False) -> None:
+    """End the bill of a rental whose last moments may not have been seen."""
+    rental.billed_until = now if overstayed else min(now, max(rental.deadline, rental.billed_from) + DELETION_SECONDS)
+
+
+def total(receipt: Receipt) -> None:
+    attempts = [rental for rental in receipt.nodes if rental.ready]
+    begun = [rental for rental in attempts if rental.progress.first_step is not None]
+    resumed_at = {id(rental): later.progress.first_step for rental, later in zip(begun, begun[1:], strict=False)}
+    for rental in receipt.nodes:
+        rental.seconds = _phases(rental, resumed_at.get(id(rental)))
+        billed = rental.seconds | {"waiting": 0}
+        rental.usd = {phase: seconds * rental.hourly_usd / 3600 for phase, seconds in billed.items()}
+    receipt.attempts = len(attempts)
+    receipt.resumed_from = [step for rental in attempts[1:] if (step := rental.progress.first_step) is not None]
+    receipt.train_seconds = sum(rental.progress.train_seconds for rental in attempts)
+    receipt.warnings = list(dict.fromkeys(text for rental in attempts for text in rental.progress.warnings))
+    if begun:
+        last = begun[-1].progress
+        receipt.steps, receipt.device, receipt.replicas = last.step, last.device, last.replicas
+
+
+def _phases(rental: Rental, resumed_at: int | None) -> dict[str, float]:
+    """The billed phases add up to the billed time."""
+    work, billed = rental.progress, rental.billed_seconds
+    loop = min(work.train_seconds, billed)
+    compilation = min(work.compile_seconds, billed - loop)
+    rest = billed - loop - compilation
+    startup = min(max(rental.began - rental.billed_from - compilation, 0), rest) if rental.began else rest
+    if resumed_at is None:
+        resumed_at = work.step if rental.outcome in ("", "finished") else work.checkpoint_step
+    taken = work.step - (work.first_step or 0)
+    redone = loop * min(max(work.step - resumed_at, 0) / taken, 1) if taken > 0 else 0
+    return {
+        "waiting": max(rental.billed_from - rental.requested.timestamp(), 0),
+        "startup": startup,
+        "compilation": compilation,
+        "training": loop - redone,
+        "redone": redone,
+        "idle": rest - startup,
+    }

@@ -1,0 +1,46 @@
+"""The one pipeline: convert -> check -> train -> export -> evaluate, and release whatever happens."""
+
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+from kfp import dsl
+
+from tpuline.components.check.component import check
+from tpuline.components.convert.component import convert
+from tpuline.components.evaluate.component import evaluate
+from tpuline.components.export.component import export
+from tpuline.components.release.component import release
+from tpuline.components.train.component import train
+
+
+@dsl.pipeline(name="tpuline")
+def pipeline(bucket: str, plan: str, run: str = "") -> None:
+    """Raw data to a served model on a Cloud TPU, with no TPU left running.
+
+    Args:
+        bucket: The stack's bucket, as gs://NAME.
+        plan: The digest of the resolved job in that bucket.
+        run: The run's id; by default, this pipeline job's id.
+    """
+
+    def step(component: Any, cpus: int, gigabytes: int, **inputs: object) -> dsl.PipelineTask:
+        task = component(bucket=bucket, plan=plan, run=run, execution=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **inputs)
+        # KFP's cache knows a step by its arguments alone: it would miss new data, and skip the release.
+        return task.set_caching_options(False).set_cpu_limit(str(cpus)).set_memory_limit(f"{gigabytes}G")
+
+    with dsl.ExitHandler(step(release, 2, 4)):
+        converted = step(convert, 8, 16)
+        dataset = converted.outputs["dataset"]
+        with dsl.If(converted.outputs["Output"] != "unchanged", name="changed"):
+            checked = step(check, 4, 16, dataset=dataset)
+            trained = step(train, 2, 4, dataset=dataset).after(checked)
+            exported = step(export, 4, 16, weights=trained.outputs["weights"])
+            step(evaluate, 4, 16, model=exported.outputs["model"])
+
+
+def compiled(**defaults: str) -> dict[str, Any]:
+    """The pipeline spec, with defaults for its parameters."""
+    spec = MessageToDict(pipeline.pipeline_spec)
+    for name, value in defaults.items():
+        spec["root"]["inputDefinitions"]["parameters"][name].update(defaultValue=value, isOptional=True)
+    return spec

@@ -1,0 +1,100 @@
+"""Runs the pipeline on this machine through kfp.local, in a process of its own."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+EXECUTOR = "kfp.dsl.executor_main"
+
+
+@dataclass
+class Emulation:
+    home: str
+    faults: Sequence[str] = ()
+    replicas: int | None = None
+
+
+@dataclass
+class LocalBackend:
+    emulation: Emulation | None = None
+    """Without it, the steps call Google's own APIs."""
+    log: Path = Path(os.devnull)
+    detach: bool = False
+
+    def submit(self, parameters: dict[str, str]) -> str:
+        request = json.dumps([parameters, self.emulation and asdict(self.emulation)])
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            driver = psutil.Popen(
+                [sys.executable, "-P", "-m", __name__, request],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=self.detach,
+            )
+        return f"{driver.pid} {parameters['run']} {socket.gethostname()}"
+
+    def running(self, handle: str) -> bool:
+        return _driver(handle) is not None
+
+    def died(self, handle: str) -> bool:
+        """Of a pipeline that another machine runs, nothing is known."""
+        return handle.split()[-1] == socket.gethostname() and not self.running(handle)
+
+    def cancel(self, handle: str) -> None:
+        # Only the step is stopped. The driver lives on to run the exit handler.
+        with suppress(psutil.Error):
+            for process in driver.children(recursive=True) if (driver := _driver(handle)) else []:
+                if EXECUTOR in process.cmdline():
+                    process.terminate()
+                    return
+
+
+def _driver(handle: str) -> psutil.Process | None:
+    pid, run, _ = handle.split()
+    with suppress(psutil.Error):
+        process = psutil.Process(int(pid))
+        # Process ids are reused. A command line is briefly empty while a process starts.
+        if process.status() != psutil.STATUS_ZOMBIE and run in (" ".join(process.cmdline()) or run):
+            return process
+    return None
+
+
+def run_spec(spec: dict[str, Any], parameters: dict[str, str]) -> None:
+    """Run a compiled pipeline here. How it went is in the run's record."""
+    from kfp import components, local
+
+    # kfp.local rewrites "python3" in any path that it passes on, so its own files go where that cannot occur.
+    with tempfile.TemporaryDirectory() as root:
+        runner = local.SubprocessRunner(use_venv=False)
+        local.init(runner, pipeline_root=root, workspace_root=f"{root}/workspace", raise_on_error=False)
+        components.load_component_from_text(json.dumps(spec))(**parameters)
+
+
+def _drive(parameters: dict[str, str], emulation: dict[str, Any] | None) -> None:
+    # A terminal's Ctrl-C reaches the whole group, but only `cancel` may stop a step. Steps inherit the first line.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    # The folder that a run starts in may hold a user's own yaml.py or tokenize.py.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    from tpuline.cloud.emulator.local import serve
+    from tpuline.pipelines.graph import compiled
+
+    emulated = emulation and Emulation(**emulation)
+    with serve(Path(emulated.home), emulated.faults, emulated.replicas) if emulated else nullcontext():
+        run_spec(compiled(), parameters)
+
+
+if __name__ == "__main__":
+    _drive(*json.loads(sys.argv[1]))

@@ -1,0 +1,139 @@
+"""From a job file to a plan: validated, with its code packed, ready to be stored in a bucket."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tpuline.cloud import bundle
+from tpuline.cloud.accelerators import accelerator, check_tpu
+from tpuline.cloud.bucket import Bucket, in_parallel
+from tpuline.components.convert.sources import local_files
+from tpuline.job import layout
+from tpuline.job.base import digest
+from tpuline.job.errors import BadInput, suggest
+from tpuline.job.plan import Plan
+from tpuline.job.reading import read_job
+from tpuline.job.schema import Job
+from tpuline.job.site import DeclaredNode
+
+
+@dataclass(frozen=True)
+class Draft:
+    plan: Plan
+    bundles: list[bytes]
+    files: dict[str, Path] = field(default_factory=dict)
+    """Local data to upload, by key."""
+
+    @property
+    def digest(self) -> str:
+        return digest(self.plan.model_dump_json())
+
+    @property
+    def objects(self) -> dict[str, bytes]:
+        """The bundles, and last the plan that names them, by key."""
+        bundles = {layout.bundle(digest(packed)): packed for packed in self.bundles}
+        return bundles | {layout.plan(self.digest): self.plan.model_dump_json().encode()}
+
+    def hosted(self, bucket_url: str) -> "Draft":
+        """A draft that needs no laptop: its local data lies in the bucket, named by content."""
+        files: dict[str, Path] = {}
+
+        def host(source: str) -> str:
+            if "://" in source:
+                return source
+            root, found = local_files(source)
+            names = {file.relative_to(root).as_posix(): file for file in found}
+            folder = layout.source(digest(repr([(name, _content(file)) for name, file in names.items()])))
+            files.update({f"{folder}/{name}": file for name, file in names.items()})
+            return f"{bucket_url}/{folder}/{next(iter(names)) if Path(source).is_file() else ''}"
+
+        plan = self.plan.model_copy(deep=True)
+        plan.job.data = plan.job.data and plan.job.data.relocated(host)
+        return replace(self, plan=plan, files=files)
+
+    def store(self, bucket: Bucket) -> None:
+        in_parallel(lambda key: None if bucket.exists(key) else bucket.upload(self.files[key], key), self.files)
+        for key, data in self.objects.items():
+            if not bucket.exists(key):
+                bucket.write(key, data)
+
+
+def make_plan(
+    job_file: Path,
+    overrides: Sequence[str] = (),
+    *,
+    nodes: Mapping[str, DeclaredNode] | None = None,
+    replicas: int | None = None,
+    force: bool = False,
+) -> Draft:
+    """Everything that can be refused without reading the data or the model is refused here.
+
+    `nodes` are the stack's declared nodes; without them, `tpu.node` is not looked up.
+    """
+    job = read_job(job_file, overrides)
+    folder = job_file.absolute().parent
+    try:
+        check_machine(job, replicas, nodes)
+        sources = [source for source in (job.data.sources() if job.data else []) if "://" not in source]
+        data_files = [file for source in sources for file in local_files(source)[1]]
+        own_code = _check_code(job, folder)
+    except BadInput as error:
+        raise BadInput(f"{job_file}: {error}") from None
+    own = bundle.pack_tpuline()
+    code = bundle.pack_code(folder, [job_file.absolute(), *data_files]) if own_code else None
+    plan = Plan(job=job, tpuline=digest(own), code=digest(code) if code else None, replicas=replicas, force=force)
+    return Draft(plan, [own, code] if code else [own])
+
+
+def check_machine(job: Job, replicas: int | None, nodes: Mapping[str, DeclaredNode] | None) -> None:
+    """Fill in a declared node's type and zone, and refuse a TPU that does not exist or does not suit the batch."""
+    if job.tpu.node and nodes is not None:
+        _adopt_declared_node(job, nodes)
+    check_tpu(job.tpu)
+    if job.model:
+        _check_batch(job, replicas)
+
+
+def _adopt_declared_node(job: Job, nodes: Mapping[str, DeclaredNode]) -> None:
+    name = str(job.tpu.node)
+    if name not in nodes:
+        hint = suggest(name, nodes) if nodes else "Declare it in tpuline:nodes and give --stack, or remove tpu.node."
+        raise BadInput(f"tpu.node: no node '{name}' is declared. {hint}")
+    node = nodes[name]
+    # What the node is comes from the stack; how a run treats it, from the job.
+    machine = node.tpu.model_dump(include={"type", "spot", "preemptible", "runtime"}) | {"zones": [node.zone]}
+    asked = {key: getattr(job.tpu, key) for key in job.tpu.model_fields_set}
+    job.tpu = node.tpu.model_copy(update=asked | machine)
+
+
+def _check_batch(job: Job, replicas: int | None) -> None:
+    cores = accelerator(job.tpu.type).replicas
+    for count, whose in ((replicas or 1, "--replicas"), (cores, job.tpu.type)):
+        if remainder := job.batch_size % count:
+            below = job.batch_size - remainder
+            nearest = " or ".join(str(size) for size in (below, below + count) if size)
+            raise BadInput(
+                f"train.batch_size: {count} replicas ({whose}) do not divide a batch of {job.batch_size}. Use {nearest}."
+            )
+
+
+def _check_code(job: Job, folder: Path) -> bool:
+    """Whether the job has code of its own. The files that it names must travel with the folder."""
+    named = {
+        "model.build": job.model and job.model.build and job.model.build.rpartition(":")[0],
+        "model.requirements": job.model and job.model.requirements,
+        "script.requirements": job.script and job.script.requirements,
+    }
+    for key, name in named.items():
+        if isinstance(name, str) and name:
+            if not (folder / name).is_file():
+                raise BadInput(f"{key}: {folder / name} does not exist. Name a file, relative to the job file.")
+            if Path(name).is_absolute() or ".." in Path(name).parts:
+                raise BadInput(f"{key}: only the job file's folder travels to the TPU. Move {name} into {folder}.")
+    return bool(job.script or any(named.values()))
+
+
+def _content(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,62 @@
+import importlib.metadata
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.node import running_node, store_plan
+from support.wheels import wheel
+from tpuline.cloud.folder import FolderBucket
+from tpuline.job.script import Lock
+from tpuline.trainer.packages.install import node_environment
+
+VERSIONS = wheel("mine", "1.0") | wheel("mine", "2.0")
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_CACHE_DIR", subprocess.check_output([sys.executable, "-m", "uv", "cache", "dir"]).decode().strip())
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def test_a_script_has_its_requirements_and_no_more_and_borrows_those_installed_here(tmp_path):
+    source = """
+import importlib.util, os, mine, tabulate
+print(mine.VERSION, importlib.util.find_spec("pydantic"), os.path.realpath(tabulate.__file__))
+"""
+    files = VERSIONS | {"r.txt": "--find-links wheels\nmine==1.0\ntabulate", "main.py": source}
+    with running_node(tmp_path) as node:
+        node.assign_script("python main.py && head -2 $(which tabulate)", files, requirements="r.txt")
+        assert node.wait_for().phase == "finished", node.log()
+    installed = Path(importlib.metadata.distribution("tabulate").locate_file("tabulate/__init__.py")).resolve()
+    assert f"1.0 None {installed}\n" in node.log()
+    assert str(tmp_path / "cache") in node.log()
+
+
+def test_a_node_installs_the_versions_that_were_checked_though_newer_ones_exist(tmp_path):
+    files = VERSIONS | wheel("plain") | wheel("special") | {"r.txt": "--no-index\n--find-links wheels\nmine\nplain"}
+    store_plan(FolderBucket(tmp_path / "bucket"), tmp_path / "job", files, script={"run": "true"})
+    lock = Lock(file="r.txt", pins={"mine": "1.0"}, added=["special"], left_out=["plain"])
+    environment = node_environment(tmp_path / "job", lock)
+    installed = {path.name for path in environment.glob("lib/*/site-packages/*.dist-info")}
+    assert installed == {"mine-1.0.dist-info", "special-1.0.dist-info"}
+
+
+def test_a_models_code_and_requirements_are_importable_whatever_their_names(tmp_path):
+    files = wheel("mine", requires=["numpy"]) | {"r.txt": "--find-links wheels\nmine", "job.py": "NAME = 'my job'"}
+    files["trainer/__init__.py"] = "from job import NAME"
+    data = {"kind": "table", "source": "rows.csv", "target": "y"}
+    model = {"build": "model.py:build", "requirements": "r.txt"}
+    _, plan = store_plan(FolderBucket(tmp_path / "bucket"), tmp_path / "job", files, data=data, model=model)
+    source = """
+import sys
+from tpuline.cloud.bucket import open_bucket
+from tpuline.job.plan import Plan
+from tpuline.trainer.code import open_code
+open_code(open_bucket(sys.argv[1]), Plan.model_validate_json(sys.argv[2]))
+import mine, numpy, trainer
+print(mine.VERSION, trainer.NAME, numpy.__file__.startswith(sys.prefix))
+"""
+    command = [sys.executable, "-c", source, tmp_path / "bucket", plan.model_dump_json()]
+    assert subprocess.check_output(command, text=True) == "1.0 my job True\n"
