@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tpuline.cli.notebook import run
     from tpuline.components.check.api import check
     from tpuline.job.errors import BadInput, TpulineError
-    from tpuline.pipelines.attached import run
     from tpuline.trainer.layers.static import make_static
 
 __all__ = ["BadInput", "TpulineError", "check", "make_static", "run"]
@@ -17,7 +17,7 @@ _MODULES = {
     "TpulineError": "job.errors",
     "check": "components.check.api",
     "make_static": "trainer.layers.static",
-    "run": "pipelines.attached",
+    "run": "cli.notebook",
 }
 
 

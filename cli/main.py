@@ -16,6 +16,7 @@ from tpuline.cli.models import models, promote, rollback
 from tpuline.cli.predict import predict
 from tpuline.cli.run import run
 from tpuline.cli.runs import logs, report, runs
+from tpuline.cli.schedule import schedule
 from tpuline.job.errors import TpulineError
 
 app = typer.Typer(
@@ -28,8 +29,8 @@ app = typer.Typer(
 for command in (init, run, convert, check, compare, predict, runs, logs, report, cancel, models, promote, rollback):
     app.command()(command)
 app.command("compile")(compile_pipeline)
-app.command()(schema)
-app.command()(doctor)
+for helper in (schema, schedule, doctor):
+    app.command()(helper)
 app.add_typer(tpu.app, name="tpu")
 
 

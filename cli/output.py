@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 from rich.console import Console
@@ -12,8 +13,13 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
+def plain(result: Mapping[str, object]) -> dict[str, Any]:
+    """A result in JSON's own types."""
+    return to_jsonable_python(result, inf_nan_mode="null")
+
+
 def print_json(result: Mapping[str, object]) -> None:
-    print(json.dumps(to_jsonable_python(result, inf_nan_mode="null"), indent=2))
+    print(json.dumps(plain(result), indent=2))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -71,7 +71,10 @@ def _lines(record: Record, summary: dict, emulated: bool) -> list[tuple[str, obj
         ("Device", receipt.device and device),
         ("Attempts", resumed and f"{receipt.attempts}, resumed from step {resumed}"),
         ("Cost", receipt.attempts and cost),
-        ("Nodes left", "not confirmed: run `tpuline tpu list`" if record.listing is None else str(summary["nodes_left"])),
+        (
+            "Nodes left",
+            "not confirmed: run `tpuline tpu list`" if record.listing is None else str(summary["nodes_left"]),
+        ),
         *(("Drift", line) for line in drifted),
         *(("Warning", line) for line in summary["warnings"]),
         ("Report", summary["report"]),

@@ -90,7 +90,9 @@ class Record(Stored):
         done = {name for name, step in self.steps.items() if step.status == "succeeded"}
         return next(name for name in STEPS if name == "release" or (self.status == "running" and name not in done))
 
-    def fail_if_unfinished(self, message: str = "It ended with no word: it was cancelled, killed or out of memory.") -> None:
+    def fail_if_unfinished(
+        self, message: str = "It ended with no word: it was cancelled, killed or out of memory."
+    ) -> None:
         if self.step != "release":
             self.fail(self.step, message)
 

@@ -109,7 +109,7 @@ def _adopt_declared_node(job: Job, nodes: Mapping[str, DeclaredNode]) -> None:
 
 def _check_batch(job: Job, replicas: int | None) -> None:
     cores = accelerator(job.tpu.type).replicas
-    for count, whose in ((replicas or 1, "--replicas"), (cores, job.tpu.type)):
+    for count, whose in ((replicas or 1, "on this machine"), (cores, job.tpu.type)):
         if remainder := job.batch_size % count:
             below = job.batch_size - remainder
             nearest = " or ".join(str(size) for size in (below, below + count) if size)

@@ -15,3 +15,11 @@ def home(tmp_path, monkeypatch):
     """Each test has a local bucket of its own."""
     monkeypatch.setenv("TPULINE_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"A test may not be skipped here: {report.longrepr}"
+    return report

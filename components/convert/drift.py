@@ -15,7 +15,8 @@ def broken_columns(old: Manifest, new: Manifest) -> list[str]:
     now = {column.name: _nature(column) for column in new.columns}
     used = [column for column in old.columns if column.name in (*old.features, old.target)]
     return [
-        f"column '{column.name}' " + (f"held {was} and now holds {now[column.name]}" if column.name in now else "is gone")
+        f"column '{column.name}' "
+        + (f"held {was} and now holds {now[column.name]}" if column.name in now else "is gone")
         for column in used
         if (was := _nature(column)) != now.get(column.name)
     ]

@@ -4,7 +4,9 @@ from tpuline.components.declare import step_component
 
 
 @step_component
-def evaluate(bucket: str, plan: str, execution: str, model: Input[Model], scores: Output[Metrics], run: str = "") -> None:
+def evaluate(
+    bucket: str, plan: str, execution: str, model: Input[Model], scores: Output[Metrics], run: str = ""
+) -> None:
     """Score the SavedModel on the test split, keep it as a version, and promote it if it passes the gate."""
     from tpuline.components.evaluate.step import evaluate
     from tpuline.components.perform import open_run, perform

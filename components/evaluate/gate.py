@@ -24,7 +24,9 @@ def better(metric: str, value: float, other: float) -> bool:
 
 def against_baseline(metric: str, value: float, baseline: float) -> Decision:
     beats = better(metric, value, baseline)
-    return Decision(beats, f"{metric} {value:.4g} {'beats' if beats else 'does not beat'} the baseline's {baseline:.4g}")
+    return Decision(
+        beats, f"{metric} {value:.4g} {'beats' if beats else 'does not beat'} the baseline's {baseline:.4g}"
+    )
 
 
 def against_current(new_losses: np.ndarray, current_losses: np.ndarray, ordered: bool, version: int) -> Decision:

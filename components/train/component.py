@@ -4,7 +4,9 @@ from tpuline.components.declare import step_component
 
 
 @step_component
-def train(bucket: str, plan: str, execution: str, dataset: Input[Dataset], weights: Output[Model], run: str = "") -> None:
+def train(
+    bucket: str, plan: str, execution: str, dataset: Input[Dataset], weights: Output[Model], run: str = ""
+) -> None:
     """Lease a TPU, train on it, recover from its loss, and give it back."""
     from tpuline.components.perform import open_run, perform
     from tpuline.components.train.step import train

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+# `make bench TOPICS=convert` runs one.
+TOPICS ?= pipeline convert reading training check preemption quality
+
+# uv then trusts the system's certificates, as pip does behind a company's proxy.
+export UV_NATIVE_TLS := 1
+
+.PHONY: install demo test lint bench smoke pins
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml requirements/dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements/dev.txt uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirement requirements/dev.txt --editable .
+	mkdir -p .venv/source && ln -sfn ../.. .venv/source/tpuline
+	touch $@
+
+demo/job.yaml: | $(INSTALLED)
+	$(BIN)/tpuline init temperature demo
+
+demo: demo/job.yaml install
+	$(BIN)/tpuline run demo/job.yaml --force
+	$(BIN)/tpuline predict temperature demo/seattle-weather.csv
+
+test: install
+	.ci/tools
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	for topic in $(TOPICS); do $(BIN)/python -m benchmarks.$$topic || exit 1; done
+
+pins: install
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
+		--all-extras --universal --output-file requirements/dev.txt
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
+		--python-platform x86_64-manylinux_2_31 --constraint requirements/dev.txt --output-file requirements/steps.txt

@@ -1,0 +1,43 @@
+"""`tpuline.run`: a job on the accelerator that this process already has."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tpuline.cli.display import Display
+from tpuline.cli.output import plain
+from tpuline.cli.summary import summarise
+from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.emulator.local import local_site
+from tpuline.components.run import Run
+from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.reading import read_job
+from tpuline.pipelines.attached import run_attached
+from tpuline.pipelines.plan import make_plan
+from tpuline.pipelines.submit import new_record
+
+
+def run(
+    job: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None, *, force: bool = False
+) -> dict[str, Any]:
+    """Convert, train, export and evaluate here: on the attached TPU, else the GPUs, else the CPU.
+
+    `overrides` holds job keys, such as {"train.epochs": 3}. Returns what `tpuline run --json` prints.
+    Raises BadInput or TpulineError.
+    """
+    settings = [f"{key}={json.dumps(value, default=str)}" for key, value in (overrides or {}).items()]
+    if read_job(Path(job), settings).script:
+        raise BadInput(f"{job}: a script opens its devices itself. Start it directly, or use `tpuline run`.")
+
+    from tpuline.trainer.strategy import attached_strategy
+
+    strategy, bucket = attached_strategy(), local_bucket()
+    local_site(bucket)
+    record = new_record(bucket, make_plan(Path(job), settings, replicas=strategy.num_replicas_in_sync, force=force))
+    with Display() as display:
+        record = run_attached(Run(bucket, record.run, "attached", record.plan), strategy, display.show)
+    if failure := record.failure:
+        raise (BadInput if failure.exit_status == BadInput.exit_status else TpulineError)(failure.message)
+    return plain(summarise(bucket, record))
