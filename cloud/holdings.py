@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from tpuline.cloud.clock import Clock
 from tpuline.cloud.lease import Lease, node_labels
-from tpuline.cloud.nodes import ApiError, Busy, Node, Order, is_queued
+from tpuline.cloud.nodes import ApiError, Busy, Node, Order, id_of, is_queued, zone_of
 from tpuline.job.errors import TpulineError
 
 if TYPE_CHECKING:
@@ -34,25 +34,18 @@ def holdings(apis: "Apis", clock: Clock, zones: Sequence[str] = ("-",), **owner:
     return list({(node.zone, node.id): node for node in ours}.values())
 
 
-def expired(node: Node, due: float | None, now: float) -> bool:
-    """Whether a leased node should be gone: it has no deadline ahead, or has outlived the most that it was given."""
-    if "tpuline-declared" in node.labels:
-        return False
-    expires = node.labels.get("tpuline-expires", "")
-    return due is None or due < now or (expires.isdecimal() and int(expires) < now)
-
-
-def remove(apis: "Apis", clock: Clock, nodes: Sequence[Node]) -> None:
+def remove(apis: "Apis", clock: Clock, names: Sequence[str]) -> None:
     """Delete each node, and its deadline. One failure does not spare the others."""
     failures = []
-    for node in nodes:
-        lease = Lease(apis, clock, Order(node.name, node.type, ""), term=0, allowance=0)
+    for name in names:
+        lease = Lease(apis, clock, Order(name, "", ""), term=0, allowance=0)
         lease.ordered = True
-        with suppress(ApiError):
-            lease.deadline.adopt()
+        if apis.site.queue:
+            with suppress(ApiError):
+                lease.deadline.adopt()
         try:
             lease.release()
         except TpulineError as error:
-            failures.append(f"{node.id} in {node.zone} may still be billing: {error}")
+            failures.append(f"{id_of(name)} in {zone_of(name)} may still be billing: {error}")
     if failures:
         raise TpulineError("\n".join(failures))

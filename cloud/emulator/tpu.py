@@ -154,13 +154,14 @@ class TpuApi:
 
     def _boot(self, node: Json) -> None:
         node["health"] = "HEALTHY"
+        machines.disk(self.home, node["name"]).mkdir(parents=True, exist_ok=True)
         if "tpuline-bucket" in (node.get("metadata") or {}):
             halt = self.faults.halts.pop(0) if self.faults.halts else None
             self.state.machines[node["name"]] = machines.boot(self.home, node, self.replicas, halt)
 
     def _power_off(self, name: str) -> None:
-        if self.state.machines.pop(name, None):
-            machines.power_off(self.home, name)
+        self.state.machines.pop(name, None)
+        machines.power_off(self.home, name)
 
     def _begin(self, verb: str, target: str, changes: Json | None = None, error: Json | None = None) -> Json:
         """An operation that will soon change some resources' fields, or delete those that map to None."""

@@ -25,7 +25,7 @@ def release(run: Run) -> str:
     finally:
         left = holdings(apis, clock, zones, run=run.id)
         run.note(listing=Listing(time=now(), zones=zones, left=[node.id for node in left]))
-    if ours := [node for node in left if node.labels.get("tpuline-execution") == run.execution]:
+    if ours := [node.name for node in left if node.labels.get("tpuline-execution") == run.execution]:
         remove(apis, clock, ours)
         left = holdings(apis, clock, zones, run=run.id)
         run.note(listing=Listing(time=now(), zones=zones, left=[node.id for node in left]))

@@ -1,0 +1,170 @@
+"""`tpuline tpu`: the nodes that a stack holds."""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tpuline.cli.options import AsJson, Stack
+from tpuline.job.errors import BadInput
+
+if TYPE_CHECKING:
+    from tpuline.cloud.fleet import Fleet, Holding
+
+app = typer.Typer(help="List, reach, rent and delete this stack's nodes.", no_args_is_help=True, rich_markup_mode=None)
+
+NODE_HELP = "A node's id, its declared name, or its run's id."
+Worker = Annotated[int, typer.Option(min=0, help="The host, in a slice of several.")]
+Project = Annotated[
+    str | None, typer.Option(help="Look by label alone in this project, for a stack that has no outputs yet.")
+]
+
+
+@app.command("list")
+def list_nodes(stack: Stack = None, project: Project = None, as_json: AsJson = False) -> None:
+    """Show this stack's nodes and queued requests, in every zone."""
+    with _fleet(stack, project) as fleet:
+        _show({"nodes": fleet.holdings()}, as_json)
+
+
+@app.command()
+def create(
+    hours: Annotated[float, typer.Option(help="Google deletes the node after this long.", show_default=False)],
+    kind: Annotated[str, typer.Option("--type", help="The accelerator type.")] = "v5litepod-1",
+    zones: Annotated[list[str] | None, typer.Option("--zone", help="A zone to try. May be repeated.")] = None,
+    spot: Annotated[bool, typer.Option("--spot", help="Rent spot capacity.")] = False,
+    runtime: Annotated[str | None, typer.Option(help="The runtime version.")] = None,
+    stack: Stack = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rent a node to work on by hand."""
+    from tpuline.job.tpu import Tpu
+
+    with _fleet(stack) as fleet:
+        _show({"nodes": [fleet.create(Tpu(type=kind, zones=zones or [], spot=spot, runtime=runtime), hours)]}, as_json)
+
+
+@app.command()
+def delete(
+    nodes: Annotated[list[str], typer.Argument(metavar="NODE...", help=NODE_HELP)],
+    stack: Stack = None,
+    project: Project = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete nodes, and wait until they are gone. A run that is still going rents another: cancel it instead."""
+    from tpuline.cli.output import err
+
+    with _fleet(stack, project) as fleet:
+        held = fleet.holdings()
+        for name in nodes:
+            if not any(holding.answers_to(name) for holding in held):
+                err.print(f"This stack holds no node '{name}'.")
+        doomed = [holding for holding in held if any(map(holding.answers_to, nodes))]
+        fleet.delete(doomed)
+        _show({"deleted": doomed, "nodes": fleet.holdings()}, as_json)
+
+
+@app.command()
+def sweep(stack: Stack = None, project: Project = None, as_json: AsJson = False) -> None:
+    """Delete this stack's expired nodes and queued requests."""
+    with _fleet(stack, project) as fleet:
+        doomed = [holding for holding in fleet.holdings() if holding.expired]
+        fleet.delete(doomed)
+        _show({"deleted": doomed, "nodes": fleet.holdings()}, as_json)
+
+
+@app.command()
+def ssh(
+    node: Annotated[str, typer.Argument(help=NODE_HELP)],
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND]", show_default=False)] = None,
+    worker: Worker = 0,
+    stack: Stack = None,
+) -> None:
+    """Open a shell on a node, or run a command there. On the emulator, that is in the node's folder."""
+    with _fleet(stack) as fleet:
+        found, line = fleet.ready(node), " ".join(command or ())
+    if stack is None:
+        shell = [os.environ.get("SHELL") or "sh", *(["-c", line] if line else [])]
+        raise typer.Exit(subprocess.call(shell, cwd=_disk(found)))
+    _gcloud("ssh", [found.id, *([f"--command={line}"] if line else [])], found, worker)
+
+
+@app.command()
+def scp(
+    source: Annotated[str, typer.Argument(help="A file or folder here, or NODE:PATH.")],
+    target: Annotated[str, typer.Argument(help="NODE:PATH, or a path here.")],
+    worker: Worker = 0,
+    stack: Stack = None,
+) -> None:
+    """Copy a file or a folder to a node, or from it."""
+    paths = [source, target]
+    remote = [side for side, path in enumerate(paths) if ":" in path.partition("/")[0]]
+    if len(remote) != 1:
+        raise BadInput("Write exactly one of the two paths as NODE:PATH. Begin a local path that has a colon with ./")
+    node, _, path = paths[remote[0]].partition(":")
+    with _fleet(stack) as fleet:
+        found = fleet.ready(node)
+    if stack is None:
+        paths[remote[0]] = f"{_disk(found)}/{path.removeprefix('~')}"
+        raise typer.Exit(subprocess.call(["cp", "-R", "--", *paths]))
+    paths[remote[0]] = f"{found.id}:{path}"
+    _gcloud("scp", ["--recurse", *paths], found, worker)
+
+
+@contextmanager
+def _fleet(stack: str | None, project: str | None = None) -> Iterator["Fleet"]:
+    from tpuline.cli.place import open_site
+    from tpuline.cloud.clients import Apis
+    from tpuline.cloud.clock import Clock
+    from tpuline.cloud.fleet import Fleet, bare_site
+
+    if project is None:
+        with open_site(stack) as site:
+            yield Fleet(Apis(site), Clock())
+    elif stack:
+        yield Fleet(Apis(bare_site(stack, project)), Clock())
+    else:
+        raise BadInput("--project looks for one stack's label. Name the stack with --stack.")
+
+
+def _show(groups: dict[str, list["Holding"]], as_json: bool) -> None:
+    from tpuline.cli.output import out, print_json, print_table
+
+    if as_json:
+        print_json(groups)
+        return
+    for holding in groups.get("deleted", ()):
+        out.print(f"Deleted {holding.id} in {holding.zone}.")
+    if groups["nodes"]:
+        print_table(("Node", "Zone", "Type", "State", "For", "$/hour", "Deadline"), map(_row, groups["nodes"]))
+    else:
+        out.print("This stack holds no node.")
+    for holding in groups["nodes"]:
+        if holding.orphaned:
+            out.print(f"The stack's outputs lack {holding.id}. Unless `pulumi up` is running, delete it.")
+
+
+def _row(node: "Holding") -> Sequence[object]:
+    owner = f"declared as {node.declared}" if node.declared else f"run {node.run}" if node.run else "work by hand"
+    deadline = f"{node.deadline:%Y-%m-%d %H:%M:%S} UTC" if node.deadline else "none"
+    kind, usd = f"{node.type}, spot" if node.spot else node.type, node.hourly_usd and f"{node.hourly_usd:.2f}"
+    return node.id, node.zone, kind, node.state, owner, usd, "expired" if node.expired else deadline
+
+
+def _disk(node: "Holding") -> str:
+    from tpuline.cloud.bucket import home
+    from tpuline.cloud.emulator.machines import disk
+
+    return str(disk(home(), node.name))
+
+
+def _gcloud(verb: str, arguments: list[str], node: "Holding", worker: int) -> None:
+    # The nodes have no public address.
+    place = [f"--project={node.name.split('/')[1]}", f"--zone={node.zone}", f"--worker={worker}", "--tunnel-through-iap"]
+    try:
+        raise typer.Exit(subprocess.call(["gcloud", "alpha", "compute", "tpus", "tpu-vm", verb, *arguments, *place]))
+    except FileNotFoundError:
+        raise BadInput(f"`tpu {verb}` needs gcloud on PATH. Install the Google Cloud CLI.") from None
