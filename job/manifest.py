@@ -7,6 +7,8 @@ from tpuline.job.data import ColumnType, Kind, Split, Splits
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 Task = Literal["regression", "classification", "language", "unlabelled"]
+TEXT_RUN = 1024
+"""The characters in each record of a text. Only a split's last record has fewer."""
 
 
 class Column(Part):

@@ -1,6 +1,7 @@
 """Converts a job's data to TFRecords in the bucket, once for each content and options."""
 
 import hashlib
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -28,9 +29,13 @@ def convert(data: Data, bucket: Bucket, *, site: Site | None = None, progress: P
             return found
         bucket.delete(layout.manifest(name))
         conversion = Conversion(data, listings, name, bucket, Path(scratch), site, progress or (lambda _: None))
-        manifest: Manifest = import_module(f"tpuline.components.convert.kinds.{data.kind}").convert(conversion)
+        manifest = kind_of(data)(conversion)
     bucket.save(layout.manifest(name), manifest)
     return manifest
+
+
+def kind_of(data: Data) -> Callable[[Conversion], Manifest]:
+    return import_module(f"tpuline.components.convert.kinds.{data.kind}").convert
 
 
 def _digest(data: Data, listings: dict[str, list[SourceFile]]) -> str:

@@ -1,0 +1,56 @@
+"""tpuline convert"""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tpuline.cli.options import AsJson, JobFile, Overrides, Stack
+from tpuline.job.errors import BadInput
+
+Out = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DIR",
+        help="A folder or a gs:// address for the dataset. By default, the bucket in which runs will find it.",
+    ),
+]
+
+
+def convert(job: JobFile, out: Out = None, overrides: Overrides = None, stack: Stack = None, as_json: AsJson = False) -> None:
+    """Convert the job's data to TFRecords, and summarise it. Nothing is rented."""
+    from tpuline.cli import output
+    from tpuline.cli.place import find_site
+    from tpuline.cloud.bucket import local_bucket, open_bucket
+    from tpuline.job.reading import read_job
+
+    data = read_job(job, overrides or ()).data
+    if data is None:
+        raise BadInput(f"{job} has no data to convert. Add a 'data' section.")
+    if out and "://" not in out and Path(out).is_file():
+        raise BadInput(f"--out: {out} is a file. Name a folder.")
+
+    from tpuline.components.convert import dataset, summary
+    from tpuline.job import layout
+
+    site = None if stack is None else find_site(stack)
+    address = out or (site and site.bucket)
+    bucket = open_bucket(address) if address else local_bucket()
+    dataset.kind_of(data)  # Importing it is start-up, which `seconds` leaves out.
+    started = time.perf_counter()
+    with output.err.status("Converting") as status:
+        manifest = dataset.convert(data, bucket, site=site, progress=status.update)
+    seconds = time.perf_counter() - started
+    folder = bucket.locate(layout.dataset(manifest.digest))
+    if as_json:
+        shards = {
+            split: [shard.path if manifest.kind == "tfrecords" else f"{folder}/{shard.path}" for shard in shards]
+            for split, shards in manifest.shards.items()
+        }
+        place = bucket.locate(layout.manifest(manifest.digest))
+        output.print_json(manifest.model_dump() | {"shards": shards, "manifest": place, "seconds": seconds})
+        return
+    output.out.print(summary.sizes(manifest), end="\n\n")
+    output.print_table(summary.HEADERS, summary.column_rows(manifest))
+    output.out.print("", *summary.remarks(manifest), f"The dataset is in {folder} ({seconds:.2f} s).", sep="\n")
