@@ -12,6 +12,7 @@ from tpuline.job.manifest import Manifest
 from tpuline.job.plan import Plan
 from tpuline.job.verdict import Problem, Refusal, Verdict
 from tpuline.trainer.code import open_code
+from tpuline.trainer.lean import import_keras
 
 FRAME = re.compile(r'File "(.+)", line (\d+)')
 
@@ -20,6 +21,7 @@ def examine(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool) -> Ver
     with ExitStack() as children:
         compiler = children.enter_context(start_compiler())
         # Only now, so that JAX and TensorFlow load at the same time.
+        import_keras()
         from tpuline.components.check.trials import Trials
 
         code = open_code(bucket, plan)
