@@ -1,22 +1,19 @@
 """Looks at a stack's project for what would stop a run. It rents nothing."""
 
-import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import google.auth
+from google.api_core.exceptions import Forbidden, GoogleAPICallError, RetryError
 from google.auth.exceptions import GoogleAuthError
-from google.auth.transport.requests import AuthorizedSession, Request
 
 from tpuline.cloud import needs
 from tpuline.cloud.accelerators import accelerator, region_of, zones_for
 from tpuline.cloud.bucket import open_bucket
-from tpuline.cloud.clients import ENDPOINT, SCOPE
-from tpuline.cloud.clients import _connection as connection
 from tpuline.cloud.gcs import SIGN_IN
+from tpuline.cloud.rest import Rest
 from tpuline.job import layout
 from tpuline.job.errors import TpulineError, suggest
 from tpuline.job.site import Site
@@ -43,8 +40,9 @@ class Fault(Exception):
 
 def examine(site: Site, tpus: Iterable[Tpu]) -> Iterator[Finding]:
     """`tpus` are what jobs ask for; declared nodes are looked at too."""
-    project = _Project(site)
-    yield (signed_in := _attempt("credentials", project.sign_in))
+    rest = Rest(patience=5)
+    project = _Project(site, rest)
+    yield (signed_in := _attempt("credentials", lambda: rest.session))
     if signed_in.problem:
         return
     checks: dict[str, Callable[[], None]] = {
@@ -63,28 +61,25 @@ def examine(site: Site, tpus: Iterable[Tpu]) -> Iterator[Finding]:
         yield _attempt(name, check)
 
 
-def _attempt(name: str, check: Callable[[], None]) -> Finding:
+def _attempt(name: str, check: Callable[[], object]) -> Finding:
     try:
         check()
     except Fault as fault:
         return Finding(name, *fault.args)
     except GoogleAuthError as error:
         return Finding(name, str(error), SIGN_IN)
-    except OSError as error:
+    except GoogleAPICallError as error:
+        fix = "Have an owner of the project run this check." if isinstance(error, Forbidden) else UP
+        return Finding(name, f"Google answered {error!s:.500}", fix)
+    except (OSError, RetryError) as error:
         return Finding(name, f"Google Cloud did not answer: {error}", "Check the network, and any proxy.")
     return Finding(name)
 
 
 class _Project:
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, site: Site, rest: Rest) -> None:
+        self.site, self._ask = site, rest.ask
         self.name = f"projects/{site.project}"
-
-    def sign_in(self) -> None:
-        if not (credentials := connection("user").get("credentials")):
-            credentials, _ = google.auth.default([SCOPE])
-            credentials.refresh(Request())
-        self.session = AuthorizedSession(credentials)
 
     def apis(self) -> None:
         names = [f"{self.name}/services/{api}.googleapis.com" for api in needs.APIS]
@@ -156,14 +151,6 @@ class _Project:
             offered += [item[key] for item in page.get(collection, [])]
             if not (token := page.get("nextPageToken", "")):
                 return offered
-
-    def _ask(self, api: str, path: str, body: object = None, **query: object) -> dict[str, Any]:
-        host = os.environ.get(ENDPOINT) or f"https://{api}.googleapis.com"
-        reply = self.session.request("POST" if body else "GET", f"{host}/{path}", params=query, json=body, timeout=30)
-        if not reply.ok:
-            fix = "Have an owner of the project run this check." if reply.status_code == 403 else UP
-            raise Fault(f"Google answered {reply.status_code}: {' '.join(reply.text.split()):.400}", fix)
-        return reply.json()
 
 
 def _grants(policy: dict[str, Any], role: str, account: str) -> bool:

@@ -3,14 +3,12 @@
 import base64
 import os
 import re
-import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from google.api_core import exceptions
-from google.api_core.client_info import ClientInfo
 from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption
@@ -35,8 +33,7 @@ class GcsBucket(Bucket):
             raise BadInput(f"{url} names no bucket. Write gs://NAME, in lower-case letters, digits, '-', '_' and '.'.")
         self._prefix = _inside(folder)
         try:
-            # Audit logs then tell a step from the agent.
-            client = Client(project=None, client_info=ClientInfo(user_agent=f"tpuline/{_program()}"))
+            client = Client(project=None)
         except GoogleAuthError:
             raise TpulineError(f"{self.url} needs Google Cloud credentials, and none were found. {SIGN_IN}") from None
         self._bucket = client.bucket(name)
@@ -118,10 +115,6 @@ class GcsBucket(Bucket):
 
 def _inside(folder: str) -> str:
     return f"{folder}/" if folder else ""
-
-
-def _program() -> str:
-    return re.sub(r"[^A-Za-z0-9_]", "", Path(sys.argv[0]).stem)
 
 
 def _content_type(key: str) -> str:

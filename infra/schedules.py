@@ -7,6 +7,7 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpuline.infra.component import Component
+from tpuline.job.schedule import failure_mark
 from tpuline.job.site import Site
 from tpuline.pipelines.plan import Draft
 from tpuline.pipelines.vertex import schedule_request
@@ -28,6 +29,12 @@ class Schedule(Component):
         request = schedule_request(site, job, draft.digest)
         if job.schedule:
             pulumi.log.info(f"Job '{job.name}' runs {job.schedule.describe()}.", self)
+        if draft.files:
+            pulumi.log.warn(
+                f"Job '{job.name}' has local data, so its runs see new data only after the next `pulumi up`. "
+                "To spare that, name a gs:// or https:// address in data.source.",
+                self,
+            )
         pipeline = request["createPipelineJobRequest"]["pipelineJob"]
         runtime = pipeline["runtimeConfig"]
         # The provider files Vertex AI's schedules under Colab.
@@ -56,21 +63,30 @@ class Schedule(Component):
             },
             opts=self.child(delete_before_replace=True),  # Never two at once.
         )
-        failed = (
-            f'logName="projects/{site.project}/logs/aiplatform.googleapis.com%2Fpipeline_job_events"',
-            f'jsonPayload.pipelineName="{pipeline["pipelineSpec"]["pipelineInfo"]["name"]}"',
-            'jsonPayload.state="PIPELINE_STATE_FAILED"',
-        )
+        failed = _failures(site, job.name, pipeline["pipelineSpec"]["pipelineInfo"]["name"])
         self.alert = gcp.monitoring.AlertPolicy(
             name,
             project=site.project,
             display_name=f"{request['displayName']} failed",
             user_labels=pipeline["labels"],
             combiner="OR",
-            conditions=[{"display_name": "A run failed", "condition_matched_log": {"filter": " AND ".join(failed)}}],
+            conditions=[{"display_name": "A run failed", "condition_matched_log": {"filter": failed}}],
             alert_strategy={"notification_rate_limit": {"period": "300s"}},  # A log alert must have one.
             notification_channels=list(channels),
-            documentation={"content": "`tpuline runs --stack STACK` names the run, and `tpuline logs` says why."},
+            documentation={
+                "content": "`tpuline runs --stack STACK` names the run, and `tpuline logs RUN --stack STACK` says why.",
+                "mime_type": "text/markdown",
+            },
             opts=self.child(),
         )
         self.register_outputs({})
+
+
+def _failures(site: Site, job: str, pipeline: str) -> str:
+    """A log filter. Vertex AI knows of a step that never started; only the run knows of a node that it left."""
+    events = f"projects/{site.project}/logs/aiplatform.googleapis.com%2Fpipeline_job_events"
+    mark = failure_mark(site.bucket, job)
+    return (
+        f'(logName="{events}" AND jsonPayload.pipelineName="{pipeline}" AND jsonPayload.state="PIPELINE_STATE_FAILED")'
+        f' OR textPayload:"{mark}" OR jsonPayload.message:"{mark}"'
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 import pulumi
 import pulumi_gcp as gcp
@@ -63,7 +64,7 @@ class Uploads(Component):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(content)
             gcp.storage.BucketObject(
-                f"{name}-{layout.slug(key, 80)}",
+                f"{name}-{quote(key)}",
                 bucket=bucket,
                 name=key,
                 source=pulumi.FileAsset(file),

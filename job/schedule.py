@@ -10,6 +10,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from tpuline.job.base import Section, now
 from tpuline.job.errors import suggest
+from tpuline.job.layout import slug
 
 if TYPE_CHECKING:
     from cronsim import CronSim
@@ -71,6 +72,11 @@ class Schedule(Section):
             numbers = {day % 7 for day in _times(self.cron, now()).weekdays if isinstance(day, int)}
             days = ",".join(map(str, sorted(numbers)))
         return " ".join([*rest, days])
+
+
+def failure_mark(bucket_url: str, job: str) -> str:
+    """Opens the line that a failed scheduled run prints, and that its alert looks for."""
+    return f"tpuline run failed: {slug(job)} in {bucket_url}:"
 
 
 def _times(cron: str, after: datetime) -> "CronSim":

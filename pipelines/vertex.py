@@ -1,25 +1,21 @@
 """Runs the pipeline on Vertex AI. Requests are plain JSON, so that a schedule can store one."""
 
-import json
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any
 
 from google.api_core import exceptions
-from google.api_core.retry import Retry
 from google.auth.exceptions import GoogleAuthError
 
-from tpuline.cloud.clients import _connection as connection
 from tpuline.cloud.gcs import SIGN_IN
 from tpuline.cloud.lease import node_labels
+from tpuline.cloud.rest import Rest
 from tpuline.job import layout
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.schema import Job
 from tpuline.job.site import Site
 
-PATIENT: dict[str, Any] = {"timeout": 60, "retry": Retry(timeout=120)}
 ENDED = ("PIPELINE_STATE_SUCCEEDED", "PIPELINE_STATE_FAILED", "PIPELINE_STATE_CANCELLED")
 
 
@@ -67,42 +63,38 @@ class VertexBackend:
     """A handle is the pipeline job's resource name."""
 
     def __init__(self, site: Site) -> None:
-        self.site = site
+        self.site, self._rest = site, Rest()
 
     def submit(self, parameters: dict[str, str]) -> str:
-        from google.cloud.aiplatform_v1 import CreatePipelineJobRequest
-
         if not self.site.bucket.startswith("gs://"):
             raise BadInput(f"Vertex AI cannot reach the folder {self.site.bucket}. Give --stack.")
         request = job_request(self.site, parameters, f"tpuline-{self.site.stack}")
+        jobs = f"{request['parent']}/pipelineJobs"
         # With an id of our own, a second try after a lost reply cannot start a second job.
-        request["pipelineJobId"] = name = f"run-{layout.slug(parameters.get('run', ''), 63)}-{secrets.token_hex(4)}"
-        with self._asking(), suppress(exceptions.Conflict):
-            self._client.create_pipeline_job(CreatePipelineJobRequest.from_json(json.dumps(request)), **PATIENT)
-        return f"{request['parent']}/pipelineJobs/{name}"
+        name = f"run-{layout.slug(parameters['run'], 63)}-{secrets.token_hex(4)}"
+        with _explained(), suppress(exceptions.Conflict):
+            self._ask(jobs, request["pipelineJob"], pipelineJobId=name)
+        return f"{jobs}/{name}"
 
     def running(self, handle: str) -> bool:
-        with self._asking(), suppress(exceptions.NotFound):
-            return getattr(self._client.get_pipeline_job(name=handle, **PATIENT).state, "name", "") not in ENDED
+        with _explained(), suppress(exceptions.NotFound):
+            return self._ask(handle, fields="state").get("state") not in ENDED
         return False
 
     def cancel(self, handle: str) -> None:
         if self.running(handle):
-            with self._asking():
-                self._client.cancel_pipeline_job(name=handle, **PATIENT)
+            with _explained():
+                self._ask(f"{handle}:cancel", {})
 
-    @cached_property
-    def _client(self) -> Any:
-        from google.cloud.aiplatform_v1 import PipelineServiceClient
+    def _ask(self, name: str, body: object = None, **query: str) -> dict[str, Any]:
+        return self._rest.ask(f"{self.site.region}-aiplatform", f"v1/{name}", body, **query)
 
-        regional = {"client_options": {"api_endpoint": f"{self.site.region}-aiplatform.googleapis.com"}}
-        return PipelineServiceClient(**regional | connection("user"))
 
-    @contextmanager
-    def _asking(self) -> Iterator[None]:
-        try:
-            yield
-        except GoogleAuthError as error:
-            raise TpulineError(f"Vertex AI needs credentials ({error}). {SIGN_IN}") from None
-        except (exceptions.GoogleAPIError, OSError) as error:
-            raise TpulineError(f"Vertex AI: {error}\n`tpuline doctor` checks the project's APIs and roles.") from None
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except GoogleAuthError as error:
+        raise TpulineError(f"Vertex AI needs credentials ({error}). {SIGN_IN}") from None
+    except (exceptions.GoogleAPIError, OSError) as error:
+        raise TpulineError(f"Vertex AI: {error}\n`tpuline doctor` checks the project's APIs and roles.") from None

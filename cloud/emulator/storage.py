@@ -17,7 +17,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import google_crc32c
 
-ROUTE = re.compile(r"(?:/upload|/download)?/storage/v1/b/([^/]+)/o(?:/(.+))?")
+ROUTE = re.compile(
+    r"(?:/as/(?P<account>[^/]+))?(?:/upload|/download)?/storage/v1/b/(?P<bucket>[^/]+)/o(?:/(?P<key>.+))?"
+)
 Reply = tuple[int, bytes | dict[str, Any], dict[str, str]]
 
 
@@ -28,8 +30,8 @@ class Call:
     permission: str
     bucket: str
     key: str
-    program: str
-    """Who asked: `agent`, `worker`, `tpuline` and so on."""
+    account: str
+    """The client sends a stand-in no token, so a caller names itself by ending STORAGE_EMULATOR_HOST in /as/NAME."""
 
     @property
     def writes(self) -> bool:
@@ -64,19 +66,18 @@ class Storage:
         parts = urlsplit(url)
         query = dict(parse_qsl(parts.query))
         route = ROUTE.fullmatch(parts.path)
-        if not route or route[1] in self.missing:
+        if not route or route["bucket"] in self.missing:
             raise Refusal(404, "The specified bucket does not exist.")
-        bucket, key = route[1], unquote(route[2] or "")
-        program = re.search(r"tpuline/(\w*)", headers.get("User-Agent", ""))
+        bucket, key = route["bucket"], unquote(route["key"] or "")
 
         def need(verb: str, key: str) -> None:
-            call = Call(f"storage.objects.{verb}", bucket, key, program[1] if program else "")
+            call = Call(f"storage.objects.{verb}", bucket, key, route["account"] or "")
             self.journal.append(call)
             if self.deny(call):
                 raise Refusal(403, f"Permission '{call.permission}' denied on resource (or it may not exist).")
 
         if method in ("POST", "PUT"):
-            return self._upload(bucket, query, headers, body, need)
+            return self._upload(parts.path, bucket, query, headers, body, need)
         if not key:
             need("list", query.get("prefix", ""))
             return 200, self._page(bucket, query), {}
@@ -91,7 +92,13 @@ class Storage:
         return _media(found, headers.get("Range")) if query.get("alt") == "media" else (200, found.resource, {})
 
     def _upload(
-        self, bucket: str, query: dict[str, str], headers: Message, body: bytes, need: Callable[[str, str], None]
+        self,
+        path: str,
+        bucket: str,
+        query: dict[str, str],
+        headers: Message,
+        body: bytes,
+        need: Callable[[str, str], None],
     ) -> Reply:
         resource: dict[str, Any] = {"name": query.get("name")}
         if "upload_id" in query:
@@ -105,7 +112,7 @@ class Storage:
         elif query["uploadType"] == "resumable":
             number = str(next(self._numbers))
             self._uploads[number] = resource | json.loads(body or "{}"), query, bytearray()
-            return 200, b"", {"Location": f"http://{headers['Host']}/upload/storage/v1/b/{bucket}/o?upload_id={number}"}
+            return 200, b"", {"Location": f"http://{headers['Host']}{path}?upload_id={number}"}
         elif query["uploadType"] == "multipart":
             sections = (b"\r\n" + body).split(f"\r\n--{headers.get_boundary()}".encode())[1:3]
             description, body = (section.split(b"\r\n\r\n", 1)[1] for section in sections)

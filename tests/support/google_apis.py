@@ -12,6 +12,8 @@ import requests
 from support import replay
 from support.loopback import serve_json
 from tpuline.cloud.emulator.local import serve
+from tpuline.cloud.emulator.processes import kill_marked
+from tpuline.cloud.emulator.state import folder
 
 
 def refusal(status, message):
@@ -21,10 +23,10 @@ def refusal(status, message):
 @dataclass
 class Google:
     emulator: str
-    execute: bool
-    """Really run each pipeline job, through kfp.local."""
+    execute: bool = True
+    """Really run each pipeline job, through kfp.local. However it ends, the job then reads as a success."""
     journal: list = field(default_factory=list)
-    """The requests to Vertex AI, in the form of the emulator's journal."""
+    """The requests that do not go on to the emulator, in the form of its journal."""
     jobs: dict = field(default_factory=dict)
     schedules: dict = field(default_factory=dict)
     drivers: dict = field(default_factory=dict)
@@ -37,8 +39,13 @@ class Google:
     queue_state: str = "RUNNING"
 
     def answer(self, method, path, query, body, token):
+        if re.match("/v2/.*/(nodes|queuedResources|operations|tasks|acceleratorTypes|runtimeVersions)", path):
+            headers = {"Authorization": f"Bearer {token}"}
+            url = self.emulator + path
+            reply = requests.request(method, url, params=query, json=body, headers=headers, timeout=60)
+            return reply.status_code, reply.json()
+        self.journal.append({"method": method, "path": path, "query": query, "body": body, "token": token})
         if re.search("/(pipelineJobs|schedules)", path):
-            self.journal.append({"method": method, "path": path, "query": query, "body": body, "token": token})
             return self._vertex(method, path.removeprefix("/v1/"), query, body)
         if path.endswith("services:batchGet"):
             states = {
@@ -49,12 +56,12 @@ class Google:
             held = [permission for permission in body["permissions"] if permission not in self.withheld]
             return 200, {"permissions": held} if held else {}
         if policy := re.search(r"([^/]+)(:getIamPolicy|/iam)$", path):
+            if "getIamPolicy" in self.withheld:
+                return refusal(403, "The caller does not have permission")
             return 200, {"bindings": self.bindings.get(policy[1], [])}
         if re.search("/queues/[^/]+$", path):
             return 200, {"state": self.queue_state}
-        headers = {"Authorization": f"Bearer {token}"}
-        reply = requests.request(method, self.emulator + path, params=query, json=body, headers=headers, timeout=60)
-        return reply.status_code, reply.json()
+        return refusal(404, f"{path} was not found.")
 
     def _vertex(self, method, name, query, body):
         if name.endswith("/schedules"):
@@ -70,6 +77,8 @@ class Google:
             return refusal(404, f"{name} was not found.")
         if verb == "cancel":
             self.jobs[name]["state"] = "PIPELINE_STATE_CANCELLED"
+            if name in self.drivers:
+                replay.kill(self.drivers.pop(name))
             return 200, {}
         if name in self.drivers and self.drivers[name].poll() is not None:
             self.jobs[name]["state"] = "PIPELINE_STATE_SUCCEEDED"
@@ -90,10 +99,13 @@ class Google:
 
 
 @contextmanager
-def serve_google(home, execute=False):
+def serve_google(home):
     with serve(home) as emulator:
-        google = Google(emulator, execute)
+        google = Google(emulator)
         with serve_json(google.answer) as endpoint, patch.dict(os.environ, TPULINE_API_ENDPOINT=endpoint):
-            yield google
-            for driver in google.drivers.values():
-                driver.wait()
+            try:
+                yield google
+            finally:
+                for driver in google.drivers.values():
+                    replay.kill(driver)
+                kill_marked(folder(home))

@@ -11,8 +11,9 @@ from support.loopback import serve_json
 
 @dataclass
 class Kubeflow:
-    execute: bool
-    """Really run each pipeline, through kfp.local."""
+    account: str
+    execute: bool = True
+    """Really run each pipeline, through kfp.local. However it ends, the run then reads as a success."""
     host: str = ""
     runs: dict = field(default_factory=dict)
     recurring: dict = field(default_factory=dict)
@@ -30,7 +31,7 @@ class Kubeflow:
             case "POST", "runs":
                 self.runs[new] = body | {"run_id": new, "state": "RUNNING"}
                 if self.execute:
-                    self.drivers[new] = replay.start(body["pipeline_spec"], body["runtime_config"]["parameters"])
+                    self.drivers[new] = replay.start(body["pipeline_spec"], body["runtime_config"]["parameters"], self.account)
                 return 200, self.runs[new]
             case "GET", "runs", run if run in self.runs:
                 if run in self.drivers and self.drivers[run].poll() is not None:
@@ -38,6 +39,8 @@ class Kubeflow:
                 return 200, self.runs[run]
             case "POST", "runs", run, "terminate":
                 self.runs[run]["state"] = "CANCELED"
+                if run in self.drivers:
+                    replay.kill(self.drivers.pop(run))
                 return 200, {}
             case "POST", "recurringruns":
                 self.recurring[new] = body | {"recurring_run_id": new}
@@ -51,9 +54,12 @@ class Kubeflow:
 
 
 @contextmanager
-def serve_kubeflow(execute=False):
-    kubeflow = Kubeflow(execute)
+def serve_kubeflow(account):
+    """Steps run as `account`, as they do through Workload Identity."""
+    kubeflow = Kubeflow(account)
     with serve_json(kubeflow.answer) as kubeflow.host:
-        yield kubeflow
-    for driver in kubeflow.drivers.values():
-        driver.wait()
+        try:
+            yield kubeflow
+        finally:
+            for driver in kubeflow.drivers.values():
+                replay.kill(driver)

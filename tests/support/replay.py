@@ -1,25 +1,51 @@
 """Plays the part of a pipeline service: runs a stored request through kfp.local."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
 
 from tpuline.pipelines.vertex import schedule_request
 
 DRIVER = "import json, sys; from tpuline.pipelines.local import run_spec; run_spec(*json.load(sys.stdin))"
 
 
-def start(spec, parameters):
+def acting_as(account):
+    """Environment variables with which a process names its account to the storage stand-in, if one is served."""
+    host = os.environ.get("STORAGE_EMULATOR_HOST")
+    return {"STORAGE_EMULATOR_HOST": f"{host.partition('/as/')[0]}/as/{account}"} if host else {}
+
+
+def start(spec, parameters, account, output=None):
     """A process that runs the pipeline, against whatever APIs and bucket the environment names."""
-    driver = subprocess.Popen([sys.executable, "-P", "-c", DRIVER], stdin=subprocess.PIPE, text=True)
+    driver = subprocess.Popen(
+        [sys.executable, "-P", "-c", DRIVER],
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        env=os.environ | acting_as(account) | {"PYTHONSAFEPATH": "1"},
+        text=True,
+        start_new_session=True,
+    )
     with driver.stdin:
         json.dump([spec, parameters], driver.stdin)
     return driver
 
 
-def start_job(job):
+def start_job(job, output=None):
     """`job` is a Vertex AI PipelineJob, as JSON."""
-    return start(job["pipelineSpec"], job["runtimeConfig"]["parameterValues"])
+    return start(job["pipelineSpec"], job["runtimeConfig"]["parameterValues"], job["serviceAccount"], output)
+
+
+def kill(driver):
+    """The worst that a service's cancel can do: no step has a last word, and no exit handler runs."""
+    if driver.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(driver.pid, signal.SIGKILL)
+        driver.wait()
 
 
 def stored_request(site, draft):
@@ -28,5 +54,14 @@ def stored_request(site, draft):
 
 
 def replay(request):
-    """One firing of a schedule, to its end. Serve the emulator meanwhile."""
-    assert start_job(request["pipelineJob"]).wait() == 0
+    """One firing of a schedule, to its end. Serve the emulator meanwhile. Returns what the steps printed."""
+    with tempfile.TemporaryFile("w+") as output:
+        driver = start_job(request["pipelineJob"], output)
+        try:
+            driver.wait()
+        finally:
+            kill(driver)
+        output.seek(0)
+        printed = output.read()
+    assert driver.returncode == 0, printed
+    return printed

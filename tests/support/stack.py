@@ -13,7 +13,7 @@ from unittest.mock import patch
 import yaml
 
 from support import ROOT
-from support.gcp_provider import Provider, serve_provider
+from support.gcp_provider import Provider, call, serve_provider
 from support.google_apis import Google, serve_google
 from tpuline.cloud.emulator.storage import Storage, serve_storage
 from tpuline.job.site import Site
@@ -32,7 +32,7 @@ def make_project(folder):
     """Stacks' config files then land in `folder`, and not in the checkout."""
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copy(ROOT / "Pulumi.yaml", folder)
-    shutil.copytree(ROOT / "infra", folder / "infra")
+    shutil.copytree(ROOT / "infra", folder / "infra", ignore=shutil.ignore_patterns("__pycache__"))
     (folder / ".venv").symlink_to(sys.prefix)
 
 
@@ -61,17 +61,21 @@ class Stack:
     def up(self, *flags):
         return self.pulumi("up", "--yes", "--skip-preview", *flags)
 
+    def nodes(self):
+        return call("GET", f"v2/projects/{PROJECT}/locations/-/nodes").get("nodes", [])
+
     def site(self):
         return Site.model_validate(json.loads(self.pulumi("stack", "output", "--json"))["site"])
 
 
 @contextmanager
-def open_stack(root, execute=False):
+def open_stack(root):
     folder = root / "project"
     make_project(folder)
     (root / "state").mkdir()
     variables = {
         "PATH": os.pathsep.join([str(root / "plugins"), str(Path(program("pulumi")).parent), os.environ["PATH"]]),
+        "TPULINE_HOME": str(root / "laptop"),
         "PULUMI_HOME": str(root / "pulumi"),
         "PULUMI_BACKEND_URL": f"file://{root / 'state'}",
         "PULUMI_CONFIG_PASSPHRASE": "",
@@ -81,7 +85,7 @@ def open_stack(root, execute=False):
     with ExitStack() as serving:
         serving.enter_context(patch.dict(os.environ, variables))
         storage = serving.enter_context(serve_storage())
-        google = serving.enter_context(serve_google(root / "emulator", execute))
+        google = serving.enter_context(serve_google(root / "emulator"))
         stack = Stack(
             folder, root / "emulator", serving.enter_context(serve_provider(root / "plugins")), google, storage
         )
