@@ -38,6 +38,10 @@ lint: install
 bench: install
 	for topic in $(TOPICS); do $(BIN)/python -m benchmarks.$$topic || exit 1; done
 
+# Runs on the real Google Cloud project that TPULINE_SMOKE_PROJECT names, and costs money.
+smoke: install
+	$(BIN)/pytest --capture=no tests/smoke/real_project.py
+
 pins: install
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
 		--all-extras --universal --output-file requirements/dev.txt

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import tpuline
@@ -19,6 +20,8 @@ MAX_FILES = 20_000
 
 PACKAGE = Path(tpuline.__file__).parent
 OWN_FOLDERS = ("cloud", "components", "job", "pipelines", "requirements", "trainer")
+# The last two are tpuline's own output, which would make every run look new.
+NOT_CODE = (".*", "__pycache__", "node_modules", "report-*.html", "pipeline.yaml")
 
 
 def pack_tpuline() -> bytes:
@@ -69,7 +72,7 @@ def unpack(bucket: Bucket, name: str, target: Path) -> Path:
 
 def _walk(folder: Path, leave_out: set[Path]) -> Iterator[Path]:
     def wanted(path: Path) -> bool:
-        return not (path.name.startswith(".") or path.name in ("__pycache__", "node_modules") or path in leave_out)
+        return path not in leave_out and not any(fnmatchcase(path.name, pattern) for pattern in NOT_CODE)
 
     def foreign(path: Path) -> bool:
         return any((path / mark).exists() for mark in ("pyvenv.cfg", "conda-meta", layout.SITE))

@@ -15,6 +15,7 @@ from tpuline.job import layout
 from tpuline.job.base import now
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.record import Record, Step
+from tpuline.job.schedule import failure_mark
 from tpuline.trainer.node.log import Log
 
 CANCELLED = "The run was cancelled."
@@ -82,8 +83,9 @@ def finish(run: Run) -> str:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with _logged(run, "release"):
         report = conclude(run)
-    if failure := run.record().failure:
-        print(f"tpuline run failed: {run.id}: {failure.step}: {failure.message}")
+    if (record := run.record()).failure and record.submission is None:
+        # A schedule started it, so nobody is watching: the stack's alert looks for this line.
+        print(f"{failure_mark(run.bucket.url, record.name)} {run.id}: {record.failure.step}: {record.failure.message}")
     return report
 
 

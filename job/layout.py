@@ -14,7 +14,7 @@ PIPELINE_ROOT = "pipelines"
 def slug(text: str, limit: int = 40) -> str:
     """Any text as a key, a label or part of a node's name. Different texts stay different."""
     plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
-    if plain == text and len(plain) <= limit:
+    if plain == text and 0 < len(plain) <= limit:
         return plain
     return f"{plain[: limit - 7].rstrip('-') or 'x'}-{digest(text)[:6]}"
 

@@ -34,6 +34,16 @@ _Loader.add_implicit_resolver(
 )
 
 
+def _as_spelt(loader: _Loader, node: yaml.ScalarNode) -> object:
+    """A number that keeps its spelling where text is wanted, so that version 3.10 does not become 3.1."""
+    number = loader.construct_yaml_int(node) if node.tag.endswith("int") else loader.construct_yaml_float(node)
+    return type("Spelt", (type(number),), {"__str__": lambda _: node.value})(number)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _as_spelt)
+_Loader.add_constructor("tag:yaml.org,2002:float", _as_spelt)
+
+
 def read_job(file: Path, overrides: Sequence[str] = ()) -> Job:
     """The job in a file, with `a.b=value` overrides applied. Its `data.source` comes back absolute."""
     try:

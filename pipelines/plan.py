@@ -114,7 +114,7 @@ def _check_batch(job: Job, replicas: int | None) -> None:
             below = job.batch_size - remainder
             nearest = " or ".join(str(size) for size in (below, below + count) if size)
             raise BadInput(
-                f"train.batch_size: {count} replicas ({whose}) do not divide a batch of {job.batch_size}. Use {nearest}."
+                f"train.batch_size: {count} replicas ({whose}) do not divide {job.batch_size}. Use {nearest}."
             )
 
 

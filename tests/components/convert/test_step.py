@@ -1,0 +1,69 @@
+"""What the convert step decides before anything is rented."""
+
+import pytest
+
+from support.runs import days, new_run, write_job
+from tpuline.components.convert.step import convert
+from tpuline.components.evaluate.gate import Decision
+from tpuline.components.evaluate.step import publish
+from tpuline.components.perform import attempt
+from tpuline.job import layout
+from tpuline.job.record import Evaluation
+
+
+@pytest.fixture
+def retrain(tmp_path):
+    """Converts, after a first run on 300 days has put a model in service."""
+    first = new_run(write_job(tmp_path))
+    record = attempt(convert, first)
+    (tmp_path / "model").mkdir()
+    publish(first, tmp_path / "model", Evaluation(metrics={"rmse": 4}), lambda _: Decision(True, "first"))
+    first.bucket.write(layout.trained("days", record.fingerprint), first.id.encode())
+    return lambda rows, *overrides, **options: attempt(
+        convert, new_run(write_job(tmp_path, rows), *overrides, **options)
+    )
+
+
+def test_the_same_data_code_and_job_are_unchanged(retrain):
+    record = retrain(days(300))
+    assert (record.status, record.evaluation.metrics) == ("unchanged", {"rmse": 4})
+    assert (record.model.version, record.model.promoted) == (1, False)
+
+
+@pytest.mark.parametrize("override", ["schedule.cron=0 3 * * 1", "gate.max_drift=7"])
+def test_a_key_that_cannot_change_the_model_is_nothing_new(retrain, override):
+    assert retrain(days(300), override).status == "unchanged"
+
+
+def test_a_new_row_in_the_same_file_a_new_setting_or_force_trains_again(retrain):
+    for record in (retrain(days(301)), retrain(days(300), "train.seed=1"), retrain(days(300), force=True)):
+        assert (record.status, record.failure) == ("running", None)
+
+
+def test_a_lost_column_stops_the_run_unless_the_job_drops_it(retrain):
+    rows = [row[:2] + row[3:] for row in days(330)]
+    assert "column 'wind' is gone" in retrain(rows).failure.message
+    assert retrain(rows, "data.features=[high, from]").failure is None
+
+
+def test_a_changed_type_stops_the_run(retrain):
+    header, *rows = days(330)
+    failure = retrain([header, *([*row[:2], "calm" if row[2] < 3 else "gusty", row[3]] for row in rows)]).failure
+    assert "column 'wind' held numbers and now holds text" in failure.message
+
+
+@pytest.mark.parametrize("since", [0, 300], ids=["all rows", "the new month"])
+def test_fahrenheit_stops_the_run_unless_the_job_raises_the_limit(retrain, since):
+    rows = days(330)
+    for row in rows[1 + since :]:
+        row[1] = round(row[1] * 1.8 + 32, 1)
+    assert "column 'high' moved" in retrain(rows).failure.message
+    allowed = retrain(rows, "gate.max_drift=20")
+    assert (allowed.failure, allowed.drift[0].column) == (None, "high")
+
+
+def test_ordinary_drift_is_reported_and_let_by(retrain):
+    header, *rows = days(330)
+    record = retrain([header, *([row[0], row[1], round(row[2] + 1, 1), row[3]] for row in rows)])
+    assert (record.failure, record.drift[0].column) == (None, "wind")
+    assert record.drift[0].distance == pytest.approx(1, abs=0.2)

@@ -1,0 +1,56 @@
+import pytest
+
+from support.runs import new_run, write_job
+from tpuline.components.perform import as_parameter, attempt, begin, conclude, open_run
+from tpuline.job.errors import BadInput, TpulineError
+
+
+@pytest.fixture
+def run(tmp_path):
+    return new_run(write_job(tmp_path), "model.options.units=64")
+
+
+def parameters(run):
+    return as_parameter(run.bucket.url), run.plan_digest
+
+
+@pytest.mark.parametrize(("name", "execution"), [("", "{{$.pipeline_job_uuid}}"), ("{{workflow.uid}}", "a"), ("", "")])
+def test_a_placeholder_that_the_backend_left_unfilled_is_refused(run, name, execution):
+    with pytest.raises(BadInput, match="did not fill in"):
+        open_run(*parameters(run), name, execution)
+
+
+def test_each_firing_of_a_schedule_is_a_run_of_its_own(run):
+    assert [begin(*parameters(run), "", execution).record().run for execution in ("41", "42")] == ["41", "42"]
+
+
+def test_a_second_pipeline_with_the_same_id_is_refused_and_its_exit_handler_changes_nothing(run):
+    before = begin(*parameters(run), run.id, "first").record()
+    with pytest.raises(BadInput, match="already exists"):
+        begin(*parameters(run), run.id, "second")
+    conclude(open_run(*parameters(run), run.id, "second"))
+    assert run.record() == before
+
+
+def test_an_integer_option_reaches_the_steps_as_an_integer(run):
+    assert repr(open_run(*parameters(run), run.id, "a").plan.job.model.options) == "{'units': 64}"
+
+
+def test_a_successful_release_does_not_hide_a_failed_step(run):
+    def convert(_):
+        raise TpulineError("The disk is full.")
+
+    def check(_):
+        pytest.fail("A failed run takes no further step.")
+
+    attempt(convert, run)
+    attempt(check, run)
+    conclude(run)
+    record = run.record()
+    assert (record.status, record.failure.message) == ("failed", "The disk is full.")
+    assert {name: step.status for name, step in record.steps.items()} == {"convert": "failed", "release": "succeeded"}
+
+
+def test_a_step_that_died_with_no_word_fails_the_run(run):
+    conclude(run)
+    assert (run.record().status, run.record().failure.step) == ("failed", "convert")

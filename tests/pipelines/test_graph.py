@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import yaml
+from kfp import compiler, components, dsl
+
+from support import tpuline_json
+from support.runs import write_job
+from tpuline.components.check.component import check
+from tpuline.components.convert.component import convert
+from tpuline.components.declare import BOOTSTRAP
+from tpuline.pipelines.graph import compiled
+
+GOLDEN = Path(__file__).with_name("pipeline.yaml")
+
+
+def tasks(spec):
+    dags = [each["dag"] for each in (spec["root"], *spec["components"].values()) if "dag" in each]
+    return {name: task for dag in dags for name, task in dag["tasks"].items()}
+
+
+def test_the_compiled_spec_is_the_golden_one():
+    """After a change that is meant, run this with UPDATE_GOLDEN=1."""
+    spec = compiled()
+    for executor in spec["deploymentSpec"]["executors"].values():
+        command = executor["container"]["command"]
+        command[command.index(BOOTSTRAP)] = "(components/bootstrap.py)"
+    if os.environ.get("UPDATE_GOLDEN"):
+        GOLDEN.write_text(yaml.safe_dump(spec))
+    assert spec == yaml.safe_load(GOLDEN.read_text())
+
+
+def test_no_step_is_cached_and_the_release_always_runs():
+    steps = {name: task for name, task in tasks(compiled()).items() if "cachingOptions" in task}
+    assert set(steps) == {"convert", "check", "train", "export", "evaluate", "release"}
+    assert not any(task["cachingOptions"].get("enableCache") for task in steps.values())
+    assert steps["release"]["triggerPolicy"] == {"strategy": "ALL_UPSTREAM_TASKS_COMPLETED"}
+
+
+def test_compile_writes_a_spec_that_kfp_loads_with_the_job_as_its_defaults(tmp_path, home):
+    written = tpuline_json("compile", write_job(tmp_path), "--out", tmp_path / "out" / "spec.yaml")
+    inputs = components.load_component_from_file(written["path"]).component_spec.inputs
+    assert {name: each.type for name, each in inputs.items()} == dict.fromkeys(("bucket", "plan", "run"), "String")
+    assert (home / "plans" / f"{inputs['plan'].default}.json").exists()
+
+
+def test_the_components_go_into_a_pipeline_of_ones_own(tmp_path):
+
+    @dsl.pipeline
+    def own(bucket: str, plan: str):
+        common = {"bucket": bucket, "plan": plan, "execution": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
+        check(**common, dataset=convert(**common).outputs["dataset"])
+
+    compiler.Compiler().compile(own, str(tmp_path / "own.yaml"))
+    assert tasks(yaml.safe_load((tmp_path / "own.yaml").read_text()))["check"]["dependentTasks"] == ["convert"]

@@ -1,0 +1,43 @@
+import pytest
+
+from support.runs import JOB, write_job
+from tpuline.cloud.bucket import local_bucket
+from tpuline.job.errors import BadInput
+from tpuline.pipelines.plan import make_plan
+
+OWN_MODEL = JOB.replace("recipe: simple_rnn", 'build: "model.py:build"')
+
+
+@pytest.mark.parametrize(
+    ("overrides", "replicas", "expected"),
+    [
+        (["train.batch_size=20"], 8, "Use 16 or 24."),
+        (["train.batch_size=3", "tpu.type=v3-8"], None, r"8 replicas \(v3-8\) do not divide 3. Use 8."),
+        (["data.source=dayz.csv"], None, r"dayz\.csv"),
+        (["tpu.node=big"], None, "Declare it in tpuline:nodes"),
+        (["model={build: 'absent.py:build'}"], None, r"model\.build: .*absent\.py does not exist"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_files_name(tmp_path, overrides, replicas, expected):
+    with pytest.raises(BadInput, match=expected) as refusal:
+        make_plan(write_job(tmp_path), overrides, replicas=replicas, nodes={})
+    assert "job.yaml" in str(refusal.value)
+
+
+def test_code_is_known_by_its_content_and_not_by_the_data_or_reports_beside_it(tmp_path):
+    job = write_job(tmp_path, job=OWN_MODEL)
+    (tmp_path / "model.py").write_text("def build(spec): ...")
+    before = make_plan(job).plan.code
+    (tmp_path / "days.csv").write_text("date,high\n")
+    (tmp_path / "report-20260101-000000-abcd.html").write_text("<html>")
+    assert make_plan(job).plan.code == before
+    (tmp_path / "model.py").write_text("def build(spec): pass")
+    assert make_plan(job).plan.code != before
+
+
+def test_a_hosted_plan_names_no_local_file(tmp_path):
+    bucket = local_bucket()
+    draft = make_plan(write_job(tmp_path)).hosted("gs://results")
+    draft.store(bucket)
+    assert bucket.read(draft.plan.job.data.source.removeprefix("gs://results/")) == (tmp_path / "days.csv").read_bytes()
+    assert str(tmp_path) not in draft.plan.model_dump_json()

@@ -1,0 +1,50 @@
+"""Runs that are set up in this process, for tests of one step."""
+
+import random
+from datetime import date, timedelta
+
+import psutil
+
+from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.emulator.local import local_site
+from tpuline.components.run import Run
+from tpuline.pipelines.plan import make_plan
+from tpuline.pipelines.submit import new_record
+
+JOB = """name: days
+data: {kind: timeseries, source: days.csv, target: high}
+model: {recipe: simple_rnn}
+train: {epochs: 2}
+"""
+
+
+def days(count):
+    """A header, and so many rows of made-up weather."""
+    rng = random.Random(0)
+    rows = [
+        [date(2020, 1, 1) + timedelta(day), round(rng.gauss(15, 4), 1), round(rng.gauss(3, 1), 1), rng.choice("NESW")]
+        for day in range(count)
+    ]
+    return [["date", "high", "wind", "from"], *rows]
+
+
+def write_job(folder, rows=None, job=JOB):
+    (folder / "days.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows or days(300)))
+    (folder / "job.yaml").write_text(job)
+    return folder / "job.yaml"
+
+
+def new_run(job_file, *overrides, **options):
+    bucket = local_bucket()
+    local_site(bucket)
+    record = new_record(bucket, make_plan(job_file, overrides, **options))
+    return Run(bucket, record.run, "execution", record.plan)
+
+
+def processes_of(home):
+    """The command lines of the live processes that were started for this TPULINE_HOME."""
+    return [
+        process.info["cmdline"]
+        for process in psutil.process_iter(["environ", "cmdline"])
+        if (process.info["environ"] or {}).get("TPULINE_HOME") == str(home)
+    ]

@@ -1,0 +1,82 @@
+"""tpuline as others get it: from a wheel, from a git URL, and from the bucket onto a bare Python."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+from support.runs import write_job
+from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.emulator.local import local_site
+from tpuline.cloud.emulator.storage import serve_storage
+from tpuline.job import layout
+from tpuline.job.record import Record
+from tpuline.pipelines.graph import compiled
+from tpuline.pipelines.plan import make_plan
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    """Runs commands outside the checkout, with a new environment first on PATH."""
+
+    def shell(*command):
+        done = subprocess.run(list(map(str, command)), cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    monkeypatch.setenv("UV_NATIVE_TLS", "1")
+    shell(sys.executable, "-m", "uv", "venv", "--seed", "--python", sys.executable, "env")
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
+    monkeypatch.setenv("PATH", f"{tmp_path}/env/bin", prepend=os.pathsep)
+    return shell
+
+
+def test_a_wheel_and_a_git_url_each_run_the_first_example(tmp_path, shell):
+    source, uv = tmp_path / "source", Path(sys.executable).with_name("uv")
+    for name in shell("git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
+        if (ROOT / name).exists():
+            (source / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, source / name)
+    for arguments in (["init"], ["add", "."], ["commit", "--message", "All"]):
+        shell("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid", *arguments)
+
+    shell(uv, "build", "--wheel", "--out-dir", "dist", source)
+    shell(uv, "pip", "install", "--constraint", ROOT / "requirements/dev.txt", *tmp_path.glob("dist/*.whl"))
+    shell("tpuline", "init", "temperature", "d")
+    first = json.loads(shell("tpuline", "run", "d/job.yaml", "--set", "train.epochs=2", "--json"))
+    assert (first["status"], first["nodes_left"]) == ("succeeded", 0)
+    assert shell("python", "-c", "import importlib.util as u; print(u.find_spec('trainer'))") == "None\n"
+
+    shell(uv, "pip", "uninstall", "tpuline")
+    shell(uv, "pip", "install", f"git+{source.as_uri()}")
+    shell("tpuline", "init", "temperature", "e")
+    # A run is unchanged only if tpuline's own code is the same, byte for byte.
+    assert (
+        json.loads(shell("tpuline", "run", "e/job.yaml", "--set", "train.epochs=2", "--json"))["status"] == "unchanged"
+    )
+
+
+def test_a_step_runs_on_a_bare_python_with_no_image_built(tmp_path, shell):
+    with serve_storage():
+        bucket = open_bucket("gs://results")
+        local_site(bucket)
+        draft = make_plan(write_job(tmp_path)).hosted(bucket.url)
+        draft.store(bucket)
+        inputs = {"bucket": bucket.url, "plan": draft.digest, "execution": "41"}
+        outputs = {
+            "artifacts": {"dataset": {"artifacts": [{"type": {"schemaTitle": "system.Dataset"}, "uri": "dataset"}]}},
+            "parameters": {"Output": {"outputFile": str(tmp_path / "status")}},
+            "outputFile": str(tmp_path / "outputs.json"),
+        }
+        filled = {f"{{{{$.inputs.parameters['{name}']}}}}": value for name, value in inputs.items()}
+        filled["{{$}}"] = json.dumps({"inputs": {"parameterValues": inputs}, "outputs": outputs})
+        container = compiled()["deploymentSpec"]["executors"]["exec-convert"]["container"]
+        shell(*(filled.get(word, word) for word in container["command"] + container["args"]))
+        record = bucket.load(layout.record("41"), Record)
+    assert record.steps["convert"].note == "240 train, 30 validation, 30 test"
+    assert f"gs://results/datasets/{record.dataset}" in (tmp_path / "outputs.json").read_text()
