@@ -1,5 +1,6 @@
 """The work's output, sent to the bucket in parts, since an object cannot be appended to."""
 
+import codecs
 import os
 import threading
 
@@ -18,6 +19,9 @@ class Log:
         self.bucket, self.folder, self.name = bucket, folder, name
         self.waiting, self.last = bytearray(), b""
         self.dropped = self.shipped = 0
+        self.unsent = ""
+        # A part may end in the middle of a character.
+        self.decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self.lock = threading.Lock()
         source, self.pipe = os.pipe()
         self.reader = threading.Thread(target=self._read, args=(source,), daemon=True)
@@ -53,11 +57,11 @@ class Log:
     def _ship(self) -> None:
         with self.lock:
             gap = f"\n[{self.dropped:,} bytes of output left out]\n" if self.dropped else ""
-            part = gap + self.waiting.decode(errors="replace")
+            self.unsent = self.unsent[-PART_BYTES:] + gap + self.decoder.decode(self.waiting)
             self.waiting, self.dropped = bytearray(), 0
-        if part:
-            self.shipped += len(part)
-            self.bucket.write(f"{self.folder}/{now():%Y%m%dT%H%M%S.%f}-{self.name}.log", part.encode())
+        if part := self.unsent.encode():
+            self.bucket.write(f"{self.folder}/{now():%Y%m%dT%H%M%S.%f}-{self.name}.log", part)
+            self.shipped, self.unsent = self.shipped + len(part), ""
 
 
 def last_lines(output: bytes) -> str:

@@ -49,7 +49,7 @@ class Work:
             )
             return
         if host.in_slice and host.stand_in is None:
-            self.server = self._start("node.chip_server", str(host.worker), *host.addresses)
+            self.server = self._start("node.chip_server", plan["job"]["tpu"]["type"], str(host.worker), *host.addresses)
         if host.worker == 0:
             self.main = self._start("worker", *self._arguments())
 

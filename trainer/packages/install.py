@@ -11,7 +11,6 @@ from filelock import FileLock
 from packaging.utils import canonicalize_name
 
 from tpuline.job.base import digest
-from tpuline.job.errors import TpulineError
 from tpuline.job.script import Lock
 from tpuline.trainer.cache import cache_folder
 from tpuline.trainer.packages.resolve import TPU_BUILD, pin_lines, resolve
@@ -59,7 +58,7 @@ def _once(code: Path, lock: Lock, fill: Callable[[Path], None], *inputs: object)
             try:
                 fill(folder)
             except UvFailed as error:
-                raise TpulineError(f"{lock.file} could not be installed.\n{error}") from None
+                raise error.explained(lock.file, "could not be installed") from None
             (folder / ".whole").touch()
     return folder
 

@@ -12,7 +12,7 @@ from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.bundle import PACKAGE
 from tpuline.job import layout
 from tpuline.job.base import digest
-from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.errors import BadInput
 from tpuline.job.plan import Plan
 from tpuline.job.script import Lock
 from tpuline.trainer.cache import cached_code
@@ -30,7 +30,8 @@ RIVAL_BUILDS = {
     "tf-nightly",
     "tf-nightly-cpu",
 }
-UNREACHABLE = re.compile(r"Failed to fetch|error sending request|network was disabled", re.IGNORECASE)
+TPU_EXTRAS = {"torch-xla": "torch-xla[tpu]", "jax": "jax[tpu]"}
+"""What brings the TPU's library to a framework that was named without it."""
 
 
 def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
@@ -86,8 +87,9 @@ class RequirementsFile:
                 constraints={"tensorflow": version, TPU_BUILD: version},
             )
             return Lock(file=self.name, pins=pins, added=[TPU_BUILD], left_out=["tensorflow"])
-        if "jax" in pins and TPU_BUILD not in pins:
-            return Lock(file=self.name, pins=self._resolve(unresolvable, added=["jax[tpu]"]), added=["jax[tpu]"])
+        for framework, extra in TPU_EXTRAS.items():
+            if framework in pins and TPU_BUILD not in pins:
+                return Lock(file=self.name, pins=self._resolve(unresolvable, added=[extra]), added=[extra])
         return Lock(file=self.name, pins=pins)
 
     def _refuse_rivals(self, pins: Pins) -> None:
@@ -103,9 +105,7 @@ class RequirementsFile:
         try:
             return resolve(self.code, self.name, *NODE, added=added, preferred=preferred, constraints=constraints)
         except UvFailed as error:
-            if UNREACHABLE.search(str(error)):
-                raise TpulineError(f"{self.name} needs a package index, and none could be reached.\n{error}") from None
-            raise BadInput(f"{self.name} {problem}.\n{error}") from None
+            raise error.explained(self.name, problem) from None
 
 
 def resolve(
@@ -117,16 +117,17 @@ def resolve(
     constraints: Pins | None = None,
     left_out: Iterable[str] = (),
 ) -> Pins:
-    with tempfile.NamedTemporaryFile("w", suffix=".in") as extra:
-        print(*added, sep="\n", file=extra, flush=True)
-        resolved = uv(
+    with tempfile.TemporaryDirectory() as scratch:
+        extra, pinned = Path(scratch, "added.in"), Path(scratch, "pinned.txt")
+        extra.write_text("\n".join(added))
+        pinned.write_text("\n".join(pin_lines(preferred)))  # uv keeps what it can of the pins that it finds there.
+        uv(
             code,
-            *("pip", "compile", f"./{name}", extra.name, "--python", sys.executable, "--no-annotate", *platform),
+            *("pip", "compile", f"./{name}", extra, "--output-file", pinned, "--python", sys.executable, *platform),
             constraints=pin_lines(constraints or {}),
             excludes=left_out,
-            output_file=pin_lines(preferred),  # uv keeps what it can of the pins that it finds there.
         )
-    return parse_pins(resolved)
+        return parse_pins(pinned.read_text(encoding="utf-8"))
 
 
 def parse_pins(text: str) -> Pins:

@@ -1,5 +1,6 @@
 """Runs a job's script on one host. To the agent it looks like the trainer's worker."""
 
+import errno
 import faulthandler
 import signal
 import subprocess
@@ -12,9 +13,10 @@ from threading import Event
 from tpuline.cloud import bundle
 from tpuline.cloud.bucket import Bucket, open_bucket
 from tpuline.job import layout
-from tpuline.job.errors import TpulineError
+from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.node import Assignment, Progress
 from tpuline.job.plan import Plan
+from tpuline.trainer.cache import cached_code
 from tpuline.trainer.node.crash import describe_end
 from tpuline.trainer.node.host import Host, host_parser
 from tpuline.trainer.node.progress import halt, halt_step, write_progress
@@ -47,7 +49,7 @@ class Attempt:
         plan = self.bucket.load(layout.plan(self.assignment.plan), Plan)
         assert plan.job.script and plan.code
         code = bundle.unpack(self.bucket, plan.code, self.work / "code" / plan.code)
-        environment = self._environment(plan, code)
+        environment = self._environment(plan, plan.code)
         if self.assignment.dataset:
             fetch_dataset(self.bucket, self.assignment.dataset, self.work / "data")
         home = layout.checkpoints(self.assignment.run)
@@ -55,6 +57,8 @@ class Attempt:
 
         # Until now there was nothing to save, and SIGTERM could simply end this process.
         signal.signal(signal.SIGTERM, lambda *_: self.stop.set())
+        # Back to ignoring a request for stacks, so that the shell inherits that and survives one.
+        faulthandler.unregister(signal.SIGUSR1)
         process = subprocess.Popen(
             ["bash", "-c", plan.job.script.run],
             cwd=code,
@@ -67,10 +71,12 @@ class Attempt:
         self.bucket.upload_folder(self.work / "output", layout.output(self.assignment.run) + own_folder)
         return ending
 
-    def _environment(self, plan: Plan, code: Path) -> Path:
+    def _environment(self, plan: Plan, bundle_name: str) -> Path:
         if not (lock := lock_of(self.bucket, plan)):
             return Path(sys.prefix)
         print(f"Installing {lock.file}.")
+        # An editable install points at this copy, which outlasts the attempt's own.
+        code = cached_code(self.bucket, bundle_name)
         return node_environment(code, lock) if self.host.stand_in is None else stand_in_environment(code, lock)
 
     def _follow(self, process: subprocess.Popen, mirror: Mirror) -> Progress:
@@ -139,7 +145,9 @@ def main() -> None:
     try:
         ending = attempt.run()
     except (TpulineError, OSError) as error:
-        ending = attempt.progress.failed(str(error))
+        # Trouble with the bucket or the network may pass. A full disk or bad requirements would come again.
+        lasting = isinstance(error, BadInput) or getattr(error, "errno", None) == errno.ENOSPC
+        ending = attempt.progress.failed(str(error), retry=not lasting)
     write_progress(options.progress, ending)
 
 

@@ -16,7 +16,9 @@ VERSIONS = wheel("mine", "1.0") | wheel("mine", "2.0")
 
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("UV_CACHE_DIR", subprocess.check_output([sys.executable, "-m", "uv", "cache", "dir"]).decode().strip())
+    monkeypatch.setenv(
+        "UV_CACHE_DIR", subprocess.check_output([sys.executable, "-m", "uv", "cache", "dir"]).decode().strip()
+    )
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
