@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from tpuline.job.manifest import Column, Manifest, Task
 
 MAX_CATEGORIES = 100
+DAY = 24 * 3600
+LONG_CYCLES = (7 * DAY, 365.2425 * DAY)
 
 
 @dataclass(frozen=True)
@@ -34,4 +36,17 @@ def describe(manifest: Manifest) -> Spec:
 
 def width(column: Column) -> int:
     """How many of the model's inputs a column fills."""
-    return min(len(column.vocabulary), MAX_CATEGORIES) if column.type == "category" else 1
+    each = {"category": len(categories(column)), "time": 2 * len(cycles(column))}
+    return column.length * each.get(column.type, 1)
+
+
+def categories(column: Column) -> list[str]:
+    """The values that get an input of their own: the most common ones."""
+    counts = dict(zip(column.vocabulary, column.counts, strict=False))
+    return sorted(sorted(column.vocabulary, key=lambda value: -counts.get(value, 0))[:MAX_CATEGORIES])
+
+
+def cycles(column: Column) -> list[float]:
+    """The periods, in seconds, by which a time is shown: the day, and the week and year if training spans one."""
+    span = (column.max or 0) - (column.min or 0)
+    return [DAY, *(period for period in LONG_CYCLES if period <= span)]

@@ -1,0 +1,57 @@
+"""Writes a model as a SavedModel that needs TensorFlow alone, with the Keras model and a card beside it."""
+
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+from tensorflow.python.trackable.resource import TrackableResource
+
+from tpuline.components.export.signatures import Signature, signatures
+from tpuline.job.card import CARD, Card
+from tpuline.job.data import Data
+from tpuline.job.manifest import Manifest
+from tpuline.trainer.preprocess import Preprocessor
+
+
+def write_export(model: keras.Model, manifest: Manifest, folder: Path, data: Data | None = None) -> None:
+    preprocessor = Preprocessor(manifest)
+    wanted = signatures(model, preprocessor)
+    traced = {name: _trace(signature) for name, signature in wanted.items()}
+    # Only the state is attached, and all of it: layers would bring their training graphs along.
+    root = tf.Module()
+    root.state = list({id(variable): variable for each in traced.values() for variable in each.variables}.values())
+    root.tables = [*preprocessor.tables.values(), *_tables(model)]
+    tf.saved_model.save(root, str(folder), traced)
+
+    generator = getattr(model, "generator", None)
+    _write_keras(generator or model, folder)
+    card = Card(
+        manifest=manifest.model_copy(update={"shards": {}, "skipped_notes": []}),
+        inputs={column: spec.name for column, spec in wanted["serving_default"].inputs.items()},
+        noise_shape=generator.input_shape[1:] if generator else None,
+        # An address may hold a token, and a model is passed around.
+        data=data and data.relocated(lambda _: "-"),
+    )
+    (folder / CARD).write_text(card.model_dump_json(indent=1), "utf-8")
+
+
+def _trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:
+    def serve(**tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        return signature.answer({column: tensors[spec.name] for column, spec in signature.inputs.items()})
+
+    return tf.function(serve).get_concrete_function(**{spec.name: spec for spec in signature.inputs.values()})
+
+
+def _tables(model: keras.Model) -> list[TrackableResource]:
+    """The lookup tables in the model's own layers."""
+    held = (value for layer in model._flatten_layers() for value in vars(layer).values())
+    return [value for value in held if isinstance(value, TrackableResource)]
+
+
+def _write_keras(model: keras.Model, folder: Path) -> None:
+    try:
+        model.save(folder / "model.keras")
+    except (NotImplementedError, TypeError):
+        # Some part has no get_config. The weights still load into what the job's own function builds.
+        (folder / "model.keras").unlink(missing_ok=True)
+        model.save_weights(folder / "model.weights.h5")

@@ -1,0 +1,81 @@
+"""Shards as local files, fetched through the bucket client and kept within a size."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import google_crc32c
+
+from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.job.base import digest
+from tpuline.job.errors import TpulineError
+from tpuline.job.manifest import Shard
+
+CHUNK_BYTES = 2**20
+
+
+class ShardCache:
+    """Past its limit it drops the shards that have lain unused longest. One that is being read stays."""
+
+    def __init__(self, bucket: Bucket, dataset: str, folder: Path, limit: int) -> None:
+        self.bucket, self.dataset, self.folder, self.limit = bucket, dataset, folder, limit
+        self.sizes: dict[Path, int] = {}
+        """In order of last use."""
+        self.readers: Counter[Path] = Counter()
+        self.lock = threading.Lock()
+        self.fetching: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
+
+    def locate(self, shard: Shard) -> str:
+        return shard.path if shard.path.startswith(("/", "gs://")) else self.bucket.locate(self._key(shard))
+
+    @contextmanager
+    def opened(self, shard: Shard) -> Iterator[Path]:
+        if shard.path.startswith("/"):
+            if not Path(shard.path).is_file():
+                raise TpulineError(f"{shard.path} is not on this machine. Put the records in a gs:// bucket.")
+            yield Path(shard.path)
+            return
+        file = self.folder / digest(shard.path)
+        with self.lock:
+            self.readers[file] += 1
+            self.sizes[file] = self.sizes.pop(file, shard.bytes)
+            self._make_room()
+            fetching = self.fetching[file]
+        try:
+            with fetching:
+                if not file.exists():
+                    self._fetch(shard, file)
+            yield file
+        finally:
+            with self.lock:
+                self.readers[file] -= 1
+
+    def _key(self, shard: Shard) -> str:
+        return f"{self.dataset}/{shard.path}"
+
+    def _make_room(self) -> None:
+        excess = sum(self.sizes.values()) - self.limit
+        for file in [file for file in self.sizes if not self.readers[file]]:
+            if excess <= 0:
+                return
+            excess -= self.sizes.pop(file)
+            file.unlink(missing_ok=True)
+
+    def _fetch(self, shard: Shard, file: Path) -> None:
+        bucket, key = self.bucket, self._key(shard)
+        if shard.path.startswith("gs://"):
+            name, _, key = shard.path.removeprefix("gs://").partition("/")
+            bucket = open_bucket(f"gs://{name}")
+        try:
+            bucket.download(key, file)
+        except FileNotFoundError:
+            raise TpulineError(f"{self.locate(shard)} is gone. Start a new run, which converts again.") from None
+        checksum = google_crc32c.Checksum()
+        with file.open("rb") as stream:
+            while chunk := stream.read(CHUNK_BYTES):
+                checksum.update(chunk)
+        if int.from_bytes(checksum.digest()) != shard.crc32c:
+            file.unlink()
+            raise TpulineError(f"{self.locate(shard)} has changed since conversion. Replace it, and start a new run.")

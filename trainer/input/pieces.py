@@ -1,0 +1,172 @@
+"""A shard in pieces that fit in memory, and the examples in them."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from tpuline.job.errors import TpulineError
+from tpuline.job.manifest import SPLITS, TEXT_RUN, Column, Manifest, Split
+from tpuline.trainer.input.cache import ShardCache
+from tpuline.trainer.input.parse import parse
+from tpuline.trainer.preprocess import HOST, Raw, code_points
+
+Arrays = dict[str, np.ndarray]
+
+TRUTH = "truth"
+"""The array that holds the target. A row where it is NaN is no example."""
+PARSE_RECORDS = 8192
+PARSE_BYTES = 8 * 2**20
+
+
+@dataclass
+class Piece:
+    rows: Arrays
+    examples: np.ndarray
+    """For each example its row or, where there are windows, the row that follows the window."""
+
+    def __len__(self) -> int:
+        return length(self.rows)
+
+
+def length(arrays: Arrays) -> int:
+    return len(next(iter(arrays.values())))
+
+
+def join(parts: Iterable[Arrays]) -> Arrays:
+    first, *rest = parts
+    return {name: np.concatenate([first[name], *(part[name] for part in rest)]) for name in first} if rest else first
+
+
+def cut(arrays: Arrays, rows: slice | np.ndarray) -> Arrays:
+    if isinstance(rows, slice):
+        return {name: values[rows] for name, values in arrays.items()}
+    return {name: values.take(rows, axis=0) for name, values in arrays.items()}
+
+
+class Pieces:
+    """Reads `columns`, through `prepare`, which makes `row_bytes` of each row. Shards go by their place in `shards`."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        cache: ShardCache,
+        columns: Sequence[Column],
+        prepare: Callable[[Raw], Raw],
+        row_bytes: int,
+        piece_bytes: int,
+    ) -> None:
+        self.manifest, self.cache, self.columns, self.prepare = manifest, cache, columns, prepare
+        self.row_bytes = row_bytes
+        self.shards = [shard for split in SPLITS for shard in manifest.shards.get(split, [])]
+        self.window = manifest.window or 0
+        self.text = manifest.task == "language"
+        self.stride = self.window if self.text else 1
+        self.batch = max(1, min(PARSE_RECORDS, min(PARSE_BYTES, piece_bytes) // row_bytes))
+        self.batches = max(1, piece_bytes // (row_bytes * self.batch))
+        """In a piece. A series' or a text's shard, which conversion keeps small, is always one piece."""
+        self.rows = [rows for split in SPLITS for rows in _rows(manifest, split)]
+        self.rows_before = [0, *itertools.accumulate(self.rows)]
+        self.counted: dict[int, list[int]] = {}
+
+    def of(self, split: Split) -> list[int]:
+        first = sum(len(self.manifest.shards.get(earlier, [])) for earlier in SPLITS[: SPLITS.index(split)])
+        indices = range(first, first + len(self.manifest.shards.get(split, [])))
+        return [index for index in indices if self.rows[index]]
+
+    def sizes(self, index: int) -> list[int]:
+        """The rows in each of a shard's pieces."""
+        rows, step = self.rows[index], self.batch * self.batches
+        if self.window:
+            return [rows + min(self.window, self.rows_before[index])]
+        return [min(step, rows - first) for first in range(0, rows, step)]
+
+    def counts(self, index: int) -> list[int]:
+        """The examples in each of a shard's pieces. Only where targets are missing does it take a reading to know."""
+        if index not in self.counted:
+            if not self.text and self.manifest.target and self.manifest.column(self.manifest.target).missing:
+                self.counted[index] = [len(piece.examples) for piece in self._read(index, 0)]
+            else:
+                self.counted[index] = [len(range(self.window, rows, self.stride)) for rows in self.sizes(index)]
+        return self.counted[index]
+
+    def read(self, index: int, first: int = 0) -> Iterator[Piece]:
+        counts = self.counts(index)[first:]
+        for count, piece in itertools.zip_longest(counts, self._read(index, first)):
+            if piece is None or len(piece.examples) != count:
+                raise TpulineError(
+                    f"{self.cache.locate(self.shards[index])} does not hold the examples that conversion counted. "
+                    "Check that every record has its target, and start a new run."
+                )
+            yield piece
+
+    def gather(self, rows: Arrays, examples: np.ndarray) -> Arrays:
+        """Windows come with the row that follows them."""
+        return cut(rows, examples[:, None] + np.arange(-self.window, 1) if self.window else examples)
+
+    def _read(self, index: int, first: int) -> Iterator[Piece]:
+        if self.window:
+            yield self._piece(join([*self._before(index), *self._batches(index)]))
+            return
+        batches = self._batches(index, first * self.batch * self.batches)
+        while group := list(itertools.islice(batches, self.batches)):
+            yield self._piece(join(group))
+
+    def _piece(self, rows: Arrays) -> Piece:
+        examples = np.arange(self.window, length(rows), self.stride)
+        return Piece(rows, examples[~np.isnan(rows[TRUTH][examples])] if TRUTH in rows else examples)
+
+    def _before(self, index: int) -> list[Arrays]:
+        """The window's worth of rows that precedes a shard, whatever their split."""
+        parts: list[Arrays] = []
+        while index and (wanted := self.window - sum(map(length, parts))):
+            index -= 1
+            if records := self.shards[index].examples:
+                # Each record holds at least one row.
+                parts.insert(0, cut(join(self._batches(index, max(0, records - wanted))), slice(-wanted, None)))
+        return parts
+
+    def _batches(self, index: int, skip: int = 0) -> Iterator[Arrays]:
+        shard = self.shards[index]
+        with self.cache.opened(shard) as file:
+            try:
+                with tf.device(HOST):
+                    records = tf.data.TFRecordDataset(str(file), shard.compression, PARSE_BYTES // 32)
+                    records = records.skip(skip) if skip else records
+                    batches = iter(records.batch(self.batch).prefetch(1).with_options(_options()))
+                for batch in batches:
+                    with tf.device(HOST):
+                        arrays = {name: values.numpy() for name, values in self._prepare(batch).items()}
+                    yield arrays
+            except tf.errors.OpError as error:
+                cause = error.message.strip().splitlines()[-1][:300]
+                raise TpulineError(f"{self.cache.locate(shard)} cannot be read ({cause}). Replace it.") from error
+
+    @cached_property
+    def _prepare(self) -> Callable[[tf.Tensor], Raw]:
+        def prepare(records: tf.Tensor) -> Raw:
+            with tf.device(HOST):
+                raw = parse(records, self.columns)
+                return self.prepare({"text": code_points(raw["text"]).flat_values} if self.text else raw)
+
+        return tf.function(prepare, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+
+
+def _rows(manifest: Manifest, split: Split) -> list[int]:
+    """In each shard. A text's rows are its characters."""
+    records = [shard.examples for shard in manifest.shards.get(split, [])]
+    if manifest.task != "language" or not records:
+        return records
+    full = [count * TEXT_RUN for count in records[:-1]]
+    return [*full, manifest.examples[split] - sum(full)]
+
+
+def _options() -> tf.data.Options:
+    """Tuning costs something at every record, and here has nothing to tune."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return options

@@ -1,0 +1,130 @@
+"""From raw values to a model's inputs, and from its outputs back. Training and the export both use this one."""
+
+import math
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from tpuline.job.manifest import Column, Manifest
+from tpuline.trainer.spec import categories, cycles, width
+
+Raw = Mapping[str, tf.Tensor]
+"""By column: numbers and times as float64, NaN where missing; categories and encoded images as strings."""
+
+HOST = "/device:CPU:0"
+
+
+def inputs_of(manifest: Manifest) -> list[Column]:
+    """The columns that reach the model. Where there is an image, it alone does."""
+    columns = [manifest.column(name) for name in (["text"] if manifest.task == "language" else manifest.features)]
+    return [column for column in columns if column.type == "image"][:1] or columns
+
+
+def raw_dtype(column: Column) -> tf.DType:
+    return tf.float64 if column.type in ("float", "integer", "time") else tf.string
+
+
+def code_points(text: tf.Tensor) -> tf.RaggedTensor:
+    return tf.strings.unicode_decode(text, "UTF-8")
+
+
+class Preprocessor:
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.inputs = inputs_of(manifest)
+        self.target = manifest.column(manifest.target) if manifest.target and manifest.task != "language" else None
+        self.predicts_change = manifest.kind == "timeseries" and manifest.target in manifest.features
+        """Whether the model learns the step from the target's last value, which a level cannot outgrow."""
+        with tf.device(HOST):
+            self.tables = {column.name: self._table(column) for column in self.inputs if column.vocabulary}
+            if self.target and self.target.vocabulary:
+                self.tables[self.target.name] = _numbering(self.target.vocabulary, -1)
+
+    def encode(self, raw: Raw) -> tf.Tensor:
+        """Row by row, so a window can be cut before or after. A text comes as code points. Pixels stay bytes."""
+        first = self.inputs[0]
+        if self.manifest.task == "language":
+            return self.tables[first.name].lookup(raw[first.name])
+        if self.manifest.image_shape:
+            pixels = tf.TensorSpec(self.manifest.image_shape, tf.uint8)
+            return tf.map_fn(self._pixels, raw[first.name], fn_output_signature=pixels)
+        return tf.concat([self._column(column, raw[column.name]) for column in self.inputs], axis=-1)
+
+    def widen(self, encoded: tf.Tensor) -> tf.Tensor:
+        """As the model takes it: float32 or int32."""
+        return tf.cast(encoded, tf.float32) / 255 if self.manifest.image_shape else encoded
+
+    def truth(self, raw: Raw) -> tf.Tensor:
+        """The target as float64: its value or its class's number, and NaN where it has none."""
+        assert self.target
+        values = raw[self.target.name]
+        if self.manifest.task == "regression":
+            return values
+        classes = tf.cast(self.tables[self.target.name].lookup(values), tf.float64)
+        return tf.where(classes < 0, tf.constant(math.nan, tf.float64), classes)
+
+    def last_known(self, history: tf.Tensor) -> tf.Tensor:
+        """Each window's newest value of the target; where it has none, the training mean."""
+        assert self.target
+        filled = tf.pad(history, [[0, 0], [1, 0]], constant_values=_float64(self.target.mean))
+        places = tf.cast(tf.math.is_finite(filled), tf.int32) * tf.range(tf.shape(filled)[1])
+        return tf.gather(filled, tf.reduce_max(places, axis=1), batch_dims=1)
+
+    def to_model_units(self, values: tf.Tensor, history: tf.Tensor | None) -> tf.Tensor:
+        assert self.target
+        return tf.cast((values - self._origin(history)) / _spread(self.target), tf.float32)
+
+    def to_target_units(self, outputs: tf.Tensor, history: tf.Tensor | None) -> tf.Tensor:
+        assert self.target
+        return tf.cast(outputs, tf.float64) * _spread(self.target) + self._origin(history)
+
+    def _origin(self, history: tf.Tensor | None) -> tf.Tensor:
+        assert self.target
+        return self.last_known(history) if self.predicts_change else _float64(self.target.mean)
+
+    def _table(self, column: Column) -> tf.lookup.StaticHashTable:
+        if self.manifest.task != "language":
+            return _numbering(categories(column), -1)
+        commonest = max(range(len(column.counts)), key=column.counts.__getitem__, default=0)
+        return _numbering([ord(character) for character in column.vocabulary], commonest)
+
+    def _column(self, column: Column, values: tf.Tensor) -> tf.Tensor:
+        """A missing number becomes the mean. A missing, rare or unknown category, and a missing time, are all zeros."""
+        if column.type == "category":
+            encoded = tf.one_hot(self.tables[column.name].lookup(values), len(categories(column)))
+        else:
+            values = values[..., None]
+            # In float64: large numbers that lie close together would be one and the same in float32.
+            if column.type == "time":
+                angles = values * _float64([2 * math.pi / period for period in cycles(column)])
+                scaled = tf.concat([tf.sin(angles), tf.cos(angles)], axis=-1)
+            else:
+                scaled = (values - _float64(column.mean)) / _spread(column)
+            encoded = tf.where(tf.math.is_finite(values), tf.cast(scaled, tf.float32), 0.0)
+        if column.length == 1:
+            return encoded
+        return tf.reshape(encoded, [-1, width(column)])
+
+    def _pixels(self, file: tf.Tensor) -> tf.Tensor:
+        assert self.manifest.image_shape
+        *size, channels = self.manifest.image_shape
+        # decode_png takes JPEG, GIF and BMP too, without the branches that decode_image adds.
+        image = tf.io.decode_png(file, channels)
+        fitted = tf.cond(
+            tf.reduce_all(tf.shape(image)[:2] == size),
+            lambda: image,
+            lambda: tf.saturate_cast(tf.round(tf.image.resize(image, size, antialias=True)), tf.uint8),
+        )
+        return tf.ensure_shape(fitted, self.manifest.image_shape)
+
+
+def _numbering(keys: list[str] | list[int], unknown: int) -> tf.lookup.StaticHashTable:
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, list(range(len(keys)))), unknown)
+
+
+def _float64(value: float | list[float] | None) -> tf.Tensor:
+    return tf.constant(value or 0, tf.float64)
+
+
+def _spread(column: Column) -> tf.Tensor:
+    return _float64(column.std or 1)
