@@ -16,7 +16,7 @@ from tpuline.job.tpu import After
 if TYPE_CHECKING:
     from tpuline.cloud.clients import Apis
 
-RETRY_SECONDS = 300
+RETRY_SECONDS = 1800
 """Bounded, or an old task would delete the node that the next `pulumi up` brings back."""
 
 
@@ -74,6 +74,7 @@ class DeclaredLease(Lease):
 
     def _move_deadline(self, due: float) -> None:
         self.claim.hold(self.clock.now(), due)
+        self.ordered = True
         if not self.deadline.due:
             self.deadline.adopt()
         if self.after == "keep":
@@ -87,7 +88,6 @@ class DeclaredLease(Lease):
             raise Ended(
                 "refused", f"The declared node {id_of(self.name)} does not exist. Run `pulumi up --refresh` to make it."
             )
-        self.ordered = True
         while node and node.state == "STOPPING" and self.clock.now() < self.asked + PROVISIONING:
             self.billed_from = self.clock.now()
             self.pause()
@@ -97,7 +97,7 @@ class DeclaredLease(Lease):
             self._operation = self.apis.start(self.name)
 
     def _dispose(self) -> bool:
-        node = self.apis.get(self.name)
+        node = self._look()
         if node is None or not self.claim.held():
             return True
         # A preempted node can never start again.

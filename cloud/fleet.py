@@ -1,7 +1,6 @@
 """A stack's nodes as a person sees and handles them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from tpuline.cloud.clock import Clock, moment
 from tpuline.cloud.deadline import due_time
 from tpuline.cloud.holdings import holdings, patiently, remove
 from tpuline.cloud.lease import PROVISIONING, Ended, Lease, new_order, node_labels
-from tpuline.cloud.nodes import Node
+from tpuline.cloud.nodes import Node, id_of, zone_of
 from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.layout import slug
 from tpuline.job.site import Site
@@ -81,10 +80,9 @@ class Fleet:
                 lease.release()
                 if not isinstance(error, Ended):
                     raise
-                refusals.append(f"  {error.outcome}: {error.detail}")
-                continue
-            with suppress(StopIteration):
-                return next(holding for holding in self.holdings() if holding.name.endswith(order.name.split("/")[-1]))
+                refusals.append(f"  {zone_of(order.name)}: {error.outcome}: {error.detail}")
+            else:
+                return self.ready(id_of(order.name))
         raise TpulineError("\n".join([f"Could not rent a {tpu.type}.", *refusals]))
 
     def delete(self, doomed: Sequence[Holding]) -> None:

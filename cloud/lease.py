@@ -90,10 +90,15 @@ class Lease:
         self.asked = self.billed_from = clock.now()
         """The last moment at which the node had surely not begun to bill."""
         self.billed_until: float | None = None
+        """When it had surely stopped."""
+        self.seen_ready = 0.0
+        """The last moment at which it surely billed."""
         self.ordered = False
         """Whether the node may exist."""
         self._operation: str | None = None
-        self._renew_at = self._well_at = 0.0
+        self._unanswered = False
+        """Whether an order may still be on its way, with no sign of its node so far."""
+        self._renew_at = 0.0
 
     @property
     def end(self) -> float:
@@ -109,7 +114,7 @@ class Lease:
             with suppress(Busy):
                 state = self._arrival()
                 if state == "READY":
-                    self._well_at = now
+                    self.seen_ready = now
                     return
                 if state in COMING:
                     self.billed_from = now
@@ -130,8 +135,8 @@ class Lease:
             return None
         now = self.clock.now()
         if node and node.state == "READY":
-            self._well_at = now
-        elif not node or node.state in FINAL or now > self._well_at + UNREADY:
+            self.seen_ready = now
+        elif not node or node.state in FINAL or now > self.seen_ready + UNREADY:
             raise self._loss(node)
         return node
 
@@ -165,7 +170,7 @@ class Lease:
             self.pause()
 
     def _order(self) -> None:
-        unsure, self.ordered = self.ordered, True
+        unsure, self.ordered, self._unanswered = self.ordered, True, True
         try:
             self._operation = self.apis.create(self.order)
         except Exists:
@@ -174,8 +179,9 @@ class Lease:
             raise
         except ApiError as error:
             if not (unsure and self.apis.get(self.name)):
-                self.ordered = False
+                self.ordered, self._unanswered = False, unsure
                 raise self._refusal(str(error)) from error
+        self._unanswered = False
 
     def _renew(self) -> None:
         if self.clock.now() > self.deadline.due > 0:
@@ -210,7 +216,10 @@ class Lease:
 
     def _outcome(self) -> str | None:
         """The error of the operation that brings the node, once, when it has ended."""
-        error = self.apis.result(self._operation) if self._operation else None
+        try:
+            error = self.apis.result(self._operation) if self._operation else None
+        except Missing:
+            error = ""  # Old operations are forgotten.
         if error is not None:
             self._operation = None
         return error
@@ -223,16 +232,19 @@ class Lease:
         state = node.state if node else "gone"
         # Google deletes a queued request's node when it preempts it.
         preempted = state == "PREEMPTED" or (is_queued(self.name) and self.order.tier)
-        return Ended("preempted" if preempted else "lost", f"The node is {state}. {node.detail if node else ''}".strip())
+        detail = f"The node is {state}. {node.detail if node else ''}".strip()
+        return Ended("preempted" if preempted else "lost", detail)
 
     def _dispose(self) -> bool:
         """One move towards having no node; true when there is none."""
         now = self.clock.now()
-        self._outcome()
-        found = self.apis.get(self.name)
+        found = self._look()
         if found is None:
-            return self._operation is None
-        if found.state in COMING and self.billed_until is None and not self._well_at:
+            # While its operation runs, the node may yet appear.
+            settled = self._operation is None
+            self._outcome()
+            return settled
+        if found.state in COMING and self.billed_until is None and not self.seen_ready:
             self.billed_from = now
         if found.state != "DELETING":
             with suppress(Missing):
@@ -240,10 +252,19 @@ class Lease:
         self._stopped_billing()
         return False
 
+    def _look(self) -> Node | None:
+        found = self.apis.get(self.name)
+        if found:
+            self._unanswered = False
+            if found.state in ("READY", "ACTIVE"):
+                self.seen_ready = self.clock.now()
+        return found
+
     def _stopped_billing(self) -> None:
         self.billed_until = self.billed_until or self.clock.now()
 
     def _let_go(self) -> None:
         # The name is never used again, so a task that stays behind can do no harm.
-        with suppress(ApiError):
-            self.deadline.cancel()
+        if not self._unanswered:
+            with suppress(ApiError):
+                self.deadline.cancel()

@@ -1,20 +1,23 @@
 """The receipt's totals and phases, worked out from its rentals."""
 
+from itertools import pairwise
+
 from tpuline.job.receipt import Receipt, Rental
 
 DELETION_SECONDS = 60
 """How long after its deadline a node that nobody saw go is taken to have billed."""
 
 
-def close(rental: Rental, now: float, overstayed: bool = False) -> None:
+def close(rental: Rental, gone: float, seen_ready: float) -> None:
     """End the bill of a rental whose last moments may not have been seen."""
-    rental.billed_until = now if overstayed else min(now, max(rental.deadline, rental.billed_from) + DELETION_SECONDS)
+    due = max(rental.deadline, rental.billed_from)
+    rental.billed_until = gone if seen_ready > due else min(gone, due + DELETION_SECONDS)
 
 
 def total(receipt: Receipt) -> None:
     attempts = [rental for rental in receipt.nodes if rental.ready]
     begun = [rental for rental in attempts if rental.progress.first_step is not None]
-    resumed_at = {id(rental): later.progress.first_step for rental, later in zip(begun, begun[1:], strict=False)}
+    resumed_at = {id(rental): later.progress.first_step for rental, later in pairwise(begun)}
     for rental in receipt.nodes:
         rental.seconds = _phases(rental, resumed_at.get(id(rental)))
         billed = rental.seconds | {"waiting": 0}

@@ -1,17 +1,21 @@
 """The train step's end of its talk with one node, through the bucket."""
 
-import secrets
 from typing import Literal
 
+from tpuline.cloud.accelerators import accelerator
 from tpuline.components.run import Run
 from tpuline.job import layout
+from tpuline.job.base import digest
 from tpuline.job.node import Assignment, Heartbeat
+from tpuline.job.receipt import Rental
 
 
 class Channel:
-    def __init__(self, run: Run, node: str, hosts: int) -> None:
-        self.run, self.bucket, self.node, self.hosts = run, run.bucket, node, range(hosts)
-        self.id = secrets.token_hex(8)
+    def __init__(self, run: Run, rental: Rental) -> None:
+        self.run, self.bucket, self.node = run, run.bucket, rental.node
+        self.hosts = range(accelerator(rental.type).hosts)
+        # From the receipt alone, so that the work of a step that was killed can be withdrawn.
+        self.id = digest(f"{run.id} {rental.execution} {rental.requested.timestamp()}")
 
     def assign(self, request: Literal["stop", "stacks"] | None = None) -> None:
         run = self.run

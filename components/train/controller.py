@@ -5,10 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.accelerators import accelerator
 from tpuline.cloud.clock import Clock, moment
 from tpuline.cloud.declared import Claim, DeclaredLease
-from tpuline.cloud.holdings import holdings, patiently
+from tpuline.cloud.holdings import holdings
 from tpuline.cloud.lease import PROVISIONING, Lease, new_order, node_labels
 from tpuline.cloud.nodes import ApiError, Order, full_name, id_of
 from tpuline.components.run import Run
@@ -30,7 +29,6 @@ class Controller:
     clock: Clock
     receipt: Receipt
     metadata: Callable[[str], dict[str, str]] = lambda node: {}
-    channel: Callable[[Run, str, int], Channel] = Channel
 
     def __post_init__(self) -> None:
         self.job, self.site = self.run.plan.job, self.run.site
@@ -38,10 +36,11 @@ class Controller:
     def train(self) -> None:
         """Returns when the work has finished and no node is held; raises TpulineError otherwise."""
         rentals, tpu = self.receipt.nodes, self.job.tpu
+        declared = self.site.nodes.get(tpu.node or "")
         for rental in rentals:
             if not rental.released:
                 # A declared node that was at work passes to this execution as it is.
-                self.settle(rental, give_back=not rental.declared or bool(rental.outcome))
+                self.settle(rental, give_back=bool(rental.outcome) or not declared or declared.id != rental.node)
         first = len(rentals)
         if tpu.node and not any(r.declared and r.outcome in ("finished", "preempted") for r in rentals):
             self._use_declared(tpu.node)
@@ -60,14 +59,18 @@ class Controller:
         """Close a rental that a killed step left open."""
         name = full_name(self.site.project, rental.zone, rental.node, rental.queued)
         lease = self._lease(Order(name, rental.type, ""), rental, seconds=0)
-        node = patiently(self.clock, lambda: self.apis.get(name))
+        rental.outcome = rental.outcome or "abandoned"
         if give_back:
             lease.ordered = True
-            patiently(self.clock, lease.deadline.adopt)
+            with suppress(ApiError):  # The node matters more than its tasks.
+                lease.deadline.adopt()
             lease.release()
-        overstayed = bool(node and node.state in ("READY", "ACTIVE") and rental.ready)
-        accounts.close(rental, lease.billed_until or self.clock.now(), overstayed)
-        rental.outcome, rental.released = rental.outcome or "abandoned", moment(self.clock.now())
+        self._close(rental, lease)
+
+    def _close(self, rental: Rental, lease: Lease) -> None:
+        Channel(self.run, rental).withdraw()
+        rental.released = moment(self.clock.now())
+        accounts.close(rental, lease.billed_until or self.clock.now(), lease.seen_ready)
         self._announce("")
 
     def _use_declared(self, name: str) -> None:
@@ -78,7 +81,9 @@ class Controller:
         order = Order(full_name(self.site.project, node.zone, node.id), node.tpu.type, "")
         rental = self._attempt(order, Rent(node.zone, node.tpu.interruptible), declared=True)
         kept = self.job.tpu.after == "keep" and rental.outcome in ("hung", "lost")
-        if rental.outcome == "refused" or kept:  # A second node would bill beside the one that is kept.
+        # A leased node takes the place of one that this run has used up, but must not bill beside one that is kept.
+        used = any(earlier.node == node.id and earlier.ready for earlier in self.receipt.nodes)
+        if kept or (rental.outcome == "refused" and not used):
             raise TpulineError(rental.detail)
 
     def _rent(self, move: Rent) -> None:
@@ -105,7 +110,7 @@ class Controller:
             requested=moment(self.clock.now()),
         )
         lease = self._lease(order, rental, allowed.seconds)
-        channel = self.channel(self.run, rental.node, accelerator(order.type).hosts)
+        channel = Channel(self.run, rental)
 
         def announce(activity: str) -> None:
             rental.billed_from, rental.billed_until = lease.billed_from, lease.billed_until or self.clock.now()
@@ -123,14 +128,16 @@ class Controller:
         try:
             ended = Attempt(lease, channel, rental, announce).run(60 * stall_minutes, allowed.notice)
             rental.outcome, rental.detail = ended.outcome, ended.detail
-            announce(f"{ended.outcome}: giving back {rental.node}" if rental.ready else f"{ended.outcome} in {move.zone}")
+            announce(ended.outcome + (f": giving back {rental.node}" if rental.ready else f" in {move.zone}"))
+        except TpulineError as error:
+            if not rental.outcome:
+                rental.outcome, rental.detail = "failed", str(error)
+            raise
         finally:
             rental.outcome = rental.outcome or "cancelled"
             lease.release()
-            channel.withdraw()
-            rental.billed_from, rental.released = lease.billed_from, moment(self.clock.now())
-            accounts.close(rental, lease.billed_until or self.clock.now())
-            self._announce("")
+            rental.billed_from = lease.billed_from
+            self._close(rental, lease)
         return rental
 
     def _lease(self, order: Order, rental: Rental, seconds: float) -> Lease:

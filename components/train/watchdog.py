@@ -57,7 +57,10 @@ class Watchdog:
         if not stall and self._training:
             self._longest_pause = max(self._longest_pause, pause)
         self._training = any(host.phase == "training" for host in hosts)
-        limit = max(self.stall_seconds, PACE * self._longest_pause if self._training else PREPARING)
-        if stall > (UNRESPONSIVE if unresponsive and hosts else limit):
+        if self._training:
+            limit = max(UNRESPONSIVE if unresponsive else self.stall_seconds, PACE * self._longest_pause)
+        else:
+            limit = max(self.stall_seconds, PREPARING)
+        if stall > limit:
             return Ended("hung", f"The work took no step for {stall:.0f} seconds.")
         return None
