@@ -12,11 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tpuline.cloud.bucket import Bucket
-from tpuline.components.export.served import Served, grid
+from tpuline.components.export.served import Served
 from tpuline.job.errors import TpulineError
 from tpuline.job.exhibit import MAX_CLASSES, MAX_POINTS, Confusion, Exhibit, Forecast, Writing
 from tpuline.job.manifest import Manifest
 from tpuline.trainer.input.reader import Reader
+from tpuline.trainer.picture import grid
 from tpuline.trainer.preprocess import inputs_of, raw_dtype
 
 BATCH_VALUES = 2**16

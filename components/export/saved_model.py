@@ -11,6 +11,7 @@ from tpuline.job.card import CARD, Card
 from tpuline.job.data import Data
 from tpuline.job.manifest import Manifest
 from tpuline.trainer.preprocess import Preprocessor
+from tpuline.trainer.samples import image_generator
 
 
 def write_export(model: keras.Model, manifest: Manifest, folder: Path, data: Data | None = None) -> None:
@@ -23,7 +24,7 @@ def write_export(model: keras.Model, manifest: Manifest, folder: Path, data: Dat
     root.tables = [*preprocessor.tables.values(), *_tables(model)]
     tf.saved_model.save(root, str(folder), traced)
 
-    generator = getattr(model, "generator", None)
+    generator = image_generator(model)
     _write_keras(generator or model, folder)
     card = Card(
         manifest=manifest.model_copy(update={"shards": {}, "skipped_notes": []}),

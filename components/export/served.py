@@ -1,12 +1,10 @@
 """An export, loaded and called as any program with TensorFlow would."""
 
-import io
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 from tpuline.job.card import read_card
 
@@ -36,13 +34,3 @@ class Served:
         assert self.card.noise_shape
         noise = np.random.default_rng(seed).standard_normal((count, *self.card.noise_shape), np.float32)
         return np.concatenate([self({"noise": part})["image"] for part in np.split(noise, range(64, count, 64))])
-
-
-def grid(images: np.ndarray) -> bytes:
-    """A PNG with the images in rows, as near a square as they make."""
-    across = int(np.ceil(np.sqrt(len(images))))
-    images = np.pad(images, [(0, -len(images) % across), (0, 0), (0, 0), (0, 0)])
-    sheet = np.vstack([np.hstack(row) for row in np.split(images, len(images) // across)])
-    file = io.BytesIO()
-    Image.fromarray(sheet[..., 0] if sheet.shape[-1] == 1 else sheet).save(file, "PNG")
-    return file.getvalue()

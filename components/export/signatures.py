@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tpuline.job.errors import BadInput
 from tpuline.trainer.preprocess import Preprocessor, Raw, code_points, raw_dtype
+from tpuline.trainer.samples import image_generator
 from tpuline.trainer.spec import describe
 
 Answers = dict[str, tf.Tensor]
@@ -25,7 +26,7 @@ class Signature:
 
 def signatures(model: keras.Model, preprocessor: Preprocessor) -> dict[str, Signature]:
     """By name. TensorFlow Serving calls `serving_default` unless told otherwise."""
-    if generator := getattr(model, "generator", None):
+    if generator := image_generator(model):
         noise = {"noise": tf.TensorSpec((None, *generator.input_shape[1:]), name="noise")}
         return {"serving_default": Signature(noise, lambda raw: {"image": _pixels(generator, raw["noise"])})}
     served = _Served(model, preprocessor)
