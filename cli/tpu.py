@@ -163,7 +163,12 @@ def _disk(node: "Holding") -> str:
 
 def _gcloud(verb: str, arguments: list[str], node: "Holding", worker: int) -> None:
     # The nodes have no public address.
-    place = [f"--project={node.name.split('/')[1]}", f"--zone={node.zone}", f"--worker={worker}", "--tunnel-through-iap"]
+    place = [
+        f"--project={node.name.split('/')[1]}",
+        f"--zone={node.zone}",
+        f"--worker={worker}",
+        "--tunnel-through-iap",
+    ]
     try:
         raise typer.Exit(subprocess.call(["gcloud", "alpha", "compute", "tpus", "tpu-vm", verb, *arguments, *place]))
     except FileNotFoundError:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tpuline.cloud.bucket import Bucket, Conflict
 from tpuline.cloud.clock import Clock
 from tpuline.cloud.deadline import Deadline
-from tpuline.cloud.lease import PROVISIONING, Ended, Lease
+from tpuline.cloud.lease import COMING, PROVISIONING, UNREADY, Ended, Lease
 from tpuline.cloud.nodes import Busy, Order, id_of
 from tpuline.job import layout
 from tpuline.job.base import Stored
@@ -105,6 +105,9 @@ class DeclaredLease(Lease):
             return super()._dispose()
         if self.after == "keep" or node.state == "STOPPED":
             return True
+        well = max(self.seen_ready, self.asked)
+        if node.state not in (*COMING, "READY", "STOPPING") and self.clock.now() > well + UNREADY:
+            return super()._dispose()  # It cannot be stopped, and would bill if it recovered.
         if node.state != "STOPPING":
             self.apis.stop(self.name)
         self._stopped_billing()

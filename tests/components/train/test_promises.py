@@ -1,0 +1,103 @@
+"""The three promises, over seeded schedules of faults, with the product's own controller."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pytest
+
+from support.simulation import NEVER, Cloud, Killed, Pipeline, Weather
+
+SCHEDULES = 10_000
+ZONES = ["us-west4-a", "europe-west4-b"]
+FATES = ["PREEMPTED"] * 4 + ["TERMINATED", "REPAIRING", "hang", "mute", "no boot", "crash"]
+
+
+@dataclass
+class Played:
+    cloud: Cloud
+    pipeline: Pipeline
+    errors: list
+
+
+def play(seed, deadlines=True):
+    """One run, executed up to three times. Nobody tidies up after the last."""
+    draw = random.Random(seed)
+
+    def sometimes(chance, value, otherwise):
+        return value if draw.random() < chance else otherwise
+
+    outage = draw.uniform(0, 500)
+    weather = Weather(
+        steps=draw.randint(20, 240),
+        checkpoint_seconds=60,
+        provisioning=sometimes(0.1, draw.uniform(200, 600), draw.uniform(10, 90)),
+        booting=draw.uniform(5, 40),
+        compiling=draw.uniform(1, 20),
+        deleting=sometimes(0.1, draw.uniform(100, 400), draw.uniform(5, 30)),
+        poll=sometimes(0.02, None, draw.uniform(5, 20)),
+        fates=[(draw.uniform(0, 150), draw.choice(FATES)) for _ in range(draw.choice([0, 0, 0, 1, 1, 2]))],
+        mean_life=sometimes(0.2, 400, NEVER),
+        stockouts={zone: sometimes(0.2, draw.uniform(0, 500), 0) for zone in ZONES},
+        quota=sometimes(0.3, 1, NEVER),
+        busy=sometimes(0.4, draw.uniform(0, 0.2), 0),
+        lost_replies=sometimes(0.4, draw.uniform(0, 0.1), 0),
+        outage=sometimes(0.15, (outage, outage + draw.uniform(30, 600)), (0, 0)),
+        deadlines=deadlines,
+    )
+    tpu = {"zones": ZONES, "spot": draw.random() < 0.8, "fall_back": draw.random() < 0.3, "stall_minutes": 2}
+    tpu |= {"queued": draw.random() < 0.25, "wait_minutes": draw.choice([None, 2, 6])}
+    budget = sometimes(0.3, draw.choice([{"hours": draw.uniform(0.15, 0.3)}, {"usd": draw.uniform(0.2, 0.3)}]), {})
+    if budget:
+        weather.steps *= 4
+    cloud = Cloud(weather, seed)
+    if draw.random() < 0.15:
+        tpu |= {"node": "mine", "after": draw.choice(["delete", "stop"])}
+        # Until its first deadline, a declared node that is running is the stack's to answer for, and not the run's.
+        cloud.declare("STOPPED")
+    played = Played(cloud, Pipeline(cloud, tpu=tpu, budget=budget), [])
+    for _ in range(3):
+        calls = sometimes(0.55, draw.randint(1, draw.choice([15, 120])), NEVER)
+        error = played.pipeline.execute(calls, sometimes(0.8, Killed, KeyboardInterrupt), draw.random() < 0.7)
+        played.errors.append(error)
+        if error is None or draw.random() < 0.4:
+            break
+        cloud.advance(draw.choice([1, 100, 1000]) * draw.random())
+    cloud.advance(3600)
+    return played
+
+
+def broken_promises(played):
+    cloud, budget = played.cloud, played.pipeline.job.budget
+    if any(earlier[1] > later[0] for earlier, later in pairwise(cloud.spells())):
+        yield "two nodes billed at once"
+    for machine in cloud.history:
+        if machine.orphaned_at and cloud.billed(machine, machine.orphaned_at, answering=True) > 300:
+            yield "a node outlived its controller"
+    if any(left.state == "READY" or "tpuline-declared" not in left.labels for left in cloud.machines.values()):
+        yield "a node or a request was left"
+    hours = [(machine, cloud.billed(machine, answering=True) / 3600) for machine in cloud.history]
+    if sum(h for _, h in hours) > budget.hours or sum(h * machine.hourly for machine, h in hours) > budget.usd:
+        yield "the spend passed the budget"
+    if played.errors[-1] is None and cloud.checkpoint_step() != cloud.weather.steps:
+        yield "unfinished work passed for finished"
+
+
+def test_no_schedule_breaks_a_promise():
+    met = Counter()
+    for seed in range(SCHEDULES):
+        played = play(seed)
+        assert list(broken_promises(played)) == [], f"seed {seed}"
+        met.update({rental.outcome for rental in played.pipeline.record.receipt.nodes})
+        met.update({type(error).__name__ for error in played.errors})
+    # The schedules reach every ending, so the promises are not kept by doing nothing.
+    assert met["finished"] > SCHEDULES / 2
+    assert met["Killed"] > SCHEDULES / 4
+    for outcome in ("preempted", "hung", "lost", "stockout", "budget", "abandoned", "cancelled", "failed"):
+        assert met[outcome] > SCHEDULES / 200, outcome
+
+
+@pytest.mark.parametrize("promise", ["a node outlived its controller", "the spend passed the budget"])
+def test_without_the_deadline_task_the_same_schedules_break_promises(promise):
+    assert any(promise in broken_promises(play(seed, deadlines=False)) for seed in range(200))

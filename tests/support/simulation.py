@@ -1,0 +1,515 @@
+"""A simulated Google Cloud and clock, on which the product's own controller runs for hours in milliseconds.
+
+It replaces only what lies outside the controller: the APIs, the bucket's storage, the nodes and time. It keeps its
+own books, so that a promise is judged by what happened, and not by the receipt.
+"""
+
+import heapq
+import itertools
+import json
+import math
+import random
+from dataclasses import dataclass, field
+from functools import cache, wraps
+
+from tpuline.cloud.accelerators import ZONES, accelerator, region_of
+from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.clock import Clock
+from tpuline.cloud.nodes import (
+    ApiError,
+    Busy,
+    Exists,
+    Missing,
+    Node,
+    WrongState,
+    full_name,
+    id_of,
+    is_queued,
+    node_of,
+    zone_of,
+)
+from tpuline.components.release.step import clear
+from tpuline.components.run import Run
+from tpuline.components.train.controller import Controller
+from tpuline.job import layout
+from tpuline.job.errors import TpulineError
+from tpuline.job.plan import Plan
+from tpuline.job.record import Record
+from tpuline.job.schema import Job
+from tpuline.job.site import DeclaredNode, Site
+from tpuline.job.tpu import Tpu
+from tpuline.job.training import Train
+
+START = 1_800_000_000.0
+NEVER = math.inf
+QUEUE_BACKOFF = (5, 20)
+"""As the Pulumi program sets the queue."""
+QUOTA = "Quota 'TPUV5sLitepodPerProjectPerZoneForTPUAPI' exhausted. Limit 1 in zone {}"
+DECLARED = DeclaredNode(id="tl-sim-mine", zone="us-west4-a", tpu=Tpu(spot=True))
+SITE = Site(
+    **dict.fromkeys(("stack", "project", "region", "bucket", "queue", "network"), "sim"),
+    **{f"{role}_account": f"{role}@sim.invalid" for role in ("pipeline", "node", "deadline")},
+    subnetworks={region_of(zone): "sim" for zone in ZONES},
+    nodes={"mine": DECLARED},
+)
+
+
+@dataclass
+class Weather:
+    """What the cloud does to a run. Times are in seconds, and a step takes one."""
+
+    steps: int = 600
+    checkpoint_seconds: float = Train().checkpoint_seconds
+    provisioning: float = 90
+    booting: float = 60
+    compiling: float = 30
+    uploading: float = 10
+    deleting: float = 30
+    poll: float | None = 5
+    """A fixed pause, to save time; or None for the real clock's, which begin far shorter."""
+    mean_life: float = NEVER
+    """Of a spot node, from the moment that it is ordered."""
+    fates: list = field(default_factory=list)
+    """For each node in turn: None, or (seconds after it is ready, a state, "hang", "mute", "crash" or "no boot")."""
+    stockouts: dict = field(default_factory=dict)
+    """For how long each zone has no spot capacity."""
+    stockout_message: str = "There is no more capacity in the zone"
+    quota: float = NEVER
+    busy: float = 0
+    """The chance that a call meets a 429 or a 503."""
+    lost_replies: float = 0
+    outage: tuple = (0, 0)
+    """From when until when the TPU and Cloud Tasks APIs answer nobody."""
+    denied: tuple = ()
+    """Calls that meet a 403."""
+    deadlines: bool = True
+    """Whether Cloud Tasks fires what is due."""
+
+
+class Killed(BaseException):
+    """The controller's process is gone. Whatever its handlers try to do raises this again."""
+
+
+@dataclass(eq=False)
+class Machine:
+    name: str
+    """For a queued request, the request's."""
+    type: str
+    spot: bool
+    labels: dict
+    state: str
+    fate: tuple | None = None
+    ready_at: float = NEVER
+    work: "Work | None" = None
+    orphaned_at: float | None = None
+    spared_at: float = NEVER
+    """When an outage first kept a deadline from ending it."""
+    spells: list = field(default_factory=list)
+    """[from, until] for each time that it was READY, which is when it bills."""
+
+    @property
+    def hourly(self):
+        return accelerator(self.type).hourly(zone_of(self.name), self.spot)
+
+
+@dataclass
+class Work:
+    id: str
+    heard: float
+    first_step: int
+    begins: float
+    ends: float
+    """When it takes its last step."""
+    saves: bool
+    """Whether it then takes a checkpoint."""
+    dies: float = NEVER
+
+
+def api(method):
+    """A call over the network: it takes time, and it or its reply may be lost."""
+
+    @wraps(method)
+    def call(self, *arguments):
+        self.touch()
+        weather, draw = self.weather, self.random.random()
+        self.advance(0.2)
+        if method.__name__ in weather.denied:
+            raise ApiError(f"Permission for {method.__name__} denied")
+        if draw < weather.busy or self.is_down():
+            raise Busy("429 or 503")
+        reply = method(self, *arguments)
+        if draw < weather.busy + weather.lost_replies:
+            self.advance(15)
+            raise Busy("The call timed out.")
+        self.touch()
+        return reply
+
+    return call
+
+
+class Cloud(Clock):
+    """To the controller it is both the APIs and the clock."""
+
+    site = SITE
+
+    def __init__(self, weather, seed=0):
+        self.weather, self.random, self.time = weather, random.Random(seed), START
+        self.events, self.serial = [], itertools.count()
+        self.machines, self.history, self.operations, self.due = {}, [], {}, {}
+        self.works, self.fates, self.stacks_asked = [], iter(weather.fates), 0
+        self.calls, self.strike_at, self.strike = 0, NEVER, Killed
+        self.bucket = Store(self)
+
+    # Time.
+
+    def now(self):
+        return self.time
+
+    def sleep(self, seconds):
+        self.touch()
+        self.advance(seconds)
+
+    def pause(self, since, at_most=NEVER):
+        if self.weather.poll:
+            self.sleep(self.weather.poll)
+        else:
+            super().pause(since, at_most)
+
+    def advance(self, seconds):
+        until = self.time + seconds
+        while self.events and self.events[0][0] <= until:
+            self.time, _, happen = heapq.heappop(self.events)
+            happen()
+        self.time = until
+
+    def later(self, seconds, happen):
+        heapq.heappush(self.events, (self.time + max(seconds, 0), next(self.serial), happen))
+
+    def touch(self):
+        """Whatever the controller does to the world, and the moment just after, is a place to stop it."""
+        self.calls += 1
+        if self.calls >= self.strike_at:
+            if self.strike is not Killed:
+                self.strike_at = NEVER
+            raise self.strike
+
+    def is_down(self):
+        return self.weather.outage[0] <= self.time - START < self.weather.outage[1]
+
+    # The TPU API.
+
+    @api
+    def create(self, order):
+        if order.name in self.machines:
+            raise Exists(order.name)
+        zone, operation = zone_of(order.name), self._operation()
+        wait = START + self.weather.stockouts.get(zone, 0) - self.time if order.tier else 0
+        if len(self.machines) >= self.weather.quota:
+            if is_queued(order.name):
+                raise ApiError(QUOTA.format(zone))
+            self.operations[operation] = QUOTA.format(zone)
+            return operation
+        machine = self.add(order.name, "CREATING", order.type, bool(order.tier), order.labels)
+        if is_queued(order.name):
+            # Late capacity is granted even after the request's own time limit.
+            machine.state, self.operations[operation] = "WAITING_FOR_RESOURCES", ""
+            self._move(machine, wait, "PROVISIONING", lambda: self._bring_up(machine, self._operation()))
+        elif wait > 0:
+            fail = {operation: self.weather.stockout_message}
+            self._move(machine, self.weather.provisioning / 2, None, lambda: self.operations.update(fail))
+        else:
+            self._bring_up(machine, operation)
+        return operation
+
+    @api
+    def result(self, operation):
+        return self.operations[operation]
+
+    @api
+    def get(self, name):
+        return self._view(name)
+
+    @api
+    def listing(self, zone):
+        names = {name for known in self.machines for name in (known, node_of(known)) if zone in ("-", zone_of(name))}
+        return list(filter(None, map(self._view, sorted(names))))
+
+    @api
+    def delete(self, name):
+        self._end(name, stop=False)
+
+    @api
+    def stop(self, name):
+        self._end(name, stop=True)
+
+    @api
+    def start(self, name):
+        if (machine := self.machines[name]).state != "STOPPED":
+            raise WrongState(machine.state)
+        machine.state = "STARTING"
+        self._bring_up(machine, operation := self._operation())
+        return operation
+
+    def add(self, name, state, kind="v5litepod-1", spot=True, labels=None):
+        self.machines[name] = machine = Machine(name, kind, spot, labels or {}, state)
+        self.history.append(machine)
+        return machine
+
+    def declare(self, state="READY"):
+        name = full_name(SITE.project, DECLARED.zone, DECLARED.id)
+        machine = self.add(name, state, labels={"tpuline-stack": "sim", "tpuline-declared": "mine"})
+        if state == "READY":
+            self._bring_up(machine, self._operation(), seconds=0)
+            self.advance(0)
+        return machine
+
+    def _operation(self):
+        self.operations[name := f"operation-{next(self.serial)}"] = None
+        return name
+
+    def _view(self, name):
+        machine = self.machines.get(name) or self.machines.get(name.replace("/nodes/", "/queuedResources/"))
+        if machine is None:
+            return None
+        state = machine.state
+        if is_queued(name):
+            state = {"READY": "ACTIVE", "PREEMPTED": "SUSPENDED"}.get(state, state)
+        elif is_queued(machine.name) and state in ("WAITING_FOR_RESOURCES", "PREEMPTED"):
+            return None
+        return Node(name, state, machine.type, machine.spot, machine.labels)
+
+    def _bring_up(self, machine, operation, seconds=None):
+        seconds = self.weather.provisioning if seconds is None else seconds
+        machine.fate = next(self.fates, None)
+        if not machine.fate and machine.spot and self.weather.mean_life < NEVER:
+            machine.fate = (self.random.expovariate(1 / self.weather.mean_life) - seconds, "PREEMPTED")
+        after, fate = machine.fate or (NEVER, "")
+        error = "That is not supported while in state PREEMPTED" if after < 0 else ""
+        if error:
+            self._move(machine, seconds + after, fate)
+        else:
+            self._move(machine, seconds, "READY", lambda: fate.isupper() and self._move(machine, after, fate))
+        self.later(seconds, lambda: self.operations.update({operation: error}))
+
+    def _move(self, machine, seconds, state, then=lambda: None):
+        """Change the state later, unless something else has changed it by then."""
+        before = (machine.state, len(machine.spells))
+
+        def happen():
+            if (machine.state, len(machine.spells)) == before:
+                self._enter(machine, state)
+                then()
+
+        self.later(seconds, happen)
+
+    def _enter(self, machine, state):
+        if machine.state == "READY" and machine.spells:
+            machine.spells[-1][1] = self.time
+            self._end_work(machine)
+        if state == "READY":
+            machine.ready_at = self.time
+            machine.spells.append([self.time, NEVER])
+        machine.state = state
+        if state is None:
+            del self.machines[machine.name]
+
+    def _end(self, name, stop):
+        if not (machine := self.machines.get(name)):
+            raise Missing(name)
+        if machine.state in ("CREATING", "PROVISIONING", "STARTING") or (stop and machine.state != "READY"):
+            raise WrongState(f"That is not supported when state is {machine.state}")
+        if machine.state != "DELETING":
+            self._enter(machine, "STOPPING" if stop else "DELETING")
+            self._move(machine, self.weather.deleting, "STOPPED" if stop else None)
+
+    # Cloud Tasks.
+
+    @api
+    def create_task(self, task, due, name, stop, retry_seconds):
+        def fire(backoff=QUEUE_BACKOFF[0]):
+            if task not in self.due:
+                return
+            try:
+                if self.is_down():
+                    if machine := self.machines.get(name):
+                        machine.spared_at = min(machine.spared_at, self.time)
+                    raise Busy
+                self._end(name, stop)
+                del self.due[task]
+            except ApiError:
+                self.due[task] = 0
+                # Retries that can never find a node are cut short only to save time.
+                if self.time < due + (retry_seconds or (86400 if name in self.machines else 60)):
+                    self.later(backoff, lambda: fire(min(2 * backoff, QUEUE_BACKOFF[1])))
+                else:
+                    del self.due[task]
+
+        self.due[task] = due
+        if self.weather.deadlines:
+            self.later(due - self.time, fire)
+
+    @api
+    def delete_task(self, task):
+        self.due.pop(task, None)
+
+    @api
+    def tasks(self):
+        return dict(self.due)
+
+    # The nodes' agents.
+
+    def assigned(self, node, assignment):
+        if not (machine := self._running(node)):
+            return
+        if assignment is None or (machine.work and machine.work.id != assignment["id"]):
+            self._end_work(machine)
+        if assignment is None:
+            return
+        if not (work := machine.work):
+            heard = max(self.time, machine.ready_at + self.weather.booting)
+            first, begins = self.checkpoint_step(), heard + self.weather.compiling
+            work = machine.work = Work(
+                assignment["id"], heard, first, begins, begins + self.weather.steps - first, True
+            )
+            after, fate = machine.fate or (NEVER, "")
+            if fate.islower() and machine.ready_at + after < work.ends:
+                work.ends, work.saves = machine.ready_at + after, False
+            self.works.append(work)
+        if assignment["request"] == "stop" and self.time < work.ends:
+            work.ends, work.saves = self.time, True
+        self.stacks_asked += assignment["request"] == "stacks"
+
+    def heartbeat(self, node):
+        machine = self._running(node)
+        if not (work := machine and machine.work) or self.time < work.heard:
+            return None
+        stuck = not work.saves and self.time >= work.ends and machine.fate[1]
+        if stuck == "no boot":
+            return None
+        step, phase = self.step(work), "training" if self.time > work.begins else "compiling"
+        if work.saves and self.time >= work.ends + self.weather.uploading:
+            phase = "finished" if step >= self.weather.steps else "stopped"
+        error = ',"error":"ValueError in model.py"' if stuck == "crash" else ""
+        return (
+            f'{{"time":{work.ends if stuck == "mute" else self.time},"assignment":"{work.id}","progress":{{'
+            f'"phase":"{"failed" if error else phase}","step":{step},"first_step":{work.first_step},'
+            f'"checkpoint_step":{self._saved(work)},"compile_seconds":{self.weather.compiling},'
+            f'"train_seconds":{step - work.first_step}{error}}}}}'
+        )
+
+    def step(self, work):
+        return work.first_step + max(round(min(self.time, work.ends, work.dies) - work.begins), 0)
+
+    def checkpoint_step(self):
+        return max(map(self._saved, self.works), default=0)
+
+    def _saved(self, work):
+        uploaded, every = min(self.time, work.dies) - self.weather.uploading, self.weather.checkpoint_seconds
+        if work.saves and uploaded >= work.ends:
+            return self.step(work)
+        return work.first_step + round(max(min(uploaded, work.ends) - work.begins, 0) // every * every)
+
+    def _running(self, node):
+        for machine in self.machines.values():
+            if machine.state == "READY" and machine.name.endswith(node):
+                return machine
+        return None
+
+    def _end_work(self, machine):
+        if machine.work:
+            machine.work.dies, machine.work = self.time, None
+
+    # The books.
+
+    def spells(self):
+        return sorted((start, min(end, self.time)) for machine in self.history for start, end in machine.spells)
+
+    def billed(self, machine, since=START, answering=False):
+        """Seconds. With `answering`, less those in which the API was refusing to delete the node."""
+        down = (machine.spared_at, START + self.weather.outage[1]) if answering else (0, 0)
+        spans = [(max(start, since), min(end, self.time)) for start, end in machine.spells]
+        return sum(max(end - start, 0) - max(min(end, down[1]) - max(start, down[0]), 0) for start, end in spans)
+
+
+class Store(Bucket):
+    """Objects in memory. Those of nodes come from, and go to, the simulated agents."""
+
+    url = "gs://sim"
+
+    def __init__(self, cloud):
+        self.cloud, self.objects = cloud, {}
+
+    def read_with_generation(self, key):
+        if "/heartbeat-" in key and (beat := self.cloud.heartbeat(key.split("/")[1])):
+            return beat, 1
+        if key not in self.objects:
+            raise FileNotFoundError(key)
+        return self.objects[key], 1
+
+    def write(self, key, data, if_generation=None):
+        self.cloud.touch()
+        self.objects[key] = data
+        if key.endswith("/assignment.json"):
+            self.cloud.assigned(key.split("/")[1], json.loads(data))
+
+    def delete(self, key):
+        self.cloud.touch()
+        self.objects.pop(key, None)
+        if key.endswith("/assignment.json"):
+            self.cloud.assigned(key.split("/")[1], None)
+
+    exists = upload = download = entries = folders = None
+
+
+@cache
+def _script_job():
+    return Job.model_validate({"name": "sim", "script": {"run": "train"}})
+
+
+class Pipeline:
+    """One run's train and release steps, as the backend would start them."""
+
+    def __init__(self, cloud, run="run", tpu=None, budget=None):
+        self.cloud, self.id, self.executions = cloud, run, 0
+        job = _script_job()
+        self.job = job.model_copy(
+            update={
+                "tpu": Tpu.model_validate({"stall_minutes": 10} | (tpu or {})),
+                "budget": job.budget.model_copy(update=budget or {}),
+            }
+        )
+        cloud.bucket.save(layout.record(run), Record(run=run, name="sim", plan="plan"))
+
+    @property
+    def record(self):
+        return self.cloud.bucket.load(layout.record(self.id), Record)
+
+    def begin(self):
+        self.executions += 1
+        run = Run(self.cloud.bucket, self.id, f"execution-{self.executions}", "plan")
+        run.plan, run.site = Plan(job=self.job, tpuline="code"), SITE
+        run.bucket.update(layout.record(self.id), Record, lambda record: setattr(record, "execution", run.execution))
+        return run
+
+    def execute(self, after_calls=NEVER, strike=Killed, exit_handler=True):
+        """Returns None, or the error that ended the train step."""
+        cloud, run = self.cloud, self.begin()
+        cloud.strike_at, cloud.strike = cloud.calls + after_calls, strike
+        for machine in cloud.machines.values():
+            if "tpuline-declared" in machine.labels:
+                machine.orphaned_at = None
+        error = _error_of(Controller(run, cloud, cloud, run.record().receipt).train)
+        if exit_handler and not isinstance(error, Killed):
+            _error_of(lambda: clear(run, cloud, cloud))
+        cloud.strike_at = NEVER
+        for machine in cloud.machines.values():
+            machine.orphaned_at = machine.orphaned_at or cloud.time
+        return error
+
+
+def _error_of(step):
+    try:
+        step()
+    except (TpulineError, KeyboardInterrupt, Killed) as error:
+        return error
+    return None
