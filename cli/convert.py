@@ -18,7 +18,9 @@ Out = Annotated[
 ]
 
 
-def convert(job: JobFile, out: Out = None, overrides: Overrides = None, stack: Stack = None, as_json: AsJson = False) -> None:
+def convert(
+    job: JobFile, out: Out = None, overrides: Overrides = None, stack: Stack = None, as_json: AsJson = False
+) -> None:
     """Convert the job's data to TFRecords, and summarise it. Nothing is rented."""
     from tpuline.cli import output
     from tpuline.cli.place import find_site

@@ -19,11 +19,13 @@ def describe(
 ) -> dict[str, Any]:
     """The fields of a Manifest. A `text` among the types becomes a category where its values repeat."""
     columns = {name: _column(data, name, kind, statistics[name], rows) for name, kind in types.items()}
-    apart = {data.time, *(data.key or ()), None if data.kind == "timeseries" else data.target}
+    apart = {*(data.key or ()), None if data.kind == "timeseries" else data.target}
+    if data.time and types[data.time] != "time":  # A series' dates show the season; a mere count shows nothing.
+        apart.add(data.time)
     features = data.features or [
         name
         for name, column in columns.items()
-        if column.type in ("float", "integer", "category", "image")
+        if (column.type in ("float", "integer", "category", "image") or (name == data.time and column.type == "time"))
         and statistics[name].count
         and name not in apart
         and (name.casefold() not in ROW_NUMBERS or name == data.target)
@@ -41,14 +43,24 @@ def describe(
     task = "unlabelled"
     if data.target:
         task = "classification" if columns[data.target].type == "category" else "regression"
-    notes = [note for name in filter(None, dict.fromkeys([data.target, *features])) if (note := _warn(columns[name]))]
+    notes = [note for name in filter(None, dict.fromkeys([data.target, *features])) if (note := _warn(data, columns[name]))]
     return {"columns": [*columns.values()], "features": features, "target": data.target, "task": task, "notes": notes}
+
+
+def may_number_classes(data: Data, name: str) -> bool:
+    """Whether a column of whole numbers might stand for classes, so that its values have to be counted."""
+    return data.types.get(name) == "category" or (name == data.target and name not in data.types)
 
 
 def _column(data: Data, name: str, kind: ColumnType, statistics: Statistics, rows: int) -> Column:
     column = Column(name=name, type=kind, missing=rows - statistics.present)
     if kind in ("float", "integer", "time") and statistics.count:
         column.mean, column.std, column.min, column.max = statistics.mean, statistics.std, statistics.min, statistics.max
+    if kind == "integer" and _numbers_classes(data, name, statistics):
+        counts = statistics.counts or {}
+        vocabulary = sorted(counts, key=int)
+        numbered = {"type": "category", "numbered": True, "vocabulary": vocabulary}
+        return Column(name=name, missing=column.missing, counts=[counts[value] for value in vocabulary], **numbered)
     if kind in ("category", "text"):
         counts = statistics.counts or {}
         # A class that training lacks still needs an output, so that the test split can be scored.
@@ -62,7 +74,15 @@ def _column(data: Data, name: str, kind: ColumnType, statistics: Statistics, row
     return column
 
 
-def _warn(column: Column) -> str | None:
+def _numbers_classes(data: Data, name: str, statistics: Statistics) -> bool:
+    distinct = len(statistics.counts or ())
+    few = 2 <= distinct <= min(MAX_NUMBERED_CLASSES, statistics.present // 2)
+    return distinct > 0 and (few or data.types.get(name) == "category")
+
+
+def _warn(data: Data, column: Column) -> str | None:
+    if column.numbered and column.name not in data.types:
+        return f"'{column.name}' is taken for classes. To predict it as a number, make it an integer in data.types."
     if column.type == "float" and column.std and abs(column.mean or 0) * FLOAT32_STEP > column.std / 100:
         return f"'{column.name}' varies too little for 32-bit floats. Subtract a constant, or use whole numbers."
     spellings: dict[str, str] = {}

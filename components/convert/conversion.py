@@ -1,6 +1,6 @@
 """What each kind of data is given. A kind is a file in kinds/ with `convert(Conversion) -> Manifest`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ from tpuline.cloud.bucket import Bucket
 from tpuline.components.convert.skipped import Skipped
 from tpuline.components.convert.sources import SourceFile
 from tpuline.job import layout
-from tpuline.job.data import Data
+from tpuline.job.data import Data, Split
+from tpuline.job.errors import BadInput
 from tpuline.job.manifest import Manifest
 from tpuline.job.site import Site
 
@@ -40,8 +41,21 @@ class Conversion:
         """The source, as messages name it."""
         return self.data.sources()[0].partition("?" if "https://" in self.data.sources()[0] else "\0")[0]
 
-    def manifest(self, skipped: Skipped, **fields: Any) -> Manifest:
+    def require_training(self, examples: Mapping[Split, int], skipped: Skipped) -> None:
+        if not any(examples.values()):
+            notes = "".join(f"\n  {note}" for note in skipped.notes[:5])
+            raise BadInput(f"{self.source} holds no usable examples. Check data.source and data.kind.{notes}")
+        if not examples["train"]:
+            raise BadInput(
+                f"{self.source}: none of its {sum(examples.values()):,} examples fell into the training split. "
+                "Add more that differ from each other, or lower data.split."
+            )
+
+    def manifest(self, skipped: Skipped, notes: Sequence[str] = (), **fields: Any) -> Manifest:
+        empty = [split for split, share in self.data.split if share and not fields["examples"][split]]
+        fix = "Give it files in data.source." if self.data.kind == "tfrecords" else "Add data, or raise its share."
         return Manifest(
+            notes=[*notes, *(f"The {split} split is empty. {fix}" for split in empty)],
             digest=self.digest,
             kind=self.data.kind,
             split=self.data.split,

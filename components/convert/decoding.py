@@ -26,8 +26,16 @@ def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding)
 
 
+def text_blocks(path: Path, name: str, encoding: str) -> Iterator[str]:
+    with explained(name, encoding), open_text(path, encoding) as stream:
+        while block := stream.read(2**20):
+            if "\0" in block:
+                raise UnicodeError
+            yield block
+
+
 @contextmanager
-def explained(name: str, encoding: str) -> Iterator[None]:
+def explained(name: str, encoding: str = "utf-8") -> Iterator[None]:
     try:
         yield
     except UnicodeError:

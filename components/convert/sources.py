@@ -33,6 +33,12 @@ class SourceFile:
     size: int
     crc32c: int
 
+    def read(self) -> bytes:
+        if not self.address.startswith("gs://"):
+            return Path(self.address).read_bytes()
+        bucket, key = _object(self.address)
+        return bucket.read(key)
+
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
         if not self.address.startswith("gs://"):

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -28,8 +28,11 @@ class Statistics:
     """None past MAX_CATEGORIES. A value that only other splits hold counts zero."""
 
     @classmethod
-    def of(cls, values: pa.Array, training: np.ndarray) -> "Statistics":
-        """`values` holds numbers, times, or dictionary-encoded text."""
+    def of(cls, values: pa.Array, training: np.ndarray, *, counted: bool = False) -> "Statistics":
+        """Text comes dictionary-encoded. With `counted`, whole numbers are also counted, as categories are."""
+        if counted and pa.types.is_integer(values.type):
+            counts = cls.of(values.cast(pa.string()).dictionary_encode(), training).counts
+            return replace(cls.of(values, training), counts=counts)
         present = len(values) - values.null_count
         valid = values.is_valid().to_numpy(False) if values.null_count else slice(None)
         chosen = training & valid if values.null_count else training
@@ -38,9 +41,11 @@ class Statistics:
             seen = np.flatnonzero(np.bincount(indices[valid]))
             if len(seen) > MAX_CATEGORIES:
                 return cls(present, int(chosen.sum()), counts=None)
-            counts = np.bincount(indices[chosen], minlength=len(values.dictionary))[seen]
-            pairs = zip(values.dictionary.take(seen).to_pylist(), counts.tolist(), strict=True)
-            return cls(present, int(counts.sum()), counts=Counter(dict(pairs)))
+            found = np.bincount(indices[chosen], minlength=len(values.dictionary))[seen]
+            pairs = zip(values.dictionary.take(seen).to_pylist(), found.tolist(), strict=True)
+            return cls(present, int(found.sum()), counts=Counter(dict(pairs)))
+        if pa.types.is_binary(values.type):
+            return cls(present, int(chosen.sum()))
         numbers = numbers_of(values).compress(chosen).astype(np.float64, copy=False)
         if not len(numbers):
             return cls(present)

@@ -19,7 +19,8 @@ from tpuline.components.convert.records import encode
 from tpuline.components.convert.rows.batch import Batch, absent
 from tpuline.components.convert.rows.files import row_files
 from tpuline.components.convert.rows.typed import Schema, advice, batches, with_schema
-from tpuline.components.convert.shards import SHARD_BYTES, split_by_position, write_shard
+from tpuline.components.convert.shards import SHARD_BYTES, write_shard
+from tpuline.components.convert.splits import split_by_position
 from tpuline.components.convert.skipped import Skipped
 from tpuline.components.convert.statistics import Statistics, merge_columns
 from tpuline.job.errors import BadInput
@@ -51,6 +52,9 @@ class Series:
 def convert(conversion: Conversion) -> Manifest:
     series = with_schema(row_files(conversion.files), conversion.data, partial(_read, conversion))
     data, types = conversion.data.model_copy(update={"time": series.time}), series.schema.types
+    numbers = [name for name, kind in types.items() if kind in ("float", "integer") and name != data.time]
+    if not data.target and len(numbers) == 1:
+        data.target = numbers[0]
     for key, name, fitting in (("time", data.time, ("time",)), ("target", data.target, ())):
         if name and types[name] not in ("float", "integer", *fitting):
             raise BadInput(
@@ -154,7 +158,9 @@ def _order(series: Series, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _gather(runs: list[Run], starts: np.ndarray, rows: np.ndarray) -> dict[str, pa.Array]:
     by_run = rows.argsort(kind="stable")
     parts = []
-    for run, start, chosen in zip(runs, starts, np.split(rows[by_run], rows[by_run].searchsorted(starts[1:])), strict=False):
+    for run, start, chosen in zip(
+        runs, starts, np.split(rows[by_run], rows[by_run].searchsorted(starts[1:])), strict=False
+    ):
         if len(chosen):
             with pa.memory_map(str(run.file)) as file:
                 part = pa.ipc.open_file(file).get_batch(0).take(chosen - start)

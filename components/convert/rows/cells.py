@@ -35,7 +35,9 @@ def read_cells(cells: pa.Array, reading: Reading, missing: Sequence[str] | None)
         distinct = cells.cast(pa.string()).dictionary_encode()
         tidy = tidied(distinct.dictionary, missing, NO_NUMBER)
         values = read_tidy(tidy, reading)
-        return values.take(distinct.indices), absent(values.take(distinct.indices)) & ~absent(tidy.take(distinct.indices))
+        return values.take(distinct.indices), absent(values.take(distinct.indices)) & ~absent(
+            tidy.take(distinct.indices)
+        )
     return values, np.zeros(len(cells), bool)
 
 

@@ -12,12 +12,13 @@ from pyarrow import csv
 
 from tpuline.components.convert.decoding import open_bytes
 from tpuline.components.convert.records import bytes_of
-from tpuline.components.convert.rows.batch import MAX_LINE, Batch
+from tpuline.components.convert.rows.batch import MAX_LINE, Batch, absent
 from tpuline.components.convert.rows.dialect import Dialect, find_dialect
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
 
 MAX_FOOTER = 20
+MAX_RAGGED = 200_000
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean)\s*:?")
 
 
@@ -35,7 +36,9 @@ def read(path: Path, name: str, data: Data) -> Iterator[Batch]:
         inner = _line_breaks(parsed)
         columns = {title: cells for title, cells in zip(dialect.names, parsed.columns, strict=True) if title}
         batch = Batch(name, columns, rows + breaks + inner.cumsum() - inner, separator=dialect.separator)
-        while ragged and ragged[0][0] < rows[-1]:
+        # What lies below the last filled row may yet prove to be a footer.
+        filled = rows[~np.all([absent(cells) for cells in parsed.columns], axis=0)] if ragged else rows
+        while ragged and ragged[0][0] < filled.max(initial=0):
             number, text = ragged.popleft()
             _skip(batch, number + breaks + int(inner[: np.searchsorted(rows, number)].sum()), text, dialect)
         row, breaks = int(rows[-1]) + 1, breaks + int(inner.sum())
@@ -56,7 +59,7 @@ def _parse(
 ) -> Iterator[pa.RecordBatch]:
     def on_ragged(row: csv.InvalidRow) -> str:
         ragged.append((row.number, row.text[:200]))
-        return "skip"
+        return "skip" if len(ragged) < MAX_RAGGED else "error"
 
     keys = [str(index) for index in range(len(dialect.names))]
     try:
@@ -71,7 +74,10 @@ def _parse(
                     encoding=data.encoding,
                 ),
                 csv.ParseOptions(
-                    delimiter=dialect.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                    delimiter=dialect.separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_ragged,
                 ),
                 csv.ConvertOptions(
                     column_types=dict.fromkeys(keys, pa.string()),
@@ -80,6 +86,11 @@ def _parse(
                 ),
             )
     except pa.ArrowInvalid as error:
+        if len(ragged) >= MAX_RAGGED:
+            raise BadInput(
+                f"{name}: from about line {ragged[0][0]}, {MAX_RAGGED:,} rows do not have the header's {len(keys)} cells. "
+                "Mend the header, or set data.separator."
+            ) from None
         if "invalid UTF8" in str(error):
             raise UnicodeError from None
         if "straddl" in str(error):

@@ -53,7 +53,13 @@ def respell(batch: Batch, spellings: dict[str, str]) -> None:
 
 def named_columns(data: Data) -> dict[str, str]:
     """Each column that the job names, with the key that does."""
-    keys = {"types": data.types, "key": data.key, "features": data.features, "time": [data.time], "target": [data.target]}
+    keys = {
+        "types": data.types,
+        "key": data.key,
+        "features": data.features,
+        "time": [data.time],
+        "target": [data.target],
+    }
     return {name: key for key, names in keys.items() for name in names or () if name}
 
 

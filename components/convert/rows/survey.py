@@ -100,7 +100,9 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
             evidence.fractional |= pa.types.is_floating(cells.type) or bool(marked)
     for one, other in combinations(found, 2):
         if _kin(one, other) and "unix" not in (one.convention, other.convention):
-            left, right = (found[key].cast(pa.float64(), safe=False) if key in numeric else found[key] for key in (one, other))
+            left, right = (
+                found[key].cast(pa.float64(), safe=False) if key in numeric else found[key] for key in (one, other)
+            )
             if (row := pc.index(pc.not_equal(left, right), True).as_py()) >= 0:
                 evidence.disputes.setdefault(frozenset((one, other)), (batch.place(row), text[row].as_py()))
 

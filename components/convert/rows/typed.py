@@ -33,7 +33,7 @@ class Schema:
             for name, reading in self.readings.items()
         }
 
-    def apply(self, batch: Batch) -> tuple[np.ndarray, set[str]]:
+    def apply(self, batch: Batch, *, keep_empty: bool = False) -> tuple[np.ndarray, set[str]]:
         """Types a batch in place, and drops its empty rows. An unreadable cell becomes a missing value.
 
         Returns the rows with such a cell in a column that the job uses, and the columns whose reading is in doubt.
@@ -42,7 +42,7 @@ class Schema:
         named = named_columns(self.data)
         require(batch, named)
         doubted = set(batch.columns) - set(self.readings)
-        bad, empty = np.zeros(len(batch), bool), np.ones(len(batch), bool)
+        bad, empty = np.zeros(len(batch), bool), np.full(len(batch), not keep_empty)
         columns = {}
         for name, reading in self.readings.items():
             cells = batch.columns[name] if name in batch.columns else pa.nulls(len(batch), pa.string())

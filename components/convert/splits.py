@@ -1,0 +1,52 @@
+"""Which split an example belongs to: by its position, or by a hash that no other example can change."""
+
+from collections.abc import Mapping
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+
+from tpuline.components.convert.records import numbers_of
+from tpuline.components.convert.rows.batch import absent, folded
+from tpuline.job.data import Split, Splits
+
+
+def split_by_position(total: int, shares: Splits) -> dict[Split, range]:
+    """The newest part is the test split."""
+    # Rounding first keeps 0.29 of 100 at 29.
+    test, validation = (int(round(total * share, 6)) for share in (shares.test, shares.validation))
+    train = total - test - validation
+    return {"train": range(train), "validation": range(train, total - test), "test": range(total - test, total)}
+
+
+def split_by_hash(key: Mapping[str, pa.Array], shares: Splits) -> np.ndarray:
+    """Each row's index into SPLITS. The lowest hashes are the test split.
+
+    Changing this function moves examples out of the test split of every model that users have trained.
+    """
+    # A sum ignores the columns' order, and a column that is added empty.
+    hashes = _mixed(np.sum([_hashes(name, values) for name, values in key.items()], axis=0, dtype=np.uint64))
+    share = (hashes >> 11) * 2.0**-53
+    return (share < shares.test).astype(np.uint8) + (share < shares.test + shares.validation)
+
+
+def _hashes(name: str, values: pa.Array) -> np.ndarray:
+    if pa.types.is_dictionary(values.type):
+        texts = values.dictionary.cast(pa.binary()).to_numpy(False)
+        bits = np.fromiter(map(google_crc32c.value, [*texts, b""]), np.uint64)[numbers_of(values.indices)]
+    else:
+        # As floats, so that 3 is the same once its column has gained a fraction. Adding zero makes -0.0 plain.
+        bits = (numbers_of(values) + 0.0).view(np.uint64)
+    hashes = _mixed(bits + np.uint64(google_crc32c.value(folded(name).encode()) * 0x9E3779B1))
+    if values.null_count:
+        hashes[absent(values)] = 0
+    return hashes
+
+
+def _mixed(bits: np.ndarray) -> np.ndarray:
+    """SplitMix64's last step, in place."""
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits ^= bits >> shift
+        bits *= factor
+    bits ^= bits >> 31
+    return bits
