@@ -6,6 +6,8 @@ TOPICS ?= pipeline convert reading training check preemption quality
 
 # uv then trusts the system's certificates, as pip does behind a company's proxy.
 export UV_NATIVE_TLS := 1
+# A run is a dozen Python processes: without bytecode, each would compile its imports afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint bench smoke pins
 

@@ -11,7 +11,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Stack = Annotated[
     str | None,
     typer.Option(
-        help="A Pulumi stack, or a file that `pulumi stack output --json` wrote. Without it, all is local.",
+        help="A Pulumi stack, its gs:// bucket, or a file of `pulumi stack output --json`. Without it, all is local.",
     ),
 ]
 RunId = Annotated[

@@ -47,6 +47,8 @@ class Job(Section):
             return self
         if not self.model or not self.data:
             raise ValueError("a job needs 'data' and 'model', or else 'script'")
+        if self.train.augment and self.data.kind not in ("images", "tfrecords"):
+            raise ValueError(f"train.augment changes images, and the data is of kind '{self.data.kind}': remove it")
         defaults = self.model.defaults
         if self.model.recipe and self.data.kind not in defaults.kinds:
             fitting = [name for name, recipe in RECIPES.items() if self.data.kind in recipe.kinds]

@@ -6,6 +6,7 @@ from hypothesis import settings
 from tpuline.cloud.offline import NO_METADATA
 
 os.environ.update(NO_METADATA, PULUMI_SKIP_UPDATE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", KERAS_BACKEND="tensorflow")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -8,7 +8,7 @@ from tpuline.components.evaluate.versions import point_serving, read_registry
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import digest
-from tpuline.job.errors import TpulineError
+from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.plan import Plan
 from tpuline.job.record import Record
@@ -28,6 +28,8 @@ def convert(run: Run) -> str:
         return f"same data, code and job as run {earlier.run}"
     if manifest is None:
         return "no data to convert"
+    if run.plan.job.model and not manifest.examples["test"]:
+        raise BadInput("data.split: no example is left to score the model on. Raise data.split.test, or add data.")
     _compare_with_current(run, manifest)
     counts = ", ".join(f"{count:,} {split}" for split, count in manifest.examples.items())
     return counts + (f"; {manifest.skipped:,} skipped" if manifest.skipped else "")

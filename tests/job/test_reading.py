@@ -95,6 +95,7 @@ def test_overrides_are_typed_and_reach_sections_that_the_file_lacks(read):
         (JOB.replace("  kind", "\tkind"), (), "line 3: not valid YAML"),
         (JOB.replace("name: demo\n", ""), (), "'name' is missing"),
         (JOB + "script: {run: python a.py}", (), "'script' takes the place of 'model'"),
+        (JOB + "train: {augment: {flip: true}}", (), "train.augment changes images"),
         ("date,high\n1,2\n", (), "expected keys such as 'name'"),
         ("", (), "expected keys such as 'name'"),
         (JOB.replace("demo", "café").encode("cp1252"), (), "Save it as UTF-8"),

@@ -67,3 +67,8 @@ def test_ordinary_drift_is_reported_and_let_by(retrain):
     record = retrain([header, *([row[0], row[1], round(row[2] + 1, 1), row[3]] for row in rows)])
     assert (record.failure, record.drift[0].column) == (None, "wind")
     assert record.drift[0].distance == pytest.approx(1, abs=0.2)
+
+
+def test_a_model_that_could_not_be_scored_is_not_trained(tmp_path):
+    failure = attempt(convert, new_run(write_job(tmp_path), "data.split.test=0")).failure
+    assert (failure.exit_status, "Raise data.split.test" in failure.message) == (2, True)

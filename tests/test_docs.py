@@ -1,0 +1,80 @@
+"""The manual's commands and job files. `sh` blocks are run; `console` blocks need a cloud or much time, and are parsed."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from support import ROOT, TPULINE
+from tpuline.cli.main import app
+from tpuline.job.reading import read_job
+from tpuline.job.schema import Job
+from tpuline.job.training import RECIPES
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
+
+
+@pages_with("sh")
+def test_commands_run(page, tmp_path, monkeypatch):
+    monkeypatch.delenv("TPULINE_HOME")
+    monkeypatch.setenv("PATH", str(Path(TPULINE).parent), prepend=os.pathsep)
+    done = subprocess.run(["bash", "-ec", "".join(blocks(page, "sh"))], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pages_with("console")
+def test_commands_exist_with_their_options(page):
+    text = "".join(blocks(page, "console")).replace("\\\n", " ")
+    for line in re.findall(r"^(?:\$ )?(?:\w+=\S+ )*tpuline ([^|>\n]*)", text, re.MULTILINE):
+        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context(line, words)
+    for target in re.findall(r"^(?:\$ )?(?:\w+=\S+ )*make (\w+)", text, re.MULTILINE):
+        assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+
+
+@pages_with("yaml")
+def test_job_files_are_valid(page, tmp_path):
+    data = {"kind": "images", "source": "photos"}
+    for block in blocks(page, "yaml"):
+        if (shown := yaml.safe_load(block)).keys() & Job.model_fields.keys():
+            rest = {} if "script" in shown else {"data": data, "model": {"build": "model.py:build"}}
+            if "data" not in shown and shown.get("model", {}).get("recipe"):
+                rest["data"] = data | {"kind": RECIPES[shown["model"]["recipe"]].kinds[0]}
+            (tmp_path / "job.yaml").write_text(yaml.safe_dump({"name": "shown"} | rest | shown))
+            read_job(tmp_path / "job.yaml")
+
+
+def test_the_manual_names_every_job_key_and_command():
+    manual, schema = "".join(page.read_text() for page in PAGES), Job.model_json_schema()
+    keys = {key for section in (schema, *schema["$defs"].values()) for key in section["properties"]}
+    assert {
+        key for key in keys if not re.search(rf"`([\w.]+\.)?{key}[`:]", (ROOT / "docs/job.md").read_text())
+    } == set()
+    assert {name for name in typer.main.get_command(app).commands if f"tpuline {name}" not in manual} == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
