@@ -1,7 +1,6 @@
 """The three trials of a job's model. Each builds it afresh, in a process of its own, and may raise Refusal."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import keras
@@ -44,7 +43,7 @@ def job_subject(job: Job, spec: Spec, code: Path | None) -> Subject:
         x = tf.TensorSpec((batch, *spec.input_shape), spec.input_dtype)
         return x, tf.TensorSpec((batch, *spec.target_shape), spec.target_dtype), tf.TensorSpec([], tf.int32)
 
-    return Subject(model, partial(train_step, model), arguments, code)
+    return Subject(model, lambda x, y, step: train_step(model, x, y, step), arguments, code)
 
 
 @dataclass(frozen=True)
