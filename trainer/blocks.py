@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -50,13 +50,17 @@ class Validation:
         block, _ = next(iter(self.kept or self._blocks()))
         self.loop.test(block, 1)
 
-    def __call__(self) -> float:
+    def __call__(self, between_blocks: Callable[[], None]) -> float:
         if self.loop.strategy.num_replicas_in_sync > 1:
             # Each replica has moving averages of its own. Score the first's, which are the ones that are saved.
             for weight in self.loop.model.non_trainable_weights:
                 weight.assign(weight.numpy())
-        loss, rows = np.sum([self.loop.test(block, count) for block, count in self.kept or self._blocks()], axis=0)
-        return float(loss / rows)
+        sums = np.zeros(2)
+        for index, (block, count) in enumerate(self.kept or self._blocks()):
+            if index:
+                between_blocks()
+            sums += self.loop.test(block, count)
+        return float(sums[0] / sums[1])
 
     def _blocks(self) -> Iterator[tuple[Block, int]]:
         size = self.loop.test_capacity

@@ -1,14 +1,14 @@
 """Checkpoints: written locally, uploaded in the background, and whole once their marker exists."""
 
-import logging
+import hashlib
 import tempfile
-import zipfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import ValidationError
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
@@ -20,11 +20,11 @@ from tpuline.trainer.strategy import NodeFault
 ARRAYS = "arrays.npz"
 MARKER = "marker.json"
 
-log = logging.getLogger(__name__)
-
 
 class Marker(Stored):
     dataset: str
+    sha256: str
+    """Of the arrays' file."""
     variables: int
     """How many of the arrays are variables. The rest are the best weights."""
     history: History
@@ -37,6 +37,10 @@ class Checkpoint:
     history: History
     variables: list[np.ndarray]
     best: list[np.ndarray]
+
+
+class Unusable(Exception):
+    """Why a checkpoint is passed over."""
 
 
 class Checkpoints:
@@ -57,16 +61,11 @@ class Checkpoints:
         for name in reversed(self.bucket.folders(self.folder)):
             folder = f"{self.folder}/{name}"
             try:
-                marker = self.bucket.find(f"{folder}/{MARKER}", Marker)
-                if marker and marker.dataset == self.dataset:
-                    arrays = self._download(f"{folder}/{ARRAYS}")
-                    self.step = marker.history.step
-                    return Checkpoint(marker.history, arrays[: marker.variables], arrays[marker.variables :])
-                if marker:
-                    self.warnings.append(f"The checkpoint of step {int(name)} was passed over: the data has changed.")
-            except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
-                log.warning("%s: %r", folder, error)
-                self.warnings.append(f"The checkpoint of step {int(name)} was passed over: it is damaged.")
+                if checkpoint := self._read(folder):
+                    self.step = checkpoint.history.step
+                    return checkpoint
+            except Unusable as reason:
+                self.warnings.append(f"The checkpoint of step {name.lstrip('0')} was passed over: {reason}.")
             self.bucket.delete_folder(folder)
         return None
 
@@ -80,16 +79,30 @@ class Checkpoints:
         if self._pending:
             self._pending.result()
 
-    def _download(self, key: str) -> list[np.ndarray]:
+    def _read(self, folder: str) -> Checkpoint | None:
+        """None where the upload never finished."""
         with tempfile.TemporaryDirectory() as scratch:
-            self.bucket.download(key, Path(scratch, ARRAYS))
-            return read_arrays(Path(scratch, ARRAYS))
+            file = Path(scratch, ARRAYS)
+            try:
+                if not (marker := self.bucket.find(f"{folder}/{MARKER}", Marker)):
+                    return None
+                if marker.dataset != self.dataset:
+                    raise Unusable("the data has changed")
+                self.bucket.download(f"{folder}/{ARRAYS}", file)
+            except (FileNotFoundError, ValidationError):
+                raise Unusable("it is damaged") from None
+            if _sha256(file) != marker.sha256:
+                raise Unusable("it is damaged")
+            arrays = read_arrays(file)
+        return Checkpoint(marker.history, arrays[: marker.variables], arrays[marker.variables :])
 
     def _upload(self, checkpoint: Checkpoint, then: Callable[[], None]) -> None:
         kept = [f"{step:012d}" for step in (checkpoint.history.step, self.step)]
         folder = f"{self.folder}/{kept[0]}"
-        upload_arrays(self.bucket, f"{folder}/{ARRAYS}", checkpoint.variables + checkpoint.best)
-        marker = Marker(dataset=self.dataset, variables=len(checkpoint.variables), history=checkpoint.history)
+        sha256 = upload_arrays(self.bucket, f"{folder}/{ARRAYS}", checkpoint.variables + checkpoint.best)
+        marker = Marker(
+            dataset=self.dataset, sha256=sha256, variables=len(checkpoint.variables), history=checkpoint.history
+        )
         self.bucket.save(f"{folder}/{MARKER}", marker)
         self.step = checkpoint.history.step
         for name in set(self.bucket.folders(self.folder)) - set(kept):
@@ -97,9 +110,18 @@ class Checkpoints:
         then()
 
 
-def upload_arrays(bucket: Bucket, key: str, arrays: list[np.ndarray]) -> None:
+def upload_arrays(bucket: Bucket, key: str, arrays: list[np.ndarray]) -> str:
+    """Returns the file's checksum."""
     with tempfile.TemporaryDirectory() as scratch:
-        np.savez(Path(scratch, ARRAYS), *arrays)
-        bucket.upload(Path(scratch, ARRAYS), key)
-    if not bucket.exists(key):
-        raise NodeFault(f"{bucket.locate(key)} was uploaded, and is not there.")
+        file = Path(scratch, ARRAYS)
+        # NumPy's format has no bfloat16, and float32 holds it exactly.
+        np.savez(file, *(array.astype(np.float32) if array.dtype.name == "bfloat16" else array for array in arrays))
+        bucket.upload(file, key)
+        if not bucket.exists(key):
+            raise NodeFault(f"{bucket.locate(key)} was uploaded, and is not there.")
+        return _sha256(file)
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

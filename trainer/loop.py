@@ -89,10 +89,11 @@ class Loop:
 
     def _compiles_whole(self) -> bool:
         """A TPU compiles each step itself, and XLA cannot span several GPUs or virtual devices."""
-        device = device_kind(self.strategy)
+        device, layers = device_kind(self.strategy), self.model._flatten_layers()
+        if self.strategy.num_replicas_in_sync > 1 or device == "TPU" or not all(layer.supports_jit for layer in layers):
+            return False
         # On a CPU, XLA's convolutions are some ten times slower than TensorFlow's own.
-        slow = device == "CPU" and any("Conv" in type(layer).__name__ for layer in self.model._flatten_layers())
-        return self.strategy.num_replicas_in_sync == 1 and device != "TPU" and not slow
+        return device != "CPU" or not any("Conv" in type(layer).__name__ for layer in layers)
 
 
 def check_batch(batch_size: int, replicas: int) -> None:

@@ -57,16 +57,31 @@ def optimizers(model: keras.Model) -> list[keras.Optimizer]:
 
 
 def read_arrays(file: Path) -> list[np.ndarray]:
-    """What np.savez wrote, in order. The zip format's checksums reveal damage."""
+    """What np.savez wrote, in order."""
     with np.load(file) as archive:
         return [archive[f"arr_{index}"] for index in range(len(archive))]
 
 
 def load_weights(model: keras.Model, file: Path) -> None:
-    arrays = read_arrays(file)
-    if [array.shape for array in arrays] != [tuple(weight.shape) for weight in model.weights]:
-        raise TpulineError("The trained weights do not fit the model. Its function must build the same one each time.")
-    model.set_weights(arrays)
+    assign(model.weights, read_arrays(file))
+
+
+def assign(variables: list[keras.Variable], arrays: list[np.ndarray]) -> None:
+    if [array.shape for array in arrays] != [tuple(variable.shape) for variable in variables]:
+        raise TpulineError("The saved weights do not fit the model. Its function must build the same one each time.")
+    for variable, array in zip(variables, arrays, strict=True):
+        variable.assign(array)
+
+
+@contextmanager
+def averaged(model: keras.Model) -> Iterator[None]:
+    """Lends the model the moving averages that an optimizer with `use_ema` keeps of its weights."""
+    averaging = [optimizer for optimizer in optimizers(model) if optimizer.use_ema]
+    variables = [variable for optimizer in averaging for variable in optimizer._trainable_variables]
+    trained = [variable.numpy() for variable in variables]
+    assign(variables, [mean.numpy() for optimizer in averaging for mean in optimizer._model_variables_moving_average])
+    yield
+    assign(variables, trained)
 
 
 @contextmanager
@@ -83,6 +98,8 @@ def _arguments(build: Callable[..., Any], origin: str, job: Job, steps: int) -> 
     """The job's options, with its length and rate for a function that names them."""
     assert job.model
     parameters = inspect.signature(build).parameters
+    if not parameters:
+        raise BadInput(f"{origin} must take the data's description first. Write `def {build.__name__}(spec):`.")
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         known = list(parameters)[1:]
         for option in job.model.options:
@@ -113,6 +130,7 @@ def _build_variables(model: keras.Model, origin: str, spec: Spec, batch_size: in
     y = keras.KerasTensor((batch_size, *spec.target_shape), spec.target_dtype)
     if type(model).train_step is keras.Model.train_step and spec.task != "unlabelled":
         _check_output(model(x), origin, spec)
+        _check_loss(model.loss, origin)
     model._symbolic_build(data_batch=(x, y))
     if not model.trainable_weights:
         raise BadInput(f"{origin} returned a model with nothing to train. Leave at least one layer trainable.")
@@ -126,4 +144,12 @@ def _check_output(output: object, origin: str, spec: Spec) -> None:
         raise BadInput(
             f"{origin} gives each example an output of shape {output.shape[1:]}, but the data needs {wanted}. "
             "End the model with Dense(spec.outputs)."
+        )
+
+
+def _check_loss(loss: object, origin: str) -> None:
+    if getattr(loss, "name", getattr(loss, "__name__", loss)) == "categorical_crossentropy":
+        raise BadInput(
+            f"{origin} has a loss for one-hot targets, and the targets are class numbers. "
+            "Use sparse_categorical_crossentropy."
         )

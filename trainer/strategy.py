@@ -1,10 +1,11 @@
 """The devices that do the arithmetic."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import tensorflow as tf
 
-from tpuline.job.errors import TpulineError
+from tpuline.job.errors import BadInput, TpulineError
 from tpuline.trainer.node.chip_server import PORT
 
 
@@ -33,7 +34,10 @@ def mirrored_strategy(replicas: int = 0) -> tf.distribute.MirroredStrategy:
     """So many virtual CPU devices, which TensorFlow makes only before its first operation; for 0, what is there."""
     if replicas > 1:
         virtual = [tf.config.LogicalDeviceConfiguration()] * replicas
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], virtual)
+        with suppress(RuntimeError):
+            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], virtual)
+        if len(tf.config.list_logical_devices("CPU")) < replicas:
+            raise BadInput(f"TensorFlow has already started with fewer than {replicas} devices. Use a new process.")
     if not replicas and tf.config.list_logical_devices("GPU"):
         return tf.distribute.MirroredStrategy()
     # CPU collectives would fix their group's size for the whole process.

@@ -23,8 +23,8 @@ from tpuline.trainer.code import open_code
 from tpuline.trainer.history import History
 from tpuline.trainer.input.reader import Reader
 from tpuline.trainer.loop import Loop
-from tpuline.trainer.model import build_model, optimizers
-from tpuline.trainer.samples import sample_grid
+from tpuline.trainer.model import assign, averaged, build_model, optimizers
+from tpuline.trainer.samples import image_generator, sample_grid
 from tpuline.trainer.spec import describe
 from tpuline.trainer.strategy import device_kind
 from tpuline.trainer.usercode import blame
@@ -102,8 +102,7 @@ class Training:
         self.loop.train_function.get_concrete_function()
         self.variables = self.model.weights + [v for each in optimizers(self.model) for v in each.variables]
         if restored:
-            for variable, value in zip(self.variables, restored.variables, strict=True):
-                variable.assign(value)
+            assign(self.variables, restored.variables)
         self.validation = None
         if held_out and self.loop.test_function:
             self.validation = Validation(self.loop, reader, self.batch_size)
@@ -161,10 +160,15 @@ class Training:
     def _validate_if_due(self) -> None:
         step = self.history.step
         if self.validation and (step % self.validate_every == 0 or step == self.steps):
-            if not math.isfinite(loss := self.validation()):
-                raise _diverged("The validation loss", step)
-            if self.history.add_validation(loss):
-                self.best = self.model.get_weights()
+            with averaged(self.model):
+                if not math.isfinite(loss := self.validation(self._show_life)):
+                    raise _diverged("The validation loss", step)
+                if self.history.add_validation(loss):
+                    self.best = self.model.get_weights()
+
+    def _show_life(self) -> None:
+        self.progress.signs_of_life += 1
+        self._report()
 
     def _checkpoint_due(self) -> bool:
         if self.settings.checkpoint_steps:
@@ -197,12 +201,13 @@ class Training:
             self.bucket.upload_folder(Path(folder), layout.tensorboard(self.id))
 
     def _publish(self) -> None:
-        weights = self.best or self.model.get_weights()
+        with averaged(self.model):
+            weights = self.best or self.model.get_weights()
         if any(np.isnan(array).any() for array in weights):
             raise _diverged("A weight", self.history.step)
         self.checkpoints.wait()
         self._write_curves(self.history)
-        if generator := getattr(self.model, "generator", None):
+        if generator := image_generator(self.model):
             self.model.set_weights(weights)
             self.bucket.write(f"{layout.output(self.id)}/samples.png", sample_grid(generator, self.settings.seed))
         upload_arrays(self.bucket, layout.weights(self.id), weights)

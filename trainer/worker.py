@@ -20,6 +20,7 @@ from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.node import Assignment, Progress
 from tpuline.job.plan import Plan
+from tpuline.trainer.lean import import_keras
 from tpuline.trainer.node.progress import halt, halt_step, write_progress
 from tpuline.trainer.node.variables import tpu_variables
 from tpuline.trainer.usercode import summary
@@ -76,6 +77,7 @@ def work(options: argparse.Namespace, progress: ProgressFile, stop: Event) -> No
     manifest = bucket.load(layout.manifest(str(assignment.dataset)), Manifest)
     hosts = options.hosts.split(",") if "," in options.hosts else []
     os.environ.update({} if options.stand_in is not None else tpu_environment(hosts), KERAS_BACKEND="tensorflow")
+    import_keras()
 
     from tpuline.trainer.strategy import mirrored_strategy, tpu_strategy
     from tpuline.trainer.training import Control, train
