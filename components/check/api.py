@@ -9,7 +9,7 @@ import tensorflow as tf
 from tpuline.cloud.accelerators import accelerator
 from tpuline.components.check.assess import assess
 from tpuline.components.check.child import Crash
-from tpuline.components.check.compiler import start_compiler
+from tpuline.components.check.compiler import open_compiler
 from tpuline.components.check.examine import crash_verdict
 from tpuline.components.check.explain import NO_WINDOW, STRINGS, explained, problem
 from tpuline.components.check.lowering import Subject
@@ -56,7 +56,7 @@ def check(
 
     started = time.perf_counter()
     try:
-        with start_compiler() as compiler, explained(None):
+        with open_compiler() as compiler, explained(None):
             x = _declared_inputs(model) if x is None else x
             subject = _subject(model, x, y, batch_size // kind.replicas)
             verdict = assess(subject, kind, batch_size, compiler, largest_batch)

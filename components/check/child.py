@@ -6,6 +6,8 @@ import pkgutil
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
@@ -17,6 +19,7 @@ from tpuline.cloud.offline import NO_METADATA
 from tpuline.job.errors import TpulineError
 
 LOG_TAIL = 20_000
+ORPHAN_SECONDS = 1
 
 
 class Crash(TpulineError):
@@ -78,10 +81,14 @@ class Child:
             raise result
         return result
 
-    def __enter__(self) -> Self:
-        return self
+    def is_alive(self) -> bool:
+        try:
+            return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
+        """End it, and all that it started."""
         family = [self._process]
         with suppress(psutil.NoSuchProcess):
             family += self._process.children(recursive=True)
@@ -92,9 +99,16 @@ class Child:
         self._line.close()
         self._log.close()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
 
 def _serve(function: Callable[..., Any], line: Connection) -> None:
     faulthandler.enable(all_threads=False)
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     with suppress(EOFError):
         while True:
             arguments = line.recv()
@@ -103,6 +117,13 @@ def _serve(function: Callable[..., Any], line: Connection) -> None:
             except TpulineError as error:
                 result = error
             line.send(result)
+
+
+def _end_with(parent: int) -> None:
+    """A model's code may never return, and a parent that is killed cannot end it."""
+    while os.getppid() == parent:
+        time.sleep(ORPHAN_SECONDS)
+    os._exit(1)
 
 
 if __name__ == "__main__":

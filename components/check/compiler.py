@@ -1,11 +1,13 @@
 """Starts the TPU compiler's process, where this machine has one."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 
-from tpuline.components.check.child import Child
+from tpuline.components.check.child import Child, Crash
+from tpuline.job.errors import TpulineError
 
 ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
@@ -35,6 +37,27 @@ def compiler_name() -> str | None:
     return f"libtpu {version('libtpu')}" if find_spec("libtpu") and find_spec("jax") else None
 
 
-def start_compiler() -> AbstractContextManager[Child | None]:
-    """Ask it with a generation and an HloModuleProto; it answers with a Compilation."""
-    return Child.spawn("tpuline.components.check.libtpu:compile_for", ENVIRONMENT) if compiler_name() else nullcontext()
+_idle: list[Child] = []
+
+
+@contextmanager
+def open_compiler() -> Iterator[Child | None]:
+    """Ask it with a generation and an HloModuleProto; it answers with a Compilation.
+
+    It takes longer to start than a small model takes to compile, so it stays for the next check.
+    """
+    if not compiler_name():
+        yield None
+        return
+    if _idle and not _idle[-1].is_alive():
+        _idle.pop().close()
+    compiler = _idle.pop() if _idle else Child.spawn("tpuline.components.check.libtpu:compile_for", ENVIRONMENT)
+    try:
+        yield compiler
+    except BaseException as error:
+        if isinstance(error, Crash) or not isinstance(error, TpulineError):
+            compiler.close()  # Its next answer could be to the question that was interrupted.
+        else:
+            _idle.append(compiler)
+        raise
+    _idle.append(compiler)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.components.check.child import Child, Crash
-from tpuline.components.check.compiler import start_compiler
+from tpuline.components.check.compiler import open_compiler
 from tpuline.job.manifest import Manifest
 from tpuline.job.plan import Plan
 from tpuline.job.verdict import Problem, Refusal, Verdict
@@ -19,7 +19,7 @@ FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 def examine(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool) -> Verdict:
     with ExitStack() as children:
-        compiler = children.enter_context(start_compiler())
+        compiler = children.enter_context(open_compiler())
         # Only now, so that JAX and TensorFlow load at the same time.
         import_keras()
         from tpuline.components.check.trials import Trials

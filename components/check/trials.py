@@ -6,12 +6,13 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from tpuline.cloud.accelerators import accelerator
+from tpuline.cloud.accelerators import Accelerator, accelerator
 from tpuline.components.check.assess import assess
 from tpuline.components.check.child import Child
 from tpuline.components.check.explain import explained
 from tpuline.components.check.lowering import Subject
 from tpuline.components.check.rehearse import described_strategy, export_and_reload, first_loss_warnings
+from tpuline.components.check.weights import blank_weights
 from tpuline.job.manifest import Manifest
 from tpuline.job.schema import Job
 from tpuline.job.verdict import Verdict
@@ -54,15 +55,19 @@ class Trials:
     compiler: Child | None
     search: bool
 
+    @property
+    def tpu(self) -> Accelerator:
+        return accelerator(self.job.tpu.type)
+
     def compile(self) -> Verdict:
-        with explained(self.code):
+        with explained(self.code), blank_weights(self.tpu):
             subject = job_subject(self.job, describe(self.manifest), self.code)
-            return assess(subject, accelerator(self.job.tpu.type), self.job.batch_size, self.compiler, self.search)
+            return assess(subject, self.tpu, self.job.batch_size, self.compiler, self.search)
 
     def distribute(self) -> Verdict:
-        spec, replicas = describe(self.manifest), accelerator(self.job.tpu.type).replicas
+        spec, replicas = describe(self.manifest), self.tpu.replicas
         cores = min(replicas, REHEARSED_REPLICAS)
-        with explained(self.code, UNDER_STRATEGY):
+        with explained(self.code, UNDER_STRATEGY), blank_weights(self.tpu):
             strategy = described_strategy(cores)
             with strategy.scope():
                 loop = Loop(self._build(), strategy, spec, self.job.batch_size // replicas * cores)
@@ -71,9 +76,11 @@ class Trials:
         return Verdict(ok=True)
 
     def export(self) -> Verdict:
-        with explained(self.code, IN_EXPORT):
+        with explained(self.code, IN_EXPORT), blank_weights(self.tpu) as made:
             model = self._build()
             export_and_reload(model, self.manifest)
+        if made.blank:
+            return Verdict(ok=True)
         return Verdict(ok=True, warnings=first_loss_warnings(model, describe(self.manifest), REHEARSED_ROWS))
 
     def _build(self) -> keras.Model:

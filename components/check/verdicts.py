@@ -1,6 +1,7 @@
 """A job's verdict: from the bucket if it is there, else from a child process. Nothing here loads TensorFlow."""
 
 from importlib.metadata import version
+from tempfile import TemporaryDirectory
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.components.check.child import Child
@@ -12,6 +13,7 @@ from tpuline.job.plan import Plan
 from tpuline.job.verdict import Verdict
 from tpuline.trainer.spec import describe
 
+EXAMINE = "tpuline.components.check.examine:examine"
 ON_THE_CPU = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
 
 
@@ -21,7 +23,8 @@ def judge(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool = False) 
     known = bucket.find(key, Verdict)
     if known and not (search and known.ok and known.compiler and known.largest_batch is None):
         return known.model_copy(update={"cached": True})
-    with Child.spawn("tpuline.components.check.examine:examine", ON_THE_CPU) as examiner:
+    # A trial that is cut short leaves its temporary files.
+    with TemporaryDirectory() as scratch, Child.spawn(EXAMINE, ON_THE_CPU | {"TMPDIR": scratch}) as examiner:
         examiner.ask(bucket, plan, manifest, search)
         verdict = examiner.answer()
     verdict.tpu, verdict.batch_size = plan.job.tpu.type, plan.job.batch_size
@@ -36,5 +39,6 @@ def _name(plan: Plan, manifest: Manifest) -> str:
     columns = [(column.name, column.type) for column in manifest.columns]
     data = (describe(manifest), manifest.kind, manifest.features, manifest.target, columns)
     training = (job.model, job.batch_size, job.train.precision, job.train.learning_rate, job.tpu.type)
+    length = job.model and job.model.build and job.train.steps
     versions = (plan.tpuline, plan.code, version("keras"), version("tensorflow"), compiler_name())
-    return digest(repr((data, training, versions)))
+    return digest(repr((data, training, length, versions)))
