@@ -47,7 +47,7 @@ def convert(
     folder = bucket.locate(layout.dataset(manifest.digest))
     if as_json:
         shards = {
-            split: [shard.path if manifest.kind == "tfrecords" else f"{folder}/{shard.path}" for shard in shards]
+            split: [shard.path if shard.in_place else f"{folder}/{shard.path}" for shard in shards]
             for split, shards in manifest.shards.items()
         }
         place = bucket.locate(layout.manifest(manifest.digest))

@@ -66,7 +66,7 @@ class Data(Section):
     """Types by column, in place of the inferred ones."""
     encoding: str = "utf-8"
     """The encoding of text files, such as cp1252 or utf-16."""
-    separator: str | None = Field(None, pattern=r'^[\t !#-~]$')
+    separator: str | None = Field(None, pattern=r"^[\t !#-~]$")
     """The character between cells. By default, the one that the file shows."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for when the numbers fit both."""

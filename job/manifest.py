@@ -32,7 +32,7 @@ class Column(Part):
     length: int = 1
     """Values in each record. Only records read in place have more than one."""
     numbered: bool = False
-    """A category that records read in place hold as an int64_list. The vocabulary spells those numbers."""
+    """A category that the records hold as an int64_list. The vocabulary spells those numbers."""
 
 
 class Shard(Part):
@@ -43,6 +43,10 @@ class Shard(Part):
     bytes: int
     crc32c: int
     compression: Literal["", "GZIP"] = ""
+
+    @property
+    def in_place(self) -> bool:
+        return self.path.startswith(("/", "gs://"))
 
 
 class Manifest(Stored):

@@ -43,7 +43,9 @@ def describe(
     task = "unlabelled"
     if data.target:
         task = "classification" if columns[data.target].type == "category" else "regression"
-    notes = [note for name in filter(None, dict.fromkeys([data.target, *features])) if (note := _warn(data, columns[name]))]
+    notes = [
+        note for name in filter(None, dict.fromkeys([data.target, *features])) if (note := _warn(data, columns[name]))
+    ]
     return {"columns": [*columns.values()], "features": features, "target": data.target, "task": task, "notes": notes}
 
 
@@ -55,7 +57,12 @@ def may_number_classes(data: Data, name: str) -> bool:
 def _column(data: Data, name: str, kind: ColumnType, statistics: Statistics, rows: int) -> Column:
     column = Column(name=name, type=kind, missing=rows - statistics.present)
     if kind in ("float", "integer", "time") and statistics.count:
-        column.mean, column.std, column.min, column.max = statistics.mean, statistics.std, statistics.min, statistics.max
+        column.mean, column.std, column.min, column.max = (
+            statistics.mean,
+            statistics.std,
+            statistics.min,
+            statistics.max,
+        )
     if kind == "integer" and _numbers_classes(data, name, statistics):
         counts = statistics.counts or {}
         vocabulary = sorted(counts, key=int)

@@ -6,13 +6,15 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
+import google_crc32c
+
 from tpuline.cloud.bucket import Bucket
 from tpuline.components.convert.conversion import Conversion, Progress
 from tpuline.components.convert.sources import SourceFile, list_files
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.data import Data
-from tpuline.job.manifest import Manifest
+from tpuline.job.manifest import Manifest, Shard
 from tpuline.job.site import Site
 
 REVISION = 1
@@ -50,15 +52,14 @@ def _digest(data: Data, listings: dict[str, list[SourceFile]]) -> str:
 
 
 def _whole(manifest: Manifest, bucket: Bucket) -> bool:
-    """Whether every shard is still as it was written, as far as a listing can tell."""
-    if manifest.kind == "tfrecords":
-        return True
+    """Whether every shard is still as it was written. The digest vouches for those that are read in place."""
     folder = layout.dataset(manifest.digest)
     listed = {entry.key: entry for entry in bucket.entries(folder)}
-    return all(
-        (entry := listed.get(f"{folder}/{shard.path}"))
-        and entry.size == shard.bytes
-        and entry.crc32c in (None, shard.crc32c)
-        for shards in manifest.shards.values()
-        for shard in shards
-    )
+
+    def intact(shard: Shard) -> bool:
+        entry = listed.get(f"{folder}/{shard.path}")
+        if entry is None or entry.size != shard.bytes:
+            return False
+        return shard.crc32c == (google_crc32c.value(bucket.read(entry.key)) if entry.crc32c is None else entry.crc32c)
+
+    return all(shard.in_place or intact(shard) for shards in manifest.shards.values() for shard in shards)

@@ -37,7 +37,9 @@ def _labelled(images: SourceFile, labels: SourceFile) -> Iterator[tuple[np.ndarr
 
 def _items(file: SourceFile, dimensions: int) -> Iterator[np.ndarray]:
     with file.on_disk() as path, explained(file.name), open_bytes(path) as stream:
-        magic, count, *shape = struct.unpack(f">{dimensions + 1}I", stream.read(4 + 4 * dimensions).ljust(4 + 4 * dimensions))
+        magic, count, *shape = struct.unpack(
+            f">{dimensions + 1}I", stream.read(4 + 4 * dimensions).ljust(4 + 4 * dimensions)
+        )
         if magic != 0x800 + dimensions or not 0 < (size := math.prod(shape)) <= MAX_PIXELS:
             raise OSError("it is no IDX file of bytes")
         for _ in range(count):

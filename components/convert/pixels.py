@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -68,10 +68,10 @@ def measured(content: bytes) -> Shape:
     return shape
 
 
-def usual_shape(shapes: Iterable[Shape], data: Data) -> Shape:
+def usual_shape(shapes: Counter[Shape], data: Data) -> Shape:
     """What the job asks for, and for the rest the most common size, and gray only if all are."""
-    found = list(shapes) or [(1, 1, 1)]
-    usual = Counter(shape[:2] for shape in found).most_common(1)[0][0]
+    found = shapes or Counter([(1, 1, 1)])
+    usual = found.most_common(1)[0][0][:2]
     height, width = data.size or (max(1, round(side * min(1, MAX_USUAL_SIDE / max(usual)))) for side in usual)
     return height, width, data.channels or max(shape[2] for shape in found)
 

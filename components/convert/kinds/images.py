@@ -1,5 +1,6 @@
 """Images in class folders: decoded by content, resized, split by a hash of the file, and shuffled."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -68,7 +69,7 @@ def convert(conversion: Conversion) -> Manifest:
         labelled = _in_class_folders(conversion)
         sample = list(map(_picture, files[:: len(files) // SAMPLE + 1]))
         sample += list(islice((_picture(file) for file in files if _named_as_image(file.name)), 1))
-    shape = usual_shape(() if data.size and data.channels else _shapes(sample), data)
+    shape = usual_shape(Counter(() if data.size and data.channels else _shapes(sample)), data)
 
     def work(shape: Shape) -> Work:
         step = max(1, min(MAX_BATCH, BATCH_BYTES // (shape[0] * shape[1] * shape[2])))

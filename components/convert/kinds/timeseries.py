@@ -20,8 +20,8 @@ from tpuline.components.convert.rows.batch import Batch, absent
 from tpuline.components.convert.rows.files import row_files
 from tpuline.components.convert.rows.typed import Schema, advice, batches, with_schema
 from tpuline.components.convert.shards import SHARD_BYTES, write_shard
-from tpuline.components.convert.splits import split_by_position
 from tpuline.components.convert.skipped import Skipped
+from tpuline.components.convert.splits import split_by_position
 from tpuline.components.convert.statistics import Statistics, merge_columns
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import SPLITS, Manifest, Shard, Split

@@ -1,0 +1,229 @@
+"""Conversion against the ways in which people write TFRecords today.
+
+Table: a CSV of 1,000,000 seeded rows with 20 columns: 10 floats, 5 whole numbers, 4 categories and a unique id.
+Four of them lack 2% of their values. tpuline's time is the `seconds` of `tpuline convert --json` into an empty
+folder, the best of three. It covers the source's checksum, type inference, statistics, the split, the shuffle and
+the shards' checksums, none of which the peers do. The peers are told the types, and are timed once on the file's
+first rows, since their cost is the same for each row and the whole file would take them minutes:
+
+- the usual loop: csv.DictReader, a new tf.train.Example for each row, tf.io.TFRecordWriter (50,000 rows);
+- the same loop with one reused message (200,000 rows);
+- Beam: ReadFromText, an Example for each row, WriteToTFRecord, on the in-process runner with one worker, less
+  the time that the same pipeline takes for ten rows (50,000 rows);
+- parsing alone: pyarrow.csv.read_csv of the whole file on all cores, the best of three. That is the limit.
+
+Scale: the same rows ten times over, each with an id of its own, converted once. Memory is that process's peak
+resident size.
+
+Images: the 72 shared photos (348 pixels a side) 20 times over, and the same photos enlarged to 1,392 pixels, as a
+stand-in for a camera's; both to 224 x 224. The peer opens, resizes and saves each with Pillow, with tpuline's filter
+and JPEG quality, and writes an Example. Each side's best of three counts.
+
+Imports are outside every timing. The ratios depend on the number of cores, which is printed.
+"""
+
+import argparse
+import csv
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from PIL import Image
+from pyarrow import csv as arrow_csv
+
+from benchmarks.figures import report
+from tpuline.components.convert.parallel import cores
+from tpuline.components.convert.pixels import JPEG_QUALITY
+
+PHOTOS = Path(__file__).parents[2] / "shared/data/images/photos"
+SIDE = 224
+# A child's peak memory starts from its parent's size, so a small process stands between the two.
+MEASURED = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+def write_table(file, rows, times=1):
+    random = np.random.default_rng(0)
+    columns = {f"float_{i}": random.normal(0, 10.0 ** (i % 4), rows).round(4) for i in range(10)}
+    columns |= {f"int_{i}": random.integers(0, 10 ** (2 * i + 1), rows) for i in range(5)}
+    for i, distinct in enumerate([3, 12, 100, 1000]):
+        columns[f"text_{i}"] = pa.array([f"value{n}" for n in range(distinct)]).take(random.integers(0, distinct, rows))
+    for name in "float_0", "float_5", "int_1", "text_1":
+        columns[name] = pc.if_else(random.random(rows) < 0.02, None, columns[name])
+    with file.open("wb") as stream:
+        for turn in range(times):
+            ids = pc.binary_join_element_wise(f"r{turn}", pa.array(np.arange(rows)).cast(pa.string()), "-")
+            options = arrow_csv.WriteOptions(include_header=not turn, quoting_style="none")
+            arrow_csv.write_csv(pa.table(columns | {"text_id": ids}), stream, options)
+    return file
+
+
+def head(file, rows):
+    with file.open() as stream:
+        (part := file.with_name(f"head-{rows}.csv")).write_text("".join(islice(stream, rows + 1)))
+    return part
+
+
+def timed(work, *arguments):
+    os.sync()  # So that no run pays for what the one before it wrote.
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def convert(folder, examples, **data):
+    """The seconds that the real command took, and its peak memory in GB."""
+    job, out = folder / "job.yaml", folder / "out"
+    job.write_text(json.dumps({"name": "bench", "data": data, "script": {"run": "true"}}))
+    command = [sys.executable, "-m", "tpuline", "convert", job, "--out", out, "--json"]
+    os.sync()
+    printed = subprocess.check_output([sys.executable, "-c", MEASURED, *command], text=True)
+    shutil.rmtree(out)
+    result, _, peak = printed.strip().rpartition("\n")
+    result = json.loads(result)
+    assert sum(result["examples"].values()) == examples, result["examples"]
+    return result["seconds"], int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def example_of(row):
+    from tensorflow import train
+
+    features = {}
+    for name, cell in row.items():
+        if name[0] == "f":
+            features[name] = train.Feature(float_list=train.FloatList(value=[float(cell)] if cell else []))
+        elif name[0] == "i":
+            features[name] = train.Feature(int64_list=train.Int64List(value=[int(cell)] if cell else []))
+        else:
+            features[name] = train.Feature(bytes_list=train.BytesList(value=[cell.encode()] if cell else []))
+    return train.Example(features=train.Features(feature=features)).SerializeToString()
+
+
+def usual_loop(tf, file):
+    with file.open(newline="") as stream, tf.io.TFRecordWriter(f"{file}.tfrecord") as writer:
+        for row in csv.DictReader(stream):
+            writer.write(example_of(row))
+
+
+def reused_message(tf, file):
+    readers = {"f": ("float_list", float), "i": ("int64_list", int), "t": ("bytes_list", str.encode)}
+    example = tf.train.Example()
+    with file.open(newline="") as stream, tf.io.TFRecordWriter(f"{file}.tfrecord") as writer:
+        rows = csv.reader(stream)
+        slots = [
+            (getattr(example.features.feature[name], readers[name[0]][0]).value, readers[name[0]][1])
+            for name in next(rows)
+        ]
+        for row in rows:
+            for (values, read), cell in zip(slots, row, strict=True):
+                if not cell:
+                    del values[:]
+                elif values:
+                    values[0] = read(cell)
+                else:
+                    values.append(read(cell))
+            writer.write(example.SerializeToString())
+
+
+def beam_pipeline(file):
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+    with file.open(newline="") as stream:
+        names = next(csv.reader(stream))
+    with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
+        (
+            pipeline
+            | beam.io.ReadFromText(str(file), skip_header_lines=1)
+            | beam.Map(lambda line: example_of(dict(zip(names, next(csv.reader([line])), strict=True))))
+            | beam.io.WriteToTFRecord(f"{file}.beam")
+        )
+
+
+def image_loop(tf, folder):
+    with tf.io.TFRecordWriter(f"{folder}.tfrecord") as writer:
+        for file in sorted(folder.glob("*/*.jpg")):
+            stream = io.BytesIO()
+            image = Image.open(file).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+            image.save(stream, "JPEG", quality=JPEG_QUALITY)
+            values = {"image": stream.getvalue(), "label": file.parent.name.encode()}
+            features = {
+                name: tf.train.Feature(bytes_list=tf.train.BytesList(value=[one])) for name, one in values.items()
+            }
+            writer.write(tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString())
+
+
+def tables(tf, folder, rows):
+    file = write_table(folder / "table.csv", rows)
+    seconds = min(convert(folder, rows, kind="table", source=str(file), target="text_0")[0] for _ in range(3))
+    report(f"Table of {rows:,} rows", rows / seconds, "rows a second")
+
+    def against(name, count, peer_seconds, target=None):
+        report(f"  {name}", count / peer_seconds, "rows a second")
+        report(f"  tpuline against {name}", (rows / seconds) / (count / peer_seconds), "times", at_least=target)
+
+    few, more = rows // 20, rows // 5
+    against("the usual Example loop", few, timed(usual_loop, tf, head(file, few)), 30)
+    against("one reused message", more, timed(reused_message, tf, head(file, more)), 4)
+    start_up = min(timed(beam_pipeline, head(file, 10)) for _ in range(2))
+    against("Beam with an Example a row", few, timed(beam_pipeline, head(file, few)) - start_up, 20)
+    against("parsing the CSV alone", rows, min(timed(arrow_csv.read_csv, file) for _ in range(3)))
+
+    write_table(file, rows, times=10)
+    longer, peak = convert(folder, 10 * rows, kind="table", source=str(file), target="text_0")
+    report("Ten times the rows, time", longer / seconds, "times as long", at_most=11)
+    report("Ten times the rows, peak memory", peak, "GB", at_most=1.5)
+
+
+def images(tf, folder, enlarged, copies):
+    source, photos = folder / f"photos-{enlarged}", sorted(PHOTOS.glob("*/*.jpg"))
+    for photo in photos:
+        content = photo.read_bytes()
+        if enlarged > 1:
+            with Image.open(photo) as image:
+                image.resize((image.width * enlarged, image.height * enlarged)).save(
+                    stream := io.BytesIO(), "JPEG", quality=90
+                )
+            content = stream.getvalue()
+        (source / photo.parent.name).mkdir(parents=True, exist_ok=True)
+        for copy in range(copies):
+            (source / photo.parent.name / f"{copy}-{photo.name}").write_bytes(content)
+    count = len(photos) * copies
+    ours = min(convert(folder, count, kind="images", source=str(source), size=[SIDE, SIDE])[0] for _ in range(3))
+    peer = min(timed(image_loop, tf, source) for _ in range(3))
+    report(f"{count:,} JPEGs of {348 * enlarged:,} pixels a side", count / ours, "images a second")
+    report("  tpuline against a plain loop", peer / ours, "times", at_least=2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Conversion against the usual ways of writing TFRecords.")
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--copies", type=int, default=20, help="of each photo")
+    options = parser.parse_args()
+    import tensorflow as tf
+
+    report("Cores", cores())
+    with tempfile.TemporaryDirectory() as folder:
+        tables(tf, Path(folder), options.rows)
+        if PHOTOS.exists():
+            images(tf, Path(folder), 1, options.copies)
+            images(tf, Path(folder), 4, max(1, options.copies // 4))
+        else:
+            print(f"Images: left out, since {PHOTOS} does not exist.")
+
+
+if __name__ == "__main__":
+    main()
