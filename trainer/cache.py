@@ -14,7 +14,7 @@ KEEP_SECONDS = 30 * 24 * 3600
 
 def cache_folder(kind: str, name: str) -> Path:
     """Where this content belongs. Before new content comes, what has long lain unused goes."""
-    parent = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tpuline", kind)
+    parent = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tpuline", kind).absolute()
     parent.mkdir(parents=True, exist_ok=True)
     try:
         os.utime(parent / name)

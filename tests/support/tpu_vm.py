@@ -11,6 +11,7 @@ from filelock import FileLock
 from support import ROOT
 from tpuline.cloud import bundle
 from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.offline import NO_METADATA
 from tpuline.job.base import digest
 
 PINS = ROOT / "requirements" / "tpu-vm.txt"
@@ -26,6 +27,9 @@ def tpu_vm_python():
             uv = [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
             subprocess.run([*uv, "venv", "--clear", "--python", "3.11", folder], check=True)
             subprocess.run([*uv, "pip", "sync", "--python", python, PINS], check=True)
+            # uv compiles nothing, and an import of uncompiled TensorFlow costs twice as much.
+            warm = [python, "-I", "-c", "import tensorflow, keras, pydantic"]
+            subprocess.run(warm, env=os.environ | NO_METADATA, check=True)
             (folder / "whole").touch()
     return python
 

@@ -4,10 +4,12 @@ import io
 import zipfile
 
 
-def wheel(name, version="1.0", requires=()):
+def wheel(name, version="1.0", requires=(), extras=()):
     """A file for a job's folder, which `--find-links wheels` finds. Its module holds VERSION."""
     info = f"{name}-{version}.dist-info"
-    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
+    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"] + [
+        f"Provides-Extra: {extra}" for extra in extras
+    ]
     files = {
         f"{name}.py": f"VERSION = {version!r}",
         f"{info}/METADATA": "\n".join(metadata + [f"Requires-Dist: {line}" for line in requires]) + "\n",

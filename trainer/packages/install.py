@@ -1,10 +1,13 @@
 """Resolved requirements, installed on this machine. Each folder is made once and kept."""
 
 import importlib.metadata
+import os
+import re
 import shutil
 import sys
 import sysconfig
 from collections.abc import Callable
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,6 +18,8 @@ from tpuline.job.script import Lock
 from tpuline.trainer.cache import cache_folder
 from tpuline.trainer.packages.resolve import TPU_BUILD, pin_lines, resolve
 from tpuline.trainer.packages.uv import UvFailed, uv
+
+MAY_NAME_A_FILE = re.compile(rb"^\W*[-.]|/|\.(whl|zip|gz)\b|\x00", re.MULTILINE)
 
 
 def model_packages(code: Path, lock: Lock) -> Path:
@@ -50,7 +55,9 @@ def stand_in_environment(code: Path, lock: Lock) -> Path:
 
 
 def _once(code: Path, lock: Lock, fill: Callable[[Path], None], *inputs: object) -> Path:
-    folder = cache_folder("packages", digest(repr((code.name, lock, sys.prefix, sys.version, inputs))))
+    # An edit to the code calls for a new install only where the requirements may point into it.
+    own_files = code.name if MAY_NAME_A_FILE.search((code / lock.file).read_bytes()) else None
+    folder = cache_folder("packages", digest(repr((own_files, lock, sys.prefix, sys.version, inputs))))
     with FileLock(f"{folder}.lock"):
         if not (folder / ".whole").exists():
             shutil.rmtree(folder, ignore_errors=True)
@@ -69,13 +76,15 @@ def _install(code: Path, lock: Lock, *where: str | Path) -> None:
 
 
 def _link(distribution: importlib.metadata.Distribution, environment: Path) -> None:
+    """File by file, so that nothing installed or removed later can reach into the original."""
     packages = Path(sysconfig.get_path("platlib", "venv", {"platbase": str(environment)}))
-    for file in distribution.files or []:
-        source, target = Path(str(file.locate())), (packages / file).resolve()
-        if not target.is_relative_to(environment.resolve()) or target.exists():
+    listed = [str(file) for file in distribution.files or []]
+    for file in listed + [cache_from_source(file) for file in listed if file.endswith(".py")]:
+        source, target = Path(str(distribution.locate_file(file))), Path(os.path.normpath(packages / file))
+        if not source.exists() or target.exists() or not target.is_relative_to(environment):
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
-        if target.parent == environment.resolve() / "bin":
+        if target.parent == environment / "bin":
             # A command's first line names its interpreter.
             target.write_bytes(source.read_bytes().replace(sys.prefix.encode(), bytes(environment), 1))
             target.chmod(0o755)

@@ -1,5 +1,9 @@
+import os
 import subprocess
 
+import pytest
+
+from support.node import until
 from tpuline.cloud.folder import FolderBucket
 from tpuline.trainer.node.log import PART_BYTES, TOTAL_BYTES, Log
 
@@ -19,3 +23,18 @@ def test_a_flood_of_output_is_bounded_and_keeps_its_beginning_and_end(tmp_path):
     assert b"bytes of output left out" in parts[-1]
     assert parts[-1].endswith(b"last\n")
     assert sum(map(len, parts)) < TOTAL_BYTES + 3 * PART_BYTES
+
+
+def test_a_character_cut_in_two_and_a_part_that_failed_to_upload_both_arrive(tmp_path):
+    bucket = FolderBucket(tmp_path)
+    log = Log(bucket, "logs", "host")
+    os.write(log.pipe, "café".encode()[:-1])
+    until(log.tail)
+    (tmp_path / "logs").touch()
+    with pytest.raises(OSError):
+        log.ship()
+    (tmp_path / "logs").unlink()
+    os.write(log.pipe, "é".encode()[-1:])
+    log.drain()
+    log.close()
+    assert b"".join(bucket.read(part.key) for part in bucket.entries("logs")).decode() == "café"

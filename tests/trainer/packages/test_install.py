@@ -9,7 +9,7 @@ from support.node import running_node, store_plan
 from support.wheels import wheel
 from tpuline.cloud.folder import FolderBucket
 from tpuline.job.script import Lock
-from tpuline.trainer.packages.install import node_environment
+from tpuline.trainer.packages.install import node_environment, stand_in_environment
 
 VERSIONS = wheel("mine", "1.0") | wheel("mine", "2.0")
 
@@ -62,3 +62,34 @@ print(mine.VERSION, trainer.NAME, numpy.__file__.startswith(sys.prefix))
 """
     command = [sys.executable, "-c", source, tmp_path / "bucket", plan.model_dump_json()]
     assert subprocess.check_output(command, text=True) == "1.0 my job True\n"
+
+
+def test_an_edit_to_the_code_installs_again_only_where_the_requirements_point_into_it(tmp_path):
+    def environments(requirements):
+        found = set()
+        for edit in ("first", "second"):
+            files = wheel("mine") | {"r.txt": requirements}
+            store_plan(FolderBucket(tmp_path / "bucket"), tmp_path / edit, files, script={"run": "true"})
+            found.add(stand_in_environment(tmp_path / edit, Lock(file="r.txt", pins={})))
+        return len(found)
+
+    assert environments("# Plain names.\npackaging >= 24.0") == 1
+    assert environments("--find-links wheels\nmine") == 2
+
+
+def test_an_editable_package_of_the_jobs_own_is_found_by_a_later_node(tmp_path):
+    project = '[project]\nname = "mine"\nversion = "1.0"\n[build-system]\nrequires = ["uv_build"]\n'
+    files = {"pyproject.toml": project + 'build-backend = "uv_build"', "src/mine/__init__.py": "", "r.txt": "-e ."}
+    for name in ("first", "second"):
+        with running_node(tmp_path / name) as node:
+            node.assign_script("python -c 'import mine'", files, requirements="r.txt")
+            assert node.wait_for().phase == "finished", node.log()
+
+
+def test_a_package_that_will_not_install_fails_the_work_for_good(tmp_path):
+    files = wheel("mine") | {"r.txt": f"--find-links wheels\nmine==1.0 --hash=sha256:{'0' * 64}"}
+    with running_node(tmp_path) as node:
+        node.assign_script("true", files, requirements="r.txt")
+        progress = node.wait_for()
+    assert (progress.phase, progress.retry) == ("failed", False)
+    assert "r.txt could not be installed" in progress.error

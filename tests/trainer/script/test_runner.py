@@ -5,6 +5,9 @@ import json
 import pytest
 
 from support.node import running_node, until
+from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.emulator.storage import serve_storage
+from tpuline.job import layout
 from tpuline.trainer.script.activity import device_behind
 
 COUNTER = """
@@ -99,7 +102,7 @@ def test_a_rehearsed_fault_strikes_at_its_line_with_the_checkpoint_saved(tmp_pat
 def test_a_quiet_script_shows_life_while_it_computes_and_none_once_it_hangs(node, tmp_path):
     rest = tmp_path / "rest"
     source = f"import os, time\nwhile not os.path.exists({str(rest)!r}): pass\ndef stuck(): time.sleep(900)\nstuck()"
-    node.assign_script("python quiet.py", {"quiet.py": source})
+    node.assign_script("python quiet.py; echo next", {"quiet.py": source})
     assert node.wait_for(lambda progress: progress.signs_of_life >= 2).step == 0
     rest.touch()
     since = node.heartbeat().progress.train_seconds
@@ -108,6 +111,8 @@ def test_a_quiet_script_shows_life_while_it_computes_and_none_once_it_hangs(node
     assert later.signs_of_life == resting.signs_of_life
     node.request("stacks")
     until(lambda: "in stuck" in node.log())
+    asked = node.heartbeat().progress.train_seconds
+    assert node.wait_for(lambda progress: progress.train_seconds > asked + 0.5).phase == "training"
 
 
 def test_a_script_that_never_opens_its_rented_tpu_is_reported(tmp_path):
@@ -131,3 +136,12 @@ def test_every_host_runs_the_script_and_keeps_its_own_output(tmp_path):
         node.assign_script('echo "$TPULINE_HOST of $TPULINE_HOSTS" > $TPULINE_OUTPUT/place; exit $TPULINE_HOST')
         assert [node.wait_for(worker=worker).phase for worker in (0, 1)] == ["finished", "failed"]
     assert [node.output(name) for name in ("place", "host-1/place")] == [b"0 of 2\n", b"1 of 2\n"]
+
+
+def test_a_bucket_that_fails_in_mid_run_is_the_nodes_trouble_and_not_the_scripts(tmp_path):
+    with serve_storage() as storage, running_node(tmp_path, bucket=open_bucket("gs://bucket")) as node:
+        storage.deny = lambda call: call.writes and call.key.startswith(layout.CHECKPOINTS)
+        node.assign_script("python count.py", {"count.py": COUNTER})
+        progress = node.wait_for()
+    assert (progress.phase, progress.retry) == ("failed", True)
+    assert "storage.objects.create" in progress.error

@@ -1,0 +1,183 @@
+"""The real startup script, between stand-ins for the metadata server and for Cloud Storage."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from support.node import NODE, Node, store_plan, until
+from tpuline.cloud import bundle
+from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.emulator.storage import serve_storage
+from tpuline.cloud.startup import node_metadata
+from tpuline.components.convert.dataset import convert
+from tpuline.job import layout
+from tpuline.job.data import Data
+from tpuline.trainer.packages.resolve import node_pins
+
+ACCOUNT = "node@project.iam.gserviceaccount.com"
+ONE_HOST = "unknown:unknown:10.0.0.2"
+
+
+@contextmanager
+def serve_metadata(worker, endpoints):
+    answers = {
+        "attributes/agent-worker-number": str(worker),
+        "attributes/worker-network-endpoints": endpoints,
+        "service-accounts/default/email": ACCOUNT,
+        "service-accounts/default/token": json.dumps({"access_token": "made-up-token"}),
+    }
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            answer = answers.get(self.path.removeprefix("/computeMetadata/v1/instance/"))
+            self.send_response(200 if answer and self.headers["Metadata-Flavor"] == "Google" else 403)
+            self.end_headers()
+            self.wfile.write((answer or "").encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+class Machine(Node):
+    """One host, whose agent the startup script starts."""
+
+    def __init__(self, folder, url="gs://bucket", name=NODE):
+        super().__init__(folder, 1, open_bucket(url))
+        self.name, self.root = name, folder / "opt"
+
+    @contextmanager
+    def booted(self, worker=0, endpoints=ONE_HOST):
+        code = bundle.store(self.bucket, bundle.pack_tpuline())
+        script = self.folder / "startup-script"
+        script.write_text(node_metadata(self.bucket.url, self.name, code)["startup-script"])
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        with serve_metadata(worker, endpoints) as server:
+            variables = {"GCE_METADATA_HOST": server, "TPULINE_ROOT": str(self.root), "TEST_NODE": self.mark}
+            script = subprocess.Popen(
+                ["bash", script], env=os.environ | variables | {"PATH": path}, stdout=subprocess.PIPE, text=True
+            )
+            self.agents.append(script)
+            try:
+                yield script
+            finally:
+                for process in self.processes():
+                    process.kill()
+                script.wait()
+
+    def boot_to_the_end(self, **options):
+        """The exit status, and what the serial console shows."""
+        with self.booted(**options) as script:
+            console = script.communicate()[0]
+        return script.returncode, console
+
+    def stub(self, name, body):
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(f"#!/bin/bash\n{body}\n")
+        (self.root / name).chmod(0o755)
+
+    def stub_environment(self, installer="true"):
+        """Its agent prints its arguments, each in brackets, and ends."""
+        self.stub("installer/bin/uv", installer)
+        self.stub("venv/bin/python", 'printf "[%s]" "$@"')
+
+    def report(self, worker=0):
+        """The status and the log that the bucket holds."""
+        keys = layout.startup_status(self.name, worker), layout.startup_log(self.name, worker)
+        return tuple(self.bucket.read(key).decode().strip() for key in keys)
+
+
+@pytest.fixture
+def storage():
+    with serve_storage() as storage:
+        yield storage
+
+
+def test_a_bare_machine_gets_the_pinned_environment_and_never_trains_without_its_tpu(storage, tmp_path):
+    machine = Machine(tmp_path)
+    machine.bucket.write(layout.startup_status(NODE, 0), b"1")
+    with machine.booted() as script:
+        until(lambda: machine.heartbeat() or script.poll() is not None)
+        assert machine.heartbeat(), machine.report()
+        assert not machine.bucket.exists(layout.startup_status(NODE, 0)), "an earlier boot's status must go"
+        installed = {path.stem for path in machine.root.glob("venv/lib/python3.11/site-packages/*.dist-info")}
+        pins = {name: version for name, version in node_pins().items() if name != "tensorflow"}
+        assert {name.lower() for name in installed} == {f"{name.replace('-', '_')}-{pins[name]}" for name in pins}
+
+        (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{row}.5,{row * 2}.5\n" for row in range(100)))
+        data = {"kind": "table", "source": str(tmp_path / "rows.csv"), "target": "y"}
+        dataset = convert(Data(**data), machine.bucket).digest
+        plan, _ = store_plan(machine.bucket, tmp_path / "job", data=data, model={"recipe": "mlp"})
+        machine.assign(plan, dataset=dataset)
+        progress = machine.wait_for()
+        assert (progress.phase, progress.step, progress.retry) == ("failed", 0, True), machine.log()
+        assert "TPU" in progress.error
+        assert "'tensorflow-tpu': '2.19.1'" in machine.log()
+
+        script.terminate()
+        script.wait()
+        assert not machine.processes()
+    status, log = machine.report()
+    assert status == "143"
+    assert "made-up-token" not in log
+
+
+def test_an_installer_that_fails_once_is_tried_again(storage, tmp_path):
+    machine = Machine(tmp_path)
+    machine.stub_environment("[ -e tried ] || { touch tried; echo 'The lock is held.'; exit 2; }")
+    machine.boot_to_the_end()
+    status, log = machine.report()
+    assert status == "0"
+    assert "The lock is held." in log
+    assert "[tpuline.trainer.agent]" in log
+
+
+def test_an_installer_that_always_fails_leaves_its_status_and_words_in_the_bucket(storage, tmp_path):
+    machine = Machine(tmp_path)
+    machine.stub_environment("echo 'The lock is held.' >&2; exit 2")
+    machine.boot_to_the_end()
+    status, log = machine.report()
+    assert status == "2"
+    assert log.count("The lock is held.") == 3
+    assert "tpuline.trainer.agent" not in log
+
+
+def test_an_account_that_may_not_write_is_named_with_the_permission_before_anything_is_installed(storage, tmp_path):
+    machine = Machine(tmp_path)
+    machine.stub_environment("touch installed")
+    storage.deny = lambda call: call.writes and call.key.startswith(layout.NODES)
+    status, console = machine.boot_to_the_end()
+    assert status == 1
+    assert f"{ACCOUNT} could not write to gs://bucket." in console
+    assert "storage.objects.create" in console
+    assert not (machine.root / "installed").exists()
+
+
+def test_a_host_of_a_slice_learns_its_place_and_its_fellows(storage, tmp_path):
+    machine = Machine(tmp_path)
+    machine.stub_environment()
+    machine.boot_to_the_end(worker=1, endpoints=f"{ONE_HOST},unknown:unknown:10.0.0.3")
+    assert "[--worker][1][--hosts][10.0.0.2,10.0.0.3]" in machine.report(worker=1)[1]
+
+
+@pytest.mark.parametrize("text", ["$(touch ran) `touch ran`", "a'; touch ran; '\"", "<b>é & * ${HOME} %s\\n #?"])
+def test_shell_syntax_in_a_name_stays_text(storage, tmp_path, monkeypatch, text):
+    monkeypatch.chdir(tmp_path)
+    machine = Machine(tmp_path, f"gs://bucket/{text}", name=text)
+    machine.stub_environment()
+    machine.boot_to_the_end()
+    assert f"[--bucket][gs://bucket/{text}][--node][{text}]" in machine.report()[1]
+    assert not list(tmp_path.rglob("ran"))

@@ -1,0 +1,40 @@
+"""A script as TPU tutorials write them, through the whole pipeline."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from support import tpuline, tpuline_json
+from support.tpu_vm import tpu_vm_python
+from tpuline.job.script import Script
+from tpuline.trainer.node.host import Host
+from tpuline.trainer.script.variables import script_variables
+
+
+def test_a_preempted_script_goes_on_from_its_checkpoint_and_leaves_a_model_version(tmp_path):
+    tpuline("init", "own-script", tmp_path / "job")
+    result = tpuline_json("run", tmp_path / "job" / "job.yaml", "--fault", "preempt@12")
+    assert (result["status"], result["attempts"], result["nodes_left"]) == ("succeeded", 2, 0)
+    assert result["metrics"] == json.loads(Path(result["output"], "metrics.json").read_text())
+    assert result["metrics"]["accuracy"] > 0.85
+    assert (result["model"]["version"], result["model"]["promoted"]) == (1, True)
+    assert Path(result["model"]["path"], "saved_model.pb").is_file()
+
+    log = tpuline("logs", result["run"]).stdout
+    assert log.count("MirroredStrategy with 1 replica") == 2
+    epochs = [int(epoch) for epoch in re.findall(r"epoch (\d+):", log)]
+    assert (epochs.count(1), epochs[-1]) == (1, 20)
+
+
+def test_on_a_node_the_usual_opening_means_this_hosts_tpu_and_asks_no_api(tmp_path):
+    host = Host("node", 0, ("127.0.0.1",), stand_in=None)
+    variables = script_variables(Script(run="true"), host, "attempt", tmp_path, tpu_vm_python().parents[1])
+    opening = """
+import os, tensorflow as tf
+resolver = tf.distribute.cluster_resolver.TPUClusterResolver()
+tf.config.experimental_connect_to_cluster(resolver)
+print(resolver._tpu, repr(resolver.master()), os.path.isfile(os.environ["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"]))
+"""
+    done = subprocess.run(["python", "-c", opening], env=variables, capture_output=True, text=True)
+    assert done.stdout == "local '' True\n", done.stderr
