@@ -13,7 +13,7 @@ def doctor(
         list[Path] | None, typer.Argument(metavar="[JOB]...", help="Also check these jobs' zones and runtimes.")
     ] = None,
     stack: Annotated[
-        str | None, typer.Option(help="A Pulumi stack, a file of its outputs, or its bucket. By default, the selected.")
+        str | None, typer.Option(help="A Pulumi stack, or a file of its outputs. By default, the selected stack.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

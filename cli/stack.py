@@ -6,8 +6,6 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from tpuline.cloud.bucket import open_bucket
-from tpuline.job import layout
 from tpuline.job.errors import BadInput
 from tpuline.job.site import Site
 
@@ -17,25 +15,16 @@ WRITE_OUTPUTS = "`pulumi stack output --json > stack.json`"
 
 @cache
 def read_site(stack: str | None) -> Site:
-    """`stack` is a stack's name, a file of its outputs, its bucket, or None for the stack that Pulumi has selected."""
-    if stack and stack.startswith("gs://"):
-        return _from_bucket(stack)
+    """`stack` is a stack's name, a file of its outputs, or None for the stack that Pulumi has selected."""
     if stack and (stack.endswith(".json") or Path(stack).is_file()):
         origin, fix, outputs = stack, f"Write the file with {WRITE_OUTPUTS}.", _from_file(Path(stack))
     else:
-        fix = "Run `pulumi up`. If that was interrupted, give --stack the stack's bucket, as gs://NAME."
+        fix = "Run `pulumi up`. If that was interrupted, `tpuline tpu list --stack NAME --project ID` finds its nodes."
         origin, outputs = f"Stack {stack}" if stack else "The stack", _from_pulumi(stack)
     try:
         return Site.model_validate(json.loads(outputs)["site"])
     except (ValueError, LookupError, TypeError, RecursionError):
         raise BadInput(f"{origin} has no usable output 'site'. {fix}") from None
-
-
-def _from_bucket(url: str) -> Site:
-    """The stack writes this before it makes a node, so it is there when Pulumi's state is not."""
-    if (site := open_bucket(url).find(layout.SITE, Site)) is None:
-        raise BadInput(f"{url} holds no {layout.SITE}. Name the bucket that `pulumi up` made.")
-    return site
 
 
 def _from_file(file: Path) -> bytes:

@@ -41,7 +41,12 @@ class KubeflowBackend:
     def running(self, handle: str) -> bool:
         host, _, run = handle.partition(RUN_PAGE)
         with _asking(host) as client:
-            return client.get_run(run).state not in ENDED
+            try:
+                return client.get_run(run).state not in ENDED
+            except ApiException as error:
+                if error.status == 404:
+                    return False
+                raise
 
     def cancel(self, handle: str) -> None:
         host, _, run = handle.partition(RUN_PAGE)
@@ -83,10 +88,16 @@ class KubeflowBackend:
             }
 
 
+class _Client(Client):
+    def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
+        """KFP's own logs five tracebacks in 25 seconds, and then hides the server's answer."""
+        return self._healthz_api.healthz_service_get_healthz()
+
+
 @cache
 def _client(host: str) -> Client:
     with warnings.catch_warnings(action="ignore"):
-        return Client(host, existing_token=os.environ.get("KF_PIPELINES_TOKEN"))
+        return _Client(host, existing_token=os.environ.get("KF_PIPELINES_TOKEN"))
 
 
 @contextmanager
@@ -95,10 +106,11 @@ def _asking(host: str) -> Iterator[Client]:
         with redirect_stdout(io.StringIO()):  # The client prints links, where --json promises one object.
             yield _client(host)
     except ApiException as error:
+        fix = "Set KF_PIPELINES_TOKEN to a token that it takes." if error.status in (401, 403) else "Check --host."
         raise TpulineError(
-            f"Kubeflow Pipelines at {host} answered {error.status} {error.reason}: {error.body!s:.500}"
+            f"Kubeflow Pipelines at {host} answered {error.status} {error.reason}: {error.body!s:.500} {fix}"
         ) from None
-    except (HTTPError, TimeoutError):
+    except HTTPError:
         raise TpulineError(
             f"Kubeflow Pipelines does not answer at {host}. Check --host; "
             "`kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80` opens a cluster's at http://localhost:8080."

@@ -20,7 +20,7 @@ from google.protobuf.struct_pb2 import Struct
 from pulumi.runtime.proto import plugin_pb2, provider_pb2_grpc
 from pulumi.runtime.proto import provider_pb2 as pb
 
-from tpuline.cloud.bucket import open_bucket
+from support.replay import acting_as
 
 MAPS = ("labels", "userLabels", "metadata", "parameterValues", "source")
 
@@ -62,7 +62,8 @@ def finish(operation):
 
 
 class Provider(provider_pb2_grpc.ResourceProviderServicer):
-    def __init__(self):
+    def __init__(self, storage):
+        self.storage = storage
         self.resources = {}
         """By id, in order of creation: the kind, and the properties."""
         self.after_create = lambda kind: None
@@ -72,6 +73,12 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
     def GetPluginInfo(self, request, context):
         return plugin_pb2.PluginInfo(version="10.2.0")
+
+    def CheckConfig(self, request, context):
+        return pb.CheckResponse(inputs=request.news)
+
+    def DiffConfig(self, request, context):
+        return pb.DiffResponse()
 
     def Configure(self, request, context):
         return pb.ConfigureResponse()
@@ -130,10 +137,11 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         elif kind == "colab.Schedule":
             call("DELETE", f"v1/{request.id}")
         elif kind == "storage.BucketObject":
-            open_bucket(f"gs://{properties['bucket']}").delete(properties["name"])
+            self.storage.objects.pop((properties["bucket"], properties["name"]))
         elif kind == "storage.Bucket":
             assert properties["forceDestroy"]
-            open_bucket(f"gs://{properties['name']}").delete_folder("")
+            for key in [key for key in self.storage.objects if key[0] == properties["name"]]:
+                del self.storage.objects[key]
         return Empty()
 
     def _make(self, kind, given):
@@ -153,7 +161,8 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
                 return call("POST", f"v1/{place}/schedules", json=body)["name"], {}
             case "storage.BucketObject":
                 data = given["content"].encode() if "content" in given else Path(given["source"]["path"]).read_bytes()
-                open_bucket(f"gs://{given['bucket']}").write(given["name"], data)
+                url = f"{acting_as('pulumi')['STORAGE_EMULATOR_HOST']}/upload/storage/v1/b/{given['bucket']}/o"
+                requests.post(url, data, params={"uploadType": "media", "name": given["name"]}).raise_for_status()
                 return f"{given['bucket']}-{given['name']}", {}
             case "storage.Bucket":
                 return given["name"], {}
@@ -172,9 +181,9 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
 
 @contextmanager
-def serve_provider(folder):
+def serve_provider(folder, storage):
     """With `folder` on PATH, Pulumi takes this provider for the gcp plugin."""
-    provider, server = Provider(), grpc.server(ThreadPoolExecutor(4))
+    provider, server = Provider(storage), grpc.server(ThreadPoolExecutor(4))
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(provider, server)
     port = server.add_insecure_port("127.0.0.1:0")
     folder.mkdir(parents=True)

@@ -15,7 +15,11 @@ import yaml
 from support import ROOT
 from support.gcp_provider import Provider, call, serve_provider
 from support.google_apis import Google, serve_google
+from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.emulator.storage import Storage, serve_storage
+from tpuline.infra.blueprint import draw
+from tpuline.infra.settings import Settings
+from tpuline.job import layout
 from tpuline.job.site import Site
 
 PROJECT = "weather-lab"
@@ -26,6 +30,12 @@ def program(name):
     found = shutil.which(name) or shutil.which(name, path=ROOT / ".venv" / "tools" / name / "bin")
     assert found, f"{name} is not installed. Run .ci/tools."
     return found
+
+
+def write_job(file, job):
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    Path(file).write_text(yaml.safe_dump(job))
+    return Path(file)
 
 
 def make_project(folder):
@@ -87,7 +97,27 @@ def open_stack(root):
         storage = serving.enter_context(serve_storage())
         google = serving.enter_context(serve_google(root / "emulator"))
         stack = Stack(
-            folder, root / "emulator", serving.enter_context(serve_provider(root / "plugins")), google, storage
+            folder, root / "emulator", serving.enter_context(serve_provider(root / "plugins", storage)), google, storage
         )
         stack.pulumi("stack", "init", "dev")
         yield stack
+
+
+@dataclass
+class Cloud:
+    site: Site
+    outputs: Path
+    """For --stack."""
+    google: Google
+    storage: Storage
+
+
+@contextmanager
+def open_cloud(root):
+    """What a stack with no jobs leaves behind, without the cost of the engine."""
+    site = draw(Settings(project=PROJECT, region="us-central1", stack="dev")).site
+    site.queue = f"projects/{PROJECT}/locations/us-central1/queues/deadlines"
+    (root / "stack.json").write_text(json.dumps({"site": site.model_dump(mode="json")}))
+    with serve_storage() as storage, serve_google(root / "emulator") as google:
+        open_bucket(site.bucket).save(layout.SITE, site)
+        yield Cloud(site, root / "stack.json", google, storage)

@@ -1,0 +1,115 @@
+import re
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from support.stack import write_job
+from tpuline.cloud import needs
+from tpuline.cloud.accelerators import ZONES, region_of
+from tpuline.infra import blueprint
+from tpuline.infra.network import address_range
+from tpuline.infra.settings import Settings
+from tpuline.job.errors import BadInput
+
+NIGHTLY = {"name": "nightly", "script": {"run": "true"}, "schedule": {"cron": "0 3 * * *"}}
+LAB = {"lab": {"type": "v3-8"}}
+
+
+def draw(folder=".", *jobs, **options):
+    files = [str(write_job(f"{folder}/{number}/job.yaml", job)) for number, job in enumerate(jobs)]
+    return blueprint.draw(
+        Settings(**{"project": "weather-lab", "region": "us-central1", "stack": "dev"} | options, jobs=files)
+    )
+
+
+@pytest.mark.parametrize(
+    ("jobs", "options", "message"),
+    [
+        (
+            [NIGHTLY | {"tpu": {"node": "lab"}}],
+            {"nodes": LAB},
+            "would delete node 'lab'.*Set tpu.after to stop or keep",
+        ),
+        ([NIGHTLY | {"tpu": {"node": "labs"}}], {"nodes": LAB}, "Did you mean 'lab'"),
+        ([NIGHTLY, NIGHTLY], {}, "also named 'nightly'"),
+        ([NIGHTLY | {"data": {"kind": "text", "source": "absent.txt"}}], {}, r"absent\.txt"),
+        (
+            [],
+            {"nodes": {"lab": {"type": "v3-8", "zones": ["us-central1-a", "us-central1-b"]}}},
+            r"lab\.zones.*Keep one",
+        ),
+        ([], {"nodes": {"lab": {"queued": True}}}, r"lab\.queued: only a job"),
+        ([], {"zones": ["us-west4-b"]}, "Did you mean 'us-west4-a'"),
+        ([], {"project": "123456"}, "Give the ID"),
+        ([], {"region": "us-central1-a"}, "not a zone"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_fix(tmp_path, jobs, options, message):
+    with pytest.raises(BadInput, match=message):
+        draw(tmp_path, *jobs, **options)
+
+
+def test_a_schedule_may_use_a_node_that_it_stops(tmp_path):
+    [draft] = draw(tmp_path, NIGHTLY | {"tpu": {"node": "lab", "after": "stop"}}, nodes=LAB).scheduled
+    assert (draft.plan.job.tpu.type, draft.plan.job.tpu.zones) == ("v3-8", ["us-central1-a"])
+
+
+def test_a_scheduled_plan_names_nothing_on_this_machine(tmp_path):
+    digests = set()
+    for folder in (tmp_path / "laptop", tmp_path / "ci"):
+        (folder / "0").mkdir(parents=True)
+        (folder / "0/book.txt").write_text("Once upon a time")
+        drawn = draw(folder, NIGHTLY | {"data": {"kind": "text", "source": "book.txt"}})
+        [draft] = drawn.scheduled
+        [(key, file)] = draft.files.items()
+        assert (draft.plan.job.data.source, file) == (f"{drawn.site.bucket}/{key}", folder / "0/book.txt")
+        digests.add(draft.digest)
+    assert len(digests) == 1
+
+
+def test_too_many_local_files_are_sent_to_a_bucket(tmp_path):
+    (tmp_path / "books").mkdir()
+    for number in range(blueprint.MAX_UPLOADS + 1):
+        (tmp_path / f"books/{number}.txt").write_text("a")
+    with pytest.raises(BadInput, match="2,000 files, not 2,001"):
+        draw(tmp_path, NIGHTLY | {"data": {"kind": "text", "source": "../books"}})
+
+
+def test_only_records_that_are_read_in_place_open_a_bucket_to_the_node(tmp_path):
+    sources = {"text": "gs://books/a.txt", "tfrecords": "gs://records/*", "images": "gs://weather-lab-tpuline-dev/own"}
+    jobs = [
+        {"name": kind, "script": {"run": "true"}, "data": {"kind": kind, "source": at}} for kind, at in sources.items()
+    ]
+    drawn = draw(tmp_path, *jobs)
+    assert (drawn.source_buckets(), drawn.source_buckets("tfrecords")) == (["books", "records"], ["records"])
+
+
+def names(stack):
+    """Each name that must be unique in a project, with Google's rule for it."""
+    site = draw(stack=stack, project="p" * 30, nodes=LAB).site
+    return {
+        site.bucket_name: r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]",
+        site.network.rpartition("/")[2] + "-hosts": r"[a-z][a-z0-9-]{0,62}",
+        site.nodes["lab"].id: r"[a-z][a-z0-9-]{0,62}",
+        site.stack: r"[a-z0-9_-]{1,63}",
+        needs.role_name(site, "deadlines").rpartition("/")[2]: r"[\w.]{3,64}",
+        **{email.partition("@")[0]: r"[a-z][a-z0-9-]{4,28}[a-z0-9]" for email in needs.accounts(site).values()},
+    }
+
+
+STACKS = st.text("abAB01-_.", min_size=1, max_size=100)
+
+
+@settings(max_examples=40)
+@given(STACKS, STACKS, st.sampled_from(["", "a-long-shared-beginning-of-the-name-of-a-stack-"]))
+def test_two_stacks_share_no_name_and_google_takes_each(first, second, start):
+    assume(first != second)
+    ours, theirs = names(start + first), names(start + second)
+    assert not ours.keys() & theirs.keys()
+    assert all(re.fullmatch(rule, name) for name, rule in ours.items())
+
+
+def test_no_two_regions_share_addresses():
+    regions = set(map(region_of, ZONES))
+    assert len(set(map(address_range, regions))) == len(regions)
