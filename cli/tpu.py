@@ -162,14 +162,10 @@ def _disk(node: "Holding") -> str:
 
 
 def _gcloud(verb: str, arguments: list[str], node: "Holding", worker: int) -> None:
-    # The nodes have no public address.
-    place = [
-        f"--project={node.name.split('/')[1]}",
-        f"--zone={node.zone}",
-        f"--worker={worker}",
-        "--tunnel-through-iap",
-    ]
+    place = [f"--worker={worker}", f"--project={node.name.split('/')[1]}", f"--zone={node.zone}"]
+    # The nodes have no public address, and only gcloud's alpha commands can reach them through IAP.
+    command = ["gcloud", "alpha", "compute", "tpus", "tpu-vm", verb, *arguments, *place, "--tunnel-through-iap"]
     try:
-        raise typer.Exit(subprocess.call(["gcloud", "alpha", "compute", "tpus", "tpu-vm", verb, *arguments, *place]))
+        raise typer.Exit(subprocess.call(command))
     except FileNotFoundError:
         raise BadInput(f"`tpu {verb}` needs gcloud on PATH. Install the Google Cloud CLI.") from None

@@ -29,6 +29,8 @@ def parse_faults(texts: Iterable[str]) -> Faults:
                 raise BadInput(f"--fault {text}: no TPU zone has that name. {suggest(stockout[1], ZONES)}")
             faults.stockouts.add(stockout[1])
         else:
-            raise BadInput(f"--fault {text}: choose preempt@STEP, hang@STEP, stockout:ZONE or quota. Steps count from 1.")
+            raise BadInput(
+                f"--fault {text}: choose preempt@STEP, hang@STEP, stockout:ZONE or quota. Steps count from 1."
+            )
     faults.halts.sort(key=lambda halt: halt[0])
     return faults

@@ -148,7 +148,8 @@ class TpuApi:
             "state": "CREATING",
             "apiVersion": "V2",
             "createTime": timestamp(time.time()),
-            "networkEndpoints": [{"ipAddress": "127.0.0.1", "port": 8470}] * ACCELERATORS[node["acceleratorType"]].hosts,
+            "networkEndpoints": [{"ipAddress": "127.0.0.1", "port": 8470}]
+            * ACCELERATORS[node["acceleratorType"]].hosts,
         }
         self._boot(self.state.resources[name])
 

@@ -58,7 +58,8 @@ class Watchdog:
             self._longest_pause = max(self._longest_pause, pause)
         self._training = any(host.phase == "training" for host in hosts)
         if self._training:
-            limit = max(UNRESPONSIVE if unresponsive else self.stall_seconds, PACE * self._longest_pause)
+            least = min(self.stall_seconds, UNRESPONSIVE) if unresponsive else self.stall_seconds
+            limit = max(least, PACE * self._longest_pause)
         else:
             limit = max(self.stall_seconds, PREPARING)
         if stall > limit:

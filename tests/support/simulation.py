@@ -23,7 +23,6 @@ from tpuline.cloud.nodes import (
     Node,
     WrongState,
     full_name,
-    id_of,
     is_queued,
     node_of,
     zone_of,
@@ -513,3 +512,18 @@ def _error_of(step):
     except (TpulineError, KeyboardInterrupt, Killed) as error:
         return error
     return None
+
+
+def kept_shares(runs, hours, **weather):
+    """Of the time spent training, and of the time billed: the share that went into the finished work.
+
+    A spot node lasts two hours on average.
+    """
+    steps, trained, billed = round(hours * 3600), 0, 0
+    for seed in range(runs):
+        cloud = Cloud(Weather(steps=steps, mean_life=7200, **weather), seed)
+        if error := Pipeline(cloud, tpu={"spot": True}, budget={"hours": 2 * hours + 1}).execute():
+            raise error
+        trained += sum(cloud.step(work) - work.first_step for work in cloud.works)
+        billed += sum(map(cloud.billed, cloud.history))
+    return runs * steps / trained, runs * steps / billed

@@ -1,0 +1,107 @@
+"""The emulator, as Google's own clients find it."""
+
+import time
+
+import pytest
+from google.api_core.exceptions import ResourceExhausted
+
+from support.emulated import ZONE, emulated, order, outcome
+from support.node import until
+from tpuline.cloud.clients import Apis, tpu_client
+from tpuline.cloud.emulator.faults import parse_faults
+from tpuline.cloud.emulator.local import serve
+from tpuline.cloud.emulator.processes import alive
+from tpuline.cloud.emulator.state import open_state
+from tpuline.cloud.nodes import ApiError, Exists, Missing, WrongState
+from tpuline.job.errors import BadInput
+
+PARENT = f"projects/local/locations/{ZONE}"
+NODE = {"accelerator_type": "v5litepod-16", "runtime_version": "v2-alpha-tpuv5-lite"}
+
+
+def test_operations_end_with_the_node_and_then_without_it(home):
+    with emulated(home) as apis:
+        client = tpu_client("someone")
+        node = client.create_node(parent=PARENT, node_id="a", node=NODE).result()
+        assert (node.state.name, len(node.network_endpoints)) == ("READY", 4)
+        client.delete_node(name=node.name).result()
+        assert apis.get(node.name) is None
+        with pytest.raises(Missing):
+            apis.delete(node.name)
+
+
+def test_a_stock_out_comes_in_the_finished_operation(home):
+    with emulated(home, [f"stockout:{ZONE}"]):
+        operation = tpu_client("someone").create_node(parent=PARENT, node_id="a", node=NODE)
+        with pytest.raises(ResourceExhausted, match="no more capacity"):
+            operation.result()
+
+
+def test_lists_come_in_pages_and_outlast_the_server(home):
+    with emulated(home) as apis:
+        for name in "cab":
+            apis.create(order(name))
+        apis.create(order("elsewhere", "us-central1-a"))
+    with emulated(home) as apis:
+        pages = tpu_client("someone").list_nodes({"parent": PARENT, "page_size": 2}).pages
+        assert [[node.name[-1] for node in page.nodes] for page in pages] == [["a", "b"], ["c"]]
+        assert len(apis.listing("-")) == 4
+
+
+@pytest.mark.parametrize(
+    ("refused", "error", "words"),
+    [
+        (order("taken"), Exists, "already exists"),
+        (order("Capital"), ApiError, "Invalid resource name"),
+        (order("a", kind="v3-8"), ApiError, "not found in zone"),
+        (order("a", labels={"run": "Two Words"}), ApiError, "Invalid label"),
+    ],
+)
+def test_bad_orders_are_refused(home, refused, error, words):
+    with emulated(home) as apis:
+        apis.create(order("taken"))
+        with pytest.raises(error, match=words):
+            apis.create(refused)
+
+
+def test_a_request_holds_quota_after_its_node_has_gone(home):
+    request = order("first", queued=True, queue_seconds=60)
+    with emulated(home, ["quota:1"]) as apis:
+        outcome(apis, apis.create(request))
+        apis.delete(order("first").name)
+        until(lambda: apis.get(request.name).state == "SUSPENDED")
+        assert "Quota" in outcome(apis, apis.create(order("second")))
+        apis.delete(request.name)
+        until(lambda: not apis.listing(ZONE))
+        assert outcome(apis, apis.create(order("second"))) == ""
+
+
+def test_a_running_node_cannot_be_started(home):
+    with emulated(home) as apis:
+        outcome(apis, apis.create(order("a")))
+        with pytest.raises(WrongState):
+            apis.start(order("a").name)
+
+
+def test_deadlines_fire_with_no_command_running_and_then_nothing_runs(home):
+    doomed, queued, stopped = order("doomed"), order("queued", queued=True, queue_seconds=60), order("stopped")
+    with emulated(home) as apis:
+        for each in (doomed, queued, stopped, order("spared")):
+            outcome(apis, apis.create(each))
+    with serve(home):
+        apis = Apis(apis.site)
+        for number, each in enumerate((doomed, queued, stopped)):
+            apis.create_task(f"task-{number}", time.time() + 1, each.name, each is stopped, 60)
+        with pytest.raises(Exists):
+            apis.create_task("task-0", time.time(), doomed.name, False, None)
+        with open_state(home) as state:
+            warden = state.warden
+    until(lambda: not alive(warden))
+    with emulated(home) as apis:
+        until(lambda: {node.id: node.state for node in apis.listing("-")} == {"spared": "READY", "stopped": "STOPPED"})
+
+
+@pytest.mark.parametrize("fault", ["preempt", "preempt@0", "hang@-1", "hang@1.5", "stockout:", "stockout:us-west4", ""])
+def test_a_fault_that_means_nothing_is_refused(fault):
+    with pytest.raises(BadInput, match="--fault"):
+        parse_faults([fault])

@@ -1,0 +1,58 @@
+"""Nodes by hand, and the sweep, on the simulated cloud."""
+
+import pytest
+
+from support.simulation import START, Cloud, Weather
+from tpuline.cloud.fleet import Fleet
+from tpuline.cloud.lease import node_labels
+from tpuline.cloud.nodes import full_name
+from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.tpu import Tpu
+
+
+def fleet_in(**weather):
+    cloud = Cloud(Weather(**weather))
+    return Fleet(cloud, cloud), cloud
+
+
+def test_a_node_by_hand_goes_when_its_hours_are_up():
+    fleet, cloud = fleet_in(stockouts={"us-west4-a": 9999})
+    node = fleet.create(Tpu(zones=["us-west4-a", "us-central1-a"], spot=True), hours=2)
+    assert (node.zone, node.state, node.expired) == ("us-central1-a", "READY", False)
+    cloud.advance(9999)
+    assert cloud.machines == {}
+    assert 7000 < cloud.billed(cloud.history[-1]) <= 7200
+
+
+def test_interrupting_the_wait_for_a_node_gives_it_back():
+    fleet, cloud = fleet_in()
+    cloud.strike_at, cloud.strike = 20, KeyboardInterrupt
+    with pytest.raises(KeyboardInterrupt):
+        fleet.create(Tpu(), hours=2)
+    assert (len(cloud.history), cloud.machines, cloud.due) == (1, {}, {})
+
+
+@pytest.mark.parametrize("hours", [0, -1, 169, float("nan"), float("inf")])
+def test_hours_are_bounded(hours):
+    fleet, cloud = fleet_in()
+    with pytest.raises(BadInput, match="--hours"):
+        fleet.create(Tpu(), hours)
+    assert cloud.history == []
+
+
+def test_a_node_whose_deadline_never_fired_has_expired():
+    fleet, cloud = fleet_in(deadlines=False)
+    fleet.create(Tpu(), hours=1)
+    cloud.advance(3600)
+    assert [holding.expired for holding in fleet.holdings()] == [True]
+
+
+@pytest.mark.parametrize("weather", [{"denied": ("delete",)}, {"outage": (5, 99_999)}])
+def test_a_delete_that_fails_names_every_node_that_may_still_bill(weather):
+    fleet, cloud = fleet_in(**weather)
+    for name in ("one", "two"):
+        cloud.add(full_name("sim", "us-west4-a", name), "READY", labels=node_labels("sim"))
+    held = fleet.holdings()
+    cloud.advance(START + 5 - cloud.time)
+    with pytest.raises(TpulineError, match=r"one in us-west4-a may still be billing.*\ntwo in"):
+        fleet.delete(held)

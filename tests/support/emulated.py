@@ -1,0 +1,66 @@
+"""The real clients, and the real train step, against the emulator."""
+
+from contextlib import contextmanager
+
+import yaml
+
+from support.node import until
+from tpuline.cloud.clients import Apis
+from tpuline.cloud.emulator.local import local_site, serve
+from tpuline.cloud.emulator.processes import kill_marked
+from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.nodes import Order, full_name
+from tpuline.components.convert.step import convert
+from tpuline.components.perform import attempt, begin
+from tpuline.components.release.step import release
+from tpuline.components.train.step import train
+from tpuline.job import layout
+from tpuline.pipelines.plan import make_plan
+from tpuline.pipelines.submit import new_record
+
+ZONE = "us-west4-a"
+
+
+@contextmanager
+def emulated(home, faults=()):
+    """Yields the APIs. What a failing test leaves is powered off, and its deadlines with it."""
+    with serve(home, faults):
+        apis = Apis(local_site(FolderBucket(home)))
+        try:
+            yield apis
+        finally:
+            for task in apis.tasks():
+                apis.delete_task(task)
+            kill_marked(home)
+
+
+def order(node, zone=ZONE, queued=False, kind="v5litepod-1", **fields):
+    return Order(full_name("local", zone, node, queued), kind, "v2-alpha-tpuv5-lite", **fields)
+
+
+def outcome(apis, operation):
+    """Its error, or "" for success."""
+    until(lambda: apis.result(operation) is not None)
+    return apis.result(operation)
+
+
+def write_job(folder, files, **sections):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in (files | {"job.yaml": yaml.safe_dump({"name": "test"} | sections)}).items():
+        (folder / name).write_text(text)
+    return folder / "job.yaml"
+
+
+def train_job(job_file, home, nodes=None):
+    """Convert, train and release, in this process and with no KFP. Returns the record."""
+    bucket = FolderBucket(home)
+    record = new_record(bucket, make_plan(job_file, nodes=nodes, force=True))
+    run = begin(bucket.url, record.plan, record.run, f"execution-{record.run}")
+    for step in (convert, train, release):
+        record = attempt(step, run)
+    return record
+
+
+def log_of(home, run):
+    bucket = FolderBucket(home)
+    return "".join(bucket.read(part.key).decode() for part in bucket.entries(layout.logs(run)))
