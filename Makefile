@@ -46,6 +46,6 @@ smoke: install
 
 pins: install
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
-		--all-extras --universal --output-file requirements/dev.txt
+		--extra cloud --extra dev --universal --output-file requirements/dev.txt
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
 		--python-platform x86_64-manylinux_2_31 --constraint requirements/dev.txt --output-file requirements/steps.txt

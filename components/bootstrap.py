@@ -19,11 +19,13 @@ def install(bucket: str, plan: str) -> None:
     subprocess.check_call([sys.executable, "-m", "pip", "install", "--quiet", "uv", "google-cloud-storage"])
     importlib.invalidate_caches()
     objects = importlib.import_module("google.cloud.storage").Client().bucket(bucket.removeprefix("gs://"))
-    bundle = json.loads(objects.blob(f"plans/{plan}.json").download_as_bytes())["tpuline"]
-    folder = tempfile.mkdtemp()
+    stored = json.loads(objects.blob(f"plans/{plan}.json").download_as_bytes())
+    bundle, folder = stored["tpuline"], tempfile.mkdtemp()
     zipfile.ZipFile(io.BytesIO(objects.blob(f"bundles/{bundle}.zip").download_as_bytes())).extractall(folder)
-    pins = f"{folder}/tpuline/requirements/steps.txt"
-    subprocess.check_call([sys.executable, "-m", "uv", "pip", "install", "-q", "--python", sys.executable, "-r", pins])
+    packages = ["--requirement", f"{folder}/tpuline/requirements/steps.txt"]
+    if (stored["job"]["data"] or {}).get("engine") == "beam":
+        packages.append("apache-beam[gcp]==2.78.*")
+    subprocess.check_call([sys.executable, "-m", "uv", "pip", "install", "-q", "--python", sys.executable, *packages])
     os.environ["PYTHONPATH"] = folder
 
 

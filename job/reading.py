@@ -9,8 +9,9 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from tpuline.job.data import Data
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.schema import Job
+from tpuline.job.schema import Job, Sections
 
 MAX_BYTES = 2**18
 MAX_DEPTH = 20
@@ -18,6 +19,7 @@ MAX_VALUES = 50_000
 
 Place = tuple[str | int, ...]
 Schema = TypeVar("Schema", bound=BaseModel)
+Read = TypeVar("Read", bound=Sections)
 
 
 class _Loader(yaml.SafeLoader):
@@ -46,6 +48,17 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _as_spelt)
 
 def read_job(file: Path, overrides: Sequence[str] = ()) -> Job:
     """The job in a file, with `a.b=value` overrides applied. Its `data.source` comes back absolute."""
+    return _read(Job, file, overrides)
+
+
+def read_data(file: Path, overrides: Sequence[str] = ()) -> Data:
+    """The same for a file's `data` section, which needs no model beside it."""
+    if data := _read(Sections, file, overrides).data:
+        return data
+    raise BadInput(f"{file} has no data to convert. Add a 'data' section.")
+
+
+def _read(schema: type[Read], file: Path, overrides: Sequence[str]) -> Read:
     try:
         if file.stat().st_size > MAX_BYTES:
             raise BadInput(f"{file} is over {MAX_BYTES // 1024} KB, so it is no job file. Name the job's YAML file.")
@@ -58,7 +71,7 @@ def read_job(file: Path, overrides: Sequence[str] = ()) -> Job:
     origins = {place: f"{file}, line {line}" for place, line in lines.items()}
     for override in overrides:
         origins[_override(values, override)] = f"{file}, --set {override}"
-    job = validate(Job, values, {(): str(file), **origins})
+    job = validate(schema, values, {(): str(file), **origins})
     if job.data:
         job.data = job.data.anchored(file.absolute().parent)
     return job

@@ -17,8 +17,8 @@ class Gate(Section):
     """Stop before renting when a column has moved so many standard deviations from the current model's data."""
 
 
-class Job(Section):
-    """One job: data, a model or a script, and the TPU to run it on."""
+class Sections(Section):
+    """A job file's sections, each sound by itself."""
 
     name: str = Field(min_length=1, max_length=100)
     """The name under which runs and model versions are kept."""
@@ -38,6 +38,10 @@ class Job(Section):
     """What new data must pass."""
     schedule: Schedule | None = None
     """When to retrain."""
+
+
+class Job(Sections):
+    """One job: data, a model or a script, and the TPU to run it on."""
 
     @model_validator(mode="after")
     def _model_or_script(self) -> Self:

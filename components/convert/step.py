@@ -8,10 +8,11 @@ from tpuline.components.evaluate.versions import point_serving, read_registry
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import digest
-from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.manifest import Manifest
 from tpuline.job.plan import Plan
 from tpuline.job.record import Record
+from tpuline.job.training import Model
 
 PROGRESS_SECONDS = 2
 
@@ -28,8 +29,8 @@ def convert(run: Run) -> str:
         return f"same data, code and job as run {earlier.run}"
     if manifest is None:
         return "no data to convert"
-    if run.plan.job.model and not manifest.examples["test"]:
-        raise BadInput("data.split: no example is left to score the model on. Raise data.split.test, or add data.")
+    if model := run.plan.job.model:
+        _check_fit(model, manifest)
     _compare_with_current(run, manifest)
     counts = ", ".join(f"{count:,} {split}" for split, count in manifest.examples.items())
     return counts + (f"; {manifest.skipped:,} skipped" if manifest.skipped else "")
@@ -52,6 +53,15 @@ def _convert_source(run: Run) -> Manifest | None:
 
     data = run.plan.job.data
     return dataset.convert(data, run.bucket, site=run.site, progress=show) if data else None
+
+
+def _check_fit(model: Model, manifest: Manifest) -> None:
+    if not manifest.examples["test"]:
+        raise BadInput("data.split: no example is left to score the model on. Raise data.split.test, or add data.")
+    if manifest.task == "unlabelled" and manifest.kind == "images" and model.recipe == "cnn":
+        raise BadInput("data.source: the images have no labels. Put each class's images in a folder of its own.")
+    if manifest.task == "unlabelled" and manifest.image_shape is None:
+        raise BadInput(f"data.target: name the column to predict. {suggest('', manifest.features)}")
 
 
 def _earlier_run(run: Run, name: str) -> Record | None:

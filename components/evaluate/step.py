@@ -15,6 +15,7 @@ from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.record import Evaluation, Published
 from tpuline.job.registry import Registry, Version
+from tpuline.trainer.lean import import_keras
 
 # Decides, given the current version.
 Judge = Callable[[Version | None], Decision]
@@ -28,6 +29,7 @@ def evaluate(run: Run) -> str:
 
 
 def _evaluate_model(run: Run, scratch: Path) -> str:
+    import_keras()
     from tpuline.components.evaluate.score import NotComparable, score
 
     model, manifest = scratch / "new", run.manifest()

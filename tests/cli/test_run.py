@@ -19,7 +19,7 @@ from support.runs import JOB, days, processes_of, write_job
 from tpuline.cloud.emulator.state import read_journal
 
 NAME = '<b>"$(touch owned)" {{x}} [red]'
-HEAVY = re.compile(r"\| +(tensorflow|keras|jax|kfp|pyarrow|duckdb)$", re.MULTILINE)
+HEAVY = re.compile(r"\| +(tensorflow|keras|jax|kfp|pyarrow)$", re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def main(tmp_path_factory):
 def test_the_model_beats_tomorrow_equals_today(main):
     with (main.folder / "seattle-weather.csv").open() as file:
         highs = [float(row["temp_max"]) for row in csv.DictReader(file)]
-    baseline = math.dist(highs[-146:], highs[-147:-1]) / math.sqrt(146)
+    baseline = math.dist(highs[-147:], highs[-148:-1]) / math.sqrt(147)
     assert main.result["baseline"] == {"rmse": pytest.approx(baseline)}
     assert main.result["metrics"]["rmse"] < baseline == pytest.approx(2.868, abs=0.001)
     assert main.result["model"] | {"version": 1, "promoted": True} == main.result["model"]
@@ -54,7 +54,7 @@ def test_the_model_beats_tomorrow_equals_today(main):
 def test_the_node_was_really_rented_and_nothing_is_left(main):
     result = main.result
     assert (result["status"], result["attempts"], result["nodes_left"]) == ("succeeded", 1, 0)
-    assert (result["steps"], result["device"]) == (50 * ((1169 - 8) // 16), "CPU")
+    assert (result["steps"], result["device"]) == (50 * ((1168 - 8) // 16), "CPU")
     assert json.loads(main.command("tpu", "list", "--json").stdout)["nodes"] == []
     assert processes_of(main.home) == []
 
@@ -80,7 +80,7 @@ def test_a_second_run_rents_nothing_and_imports_no_tensorflow(main):
     assert len(read_journal(main.home)) == before
     (newest, _) = json.loads(main.command("runs", "--json").stdout)["runs"]
     logs = (main.home / "kfp" / f"{newest['run']}.log").read_text() + main.command("logs").stdout
-    assert {"kfp"} <= set(HEAVY.findall(done.stderr + logs)) <= {"kfp", "pyarrow", "duckdb"}
+    assert {"kfp"} <= set(HEAVY.findall(done.stderr + logs)) <= {"kfp", "pyarrow"}
 
 
 def test_help_and_a_bad_job_load_nothing_heavy(tmp_path):

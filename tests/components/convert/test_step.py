@@ -69,6 +69,8 @@ def test_ordinary_drift_is_reported_and_let_by(retrain):
     assert record.drift[0].distance == pytest.approx(1, abs=0.2)
 
 
-def test_a_model_that_could_not_be_scored_is_not_trained(tmp_path):
-    failure = attempt(convert, new_run(write_job(tmp_path), "data.split.test=0")).failure
-    assert (failure.exit_status, "Raise data.split.test" in failure.message) == (2, True)
+@pytest.mark.parametrize(("override", "fix"), [("split.test=0", "Raise data.split.test"), ("target=", "high, wind")])
+def test_a_model_that_could_not_be_scored_is_not_trained(tmp_path, override, fix):
+    failure = attempt(convert, new_run(write_job(tmp_path), f"data.{override}")).failure
+    assert failure.exit_status == 2
+    assert fix in failure.message
