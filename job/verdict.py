@@ -90,6 +90,10 @@ class Verdict(Stored):
             lines += ["", "Not proven:", *(f"  - {line}" for line in self.unproven)]
         return "\n".join(lines)
 
+    def __repr__(self) -> str:
+        """As a notebook shows it."""
+        return str(self)
+
 
 def size(count: float) -> str:
     unit, scale = ("GiB", 2**30) if count >= 2**30 else ("MiB", 2**20) if count >= 2**20 else ("KiB", 2**10)

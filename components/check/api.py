@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tpuline.cloud.accelerators import accelerator
@@ -36,7 +37,7 @@ def check(
     """Compile the model's training step for a TPU type, with no TPU. Print the result, or read its `ok`.
 
     `x` and `y` are arrays or TensorSpecs, nested as for `fit`, of any number of rows: only their shapes and types
-    count. By default they follow from the model's inputs, outputs and loss. `batch_size` is over all replicas; by
+    count. `x` may also be a batched tf.data.Dataset. By default they follow from the model's inputs, outputs and loss. `batch_size` is over all replicas; by
     default each gets 32, or what the model fixes. A model that is not compiled is checked with Adam and a squared loss.
     The weights are left as they are.
     """
@@ -53,6 +54,7 @@ def check(
     if batch_size < 1:
         raise BadInput(f"batch_size is {batch_size}. Give a positive number.")
     check_batch(batch_size, kind.replicas)
+    x, y = _examples(x, y)
 
     started = time.perf_counter()
     try:
@@ -66,6 +68,19 @@ def check(
         verdict = crash_verdict(crash, "compiling the training step", None)
     verdict.tpu, verdict.batch_size, verdict.seconds = tpu, batch_size, time.perf_counter() - started
     return verdict
+
+
+def _examples(x: Any, y: Any) -> tuple[Any, Any]:
+    def shaped(value: Any) -> Any:
+        if value is None or (hasattr(value, "dtype") and getattr(value, "shape", ()) != ()):
+            return value
+        if hasattr(value, "columns"):
+            return np.asarray(value)
+        raise BadInput(f"x and y must be arrays with a row for each example, not {value!r:.40}. Use np.asarray.")
+
+    if isinstance(x, tf.data.Dataset):
+        x, y, _ = keras.utils.unpack_x_y_sample_weight(x.element_spec)
+    return keras.tree.map_structure(shaped, (x, y))
 
 
 def _declared_inputs(model: keras.Model) -> Any:
@@ -89,8 +104,9 @@ def _subject(model: keras.Model, x: Any, y: Any, batch: int) -> Subject:
 def _refuse_inputs(model: keras.Model, x: Any) -> None:
     recurrent = [layer for layer in model._flatten_layers() if isinstance(layer, keras.layers.RNN)]
     problems = []
-    for index, tensor in enumerate(keras.tree.flatten(x)):
-        where = f"input '{getattr(tensor, 'name', None) or index}'"
+    for path, tensor in keras.tree.flatten_with_path(x):
+        declared = isinstance(tensor, keras.KerasTensor)
+        where = f"input '{tensor.name}'" if declared else "input x" + "".join(f"[{key!r}]" for key in path)
         if _dtype(tensor) == "string":
             problems.append(problem(where, STRINGS))
         elif recurrent and None in tuple(tensor.shape)[1:2]:
@@ -139,5 +155,5 @@ def _shaped(kind: Any, tensors: Any, batch: int) -> Any:
 
 def _dtype(tensor: Any) -> str:
     """As `fit` would pass it."""
-    name = tf.as_dtype(tensor.dtype).name
+    name = "string" if getattr(tensor.dtype, "kind", "") in ("O", "S", "U") else tf.as_dtype(tensor.dtype).name
     return "float32" if name == "float64" else name

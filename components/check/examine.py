@@ -14,6 +14,8 @@ from tpuline.job.verdict import Problem, Refusal, Verdict
 from tpuline.trainer.code import open_code
 from tpuline.trainer.lean import import_keras
 
+FATAL = re.compile(r"^F\d{4} [^\]]+\] (.+)", re.MULTILINE)
+"""How TensorFlow and libtpu log the reason for an abort."""
 FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
@@ -41,6 +43,7 @@ def examine(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool) -> Ver
         while verdict.ok and (outcome := next(outcomes, None)):
             verdict.ok, verdict.problems, verdict.crashed = outcome.ok, outcome.problems, outcome.crashed
             verdict.warnings += outcome.warnings
+            verdict.unproven += outcome.unproven
         verdict.seconds = time.perf_counter() - started
         return verdict
 
@@ -58,7 +61,8 @@ def crash_verdict(crash: Crash, doing: str, code: Path | None) -> Verdict:
     before, fatal, stack = str(crash).partition("Fatal Python error: ")
     frames = [(Path(file), line) for file, line in FRAME.findall(stack)]
     own = [f"{file.relative_to(code)}, line {line}" for file, line in frames if code and file.is_relative_to(code)]
-    said = "".join(f" Its last words: {line}" for line in before.strip().splitlines()[-1:])
+    words = FATAL.findall(before) or before.strip().splitlines()
+    said = "".join(f" Its last words: {line[:500]}" for line in words[-1:])
     if fatal:
         why = f"The process died ({stack.splitlines()[0]}) while {doing}.{said}"
         fix = "Remove or replace the op that it died in. On a node it would end the training."

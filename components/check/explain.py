@@ -49,6 +49,7 @@ PYTHON_VALUE = (
 OP_FIXES = {
     "ImageProjectiveTransform": "Take the layer out of the model and set train.augment, which runs on the host.",
     "CudnnRNN": "Set use_cudnn=False on the layer, or use tpuline.make_static(model).",
+    "LookupTable": "Look the values up before the model, in the input pipeline. In a job, tpuline encodes categories.",
     "PrintV2": "Remove tf.print, and return the value as a metric.",
 }
 BY_MESSAGE = {

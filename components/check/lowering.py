@@ -27,8 +27,13 @@ class Subject:
 
 def lower(subject: Subject, batch: int) -> bytes:
     """An HloModuleProto. Raises Refusal, or whatever the model raises while it is traced."""
-    function = tf.function(subject.step, jit_compile=True, autograph=False)
-    arguments = subject.arguments(batch)
+    nested = subject.arguments(batch)
+    arguments = keras.tree.flatten(nested)  # TensorFlow lowers from specs only if none is nested.
+
+    @tf.function(jit_compile=True, autograph=False)
+    def function(*tensors: tf.Tensor) -> Any:
+        return subject.step(*keras.tree.pack_sequence_as(nested, tensors))
+
     with mock.patch.object(gen_image_ops, "resize_nearest_neighbor_grad", _like_resize_gradient):
         graph = function.get_concrete_function(*arguments).graph
     try:

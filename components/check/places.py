@@ -3,8 +3,10 @@
 import re
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import dropwhile
 from pathlib import Path
+from types import FrameType
 
 import keras
 
@@ -33,16 +35,24 @@ def place_of_operation(operation: str, model: keras.Model) -> str:
 
 
 def place_of_exception(error: BaseException, code: Path | None) -> str:
-    frames = list(traceback.walk_tb(error.__traceback__))
+    frames = list(_frames(error))
     owners = [frame.f_locals.get("self") for frame, _ in frames]
     layers = [owner for owner in owners if isinstance(owner, keras.Layer) and not _is_cell(owner)]
     place = name_layer(layers[-1]) if layers else "the training step"
     return with_line(place, [(frame.f_code.co_filename, line) for frame, line in frames], code)
 
 
+def _frames(error: BaseException | None) -> Iterator[tuple[FrameType, int]]:
+    """Outermost first. Keras raises anew what it catches from a layer, so those of the first exception follow."""
+    while error:
+        yield from traceback.walk_tb(error.__traceback__)
+        error = error.__cause__ or error.__context__
+
+
 def with_line(place: str, frames: Iterable[tuple[str, int]], code: Path | None) -> str:
     """Adds the innermost line of the user's own: in the job's folder or, with no job, outside the libraries."""
-    for name, line in reversed(list(frames)):
+    below_the_check = dropwhile(lambda frame: Path(frame[0]).parent != Path(__file__).parent, frames)
+    for name, line in reversed(list(below_the_check)):
         file = Path(name)
         if code and file.is_relative_to(code.resolve()):
             return f"{place}, {file.relative_to(code.resolve())}, line {line}"

@@ -15,7 +15,7 @@ from tpuline.components.check.rehearse import described_strategy, export_and_rel
 from tpuline.components.check.weights import blank_weights
 from tpuline.job.manifest import Manifest
 from tpuline.job.schema import Job
-from tpuline.job.verdict import Verdict
+from tpuline.job.verdict import Verdict, size
 from tpuline.trainer.loop import Loop
 from tpuline.trainer.model import build_model
 from tpuline.trainer.spec import Spec, describe
@@ -24,6 +24,7 @@ from tpuline.trainer.step import clip_after_summing, train_step
 REHEARSED_REPLICAS = 2
 """Each holds a copy of the weights, and more would show nothing new."""
 REHEARSED_ROWS = 4
+REHEARSED_BYTES = 2**30
 
 UNDER_STRATEGY = (
     "It fails under TPUStrategy.",
@@ -78,6 +79,8 @@ class Trials:
     def export(self) -> Verdict:
         with explained(self.code, IN_EXPORT), blank_weights(self.tpu) as made:
             model = self._build()
+            if made.bytes > REHEARSED_BYTES:
+                return Verdict(ok=True, unproven=[f"Export was not tried, since it would write {size(made.bytes)}."])
             export_and_reload(model, self.manifest)
         if made.blank:
             return Verdict(ok=True)

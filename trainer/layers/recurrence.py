@@ -4,7 +4,8 @@ Autodiff of a loop stores every intermediate and sums the kernel's gradient step
 step's pre-activation and states, and the kernel's gradient is one large matmul after it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import tensorflow as tf
 
@@ -35,6 +36,8 @@ def _recur_with_gradient(gates: Gates) -> Callable[..., Tensors]:
 
         last, saved = _scan(forward, first, [projected], [projected[0], *first])
 
+        # Under the layer's name, as TensorFlow's own gradients are, so that reports can trace its tensors.
+        @_named(f"gradient_tape/{tf.get_current_name_scope()}/")
         def gradient(d_outputs: tf.Tensor, *d_last: tf.Tensor) -> Tensors:
             transposed = tf.transpose(kernel)
 
@@ -53,6 +56,12 @@ def _recur_with_gradient(gates: Gates) -> Callable[..., Tensors]:
         return [tf.concat([saved[1][1:], last[0][None]], 0), *last], gradient
 
     return run
+
+
+@contextmanager
+def _named(scope: str) -> Iterator[None]:
+    with tf.name_scope(scope):
+        yield
 
 
 def _scan(
