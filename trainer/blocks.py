@@ -2,20 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tpuline.trainer.input.reader import Reader
+from tpuline.trainer.input.reader import Feed, Reader
 from tpuline.trainer.loop import Loop
 from tpuline.trainer.spec import Spec
 
 BLOCK_BYTES = 8 * 2**20
 MAX_BATCHES = 1024
 
+Arrays = Sequence[np.ndarray]
 Block = list[tf.Tensor]
 
 
@@ -25,52 +25,76 @@ def capacity(spec: Spec, batch_size: int, batches: int) -> int:
     return max(1, min(BLOCK_BYTES // batch_bytes, MAX_BATCHES, batches))
 
 
-def training_blocks(feed: Any, size: int, steps: int) -> Iterator[Block]:
+def training_blocks(feed: Feed, size: int, steps: int) -> Iterator[Block]:
     """Enough full blocks for so many steps."""
-    with ThreadPoolExecutor(1) as reading:
-        ahead = reading.submit(feed.take, size)
-        for left in range(steps, 0, -size):
-            arrays = ahead.result()
-            if left > size:
-                ahead = reading.submit(feed.take, size)
-            yield [tf.constant(array) for array in arrays]
+    return _read_ahead(feed.take(size) for _ in range(0, steps, size))
+
+
+def validation_batches(examples: int, batch_size: int, replicas: int) -> int:
+    whole, left = divmod(examples, batch_size)
+    return whole + math.ceil(len(_divisors_adding_to(left, batch_size // replicas)) / replicas)
 
 
 class Validation:
     """Calling it gives the mean loss over the validation split, each example counted once."""
 
     def __init__(self, loop: Loop, reader: Reader, batch_size: int) -> None:
-        self.loop = loop
-        self.reader = reader
-        self.batch_size = batch_size
-        fits = reader.examples("validation") <= loop.test_capacity * batch_size
-        self.kept = list(self._blocks()) if fits else None
+        self.loop, self.reader, self.batch_size = loop, reader, batch_size
+        self.replicas = loop.strategy.num_replicas_in_sync
+        self.batches = validation_batches(reader.examples("validation"), batch_size, self.replicas)
+        self.first = next(_read_ahead(itertools.islice(self._arrays(), 1)))
 
     def compile(self) -> None:
-        block, _ = next(iter(self.kept or self._blocks()))
-        self.loop.test(block, 1)
+        self.loop.test(self.first, 1)
 
     def __call__(self, between_blocks: Callable[[], None]) -> float:
-        if self.loop.strategy.num_replicas_in_sync > 1:
+        if self.replicas > 1:
             # Each replica has moving averages of its own. Score the first's, which are the ones that are saved.
             for weight in self.loop.model.non_trainable_weights:
                 weight.assign(weight.numpy())
-        sums = np.zeros(2)
-        for index, (block, count) in enumerate(self.kept or self._blocks()):
-            if index:
+        size, sums = self.loop.test_capacity, np.zeros(2)
+        blocks = [self.first] if self.batches <= size else _read_ahead(self._arrays())
+        for left, block in zip(range(self.batches, 0, -size), blocks, strict=True):
+            sums += self.loop.test(block, min(left, size))
+            if left > size:
                 between_blocks()
-            sums += self.loop.test(block, count)
         return float(sums[0] / sums[1])
 
-    def _blocks(self) -> Iterator[tuple[Block, int]]:
-        size = self.loop.test_capacity
-        batches = itertools.starmap(_repeat_real_rows, self.reader.evaluation("validation", self.batch_size))
+    def _arrays(self) -> Iterator[Arrays]:
+        size, padded = self.loop.test_capacity, self.reader.evaluation("validation", self.batch_size)
+        batches = (filled for batch in padded for filled in evenly_filled(*batch, self.replicas))
         while group := list(itertools.islice(batches, size)):
-            filled = group + group[:1] * (size - len(group))
-            yield [tf.constant(np.stack(arrays)) for arrays in zip(*filled, strict=True)], len(group)
+            yield [np.stack(arrays) for arrays in zip(*group, *group[:1] * (size - len(group)), strict=True)]
 
 
-def _repeat_real_rows(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Pads with real rows, for a loss that is not finite on zeros or that ignores weights."""
-    rows = np.resize(np.flatnonzero(weight), len(weight))
-    return x[rows], y[rows], weight.astype(np.float32)
+def evenly_filled(x: np.ndarray, y: np.ndarray, weight: np.ndarray, replicas: int) -> Iterator[Arrays]:
+    """A padded batch's real rows, as batches in which each replica has some of them, all equally often.
+
+    A replica's mean is then the mean of its real rows, also for a loss that ignores weights or is not finite on zeros.
+    Each real row's weights add up to 1.
+    """
+    size, real = len(weight), np.flatnonzero(weight)
+    share = size // replicas
+    counts = _divisors_adding_to(len(real), share)
+    rows = np.concatenate([np.resize(part, share) for part in np.split(real, np.cumsum(counts)[:-1])])
+    weights = np.pad(np.repeat(np.array(counts, np.float32) / share, share), (0, -len(rows) % size))
+    rows = np.resize(rows, len(weights))
+    for first in range(0, len(rows), size):
+        batch = slice(first, first + size)
+        yield x[rows[batch]], y[rows[batch]], weights[batch]
+
+
+def _divisors_adding_to(total: int, share: int) -> list[int]:
+    parts: list[int] = []
+    while total:
+        parts.append(next(part for part in range(min(total, share), 0, -1) if share % part == 0))
+        total -= parts[-1]
+    return parts
+
+
+def _read_ahead(source: Iterator[Arrays]) -> Iterator[Block]:
+    with ThreadPoolExecutor(1) as reading:
+        ahead = reading.submit(next, source, None)
+        while arrays := ahead.result():
+            ahead = reading.submit(next, source, None)
+            yield [tf.constant(array) for array in arrays]

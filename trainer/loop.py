@@ -28,7 +28,6 @@ class Loop:
         capacity: int = 1,
         test_capacity: int = 1,
     ) -> None:
-        check_batch(batch_size, strategy.num_replicas_in_sync)
         clip_after_summing(model)
         self.model = model
         self.strategy = strategy
@@ -57,7 +56,7 @@ class Loop:
         return self._call(self.train_function, block, begin, count, step)
 
     def test(self, block: Sequence[tf.Tensor], count: int) -> np.ndarray:
-        """The summed loss and the rows of a block's first batches, both divided by the replicas."""
+        """The summed loss and the examples of a block's first batches, both divided by the replicas."""
         return self._call(self.test_function, block, 0, count, 0).sum(axis=0, dtype=np.float64)
 
     def _call(self, function: Any, block: Sequence[tf.Tensor], begin: int, count: int, step: int) -> np.ndarray:

@@ -22,27 +22,26 @@ Logs = dict[str, tf.Tensor]
 
 def train_step(model: keras.Model, x: tf.Tensor, y: tf.Tensor, step: tf.Tensor, seed: int = 0) -> Logs:
     """Update the weights. The result holds this batch's own figures, `loss` first."""
-    # With weights, Keras also shares out among the replicas a loss that the user has already averaged.
-    data = (x, y) if _overrides(model, "train_step") else (x, y, tf.ones(y.shape))
-    model.reset_metrics()
     with _random_streams(model, step, seed):
-        return _scalars(model.train_step(data))
+        return _run(model, "train_step", x, y)
 
 
 def test_step(model: keras.Model, x: tf.Tensor, y: tf.Tensor, weight: tf.Tensor, step: tf.Tensor) -> Logs:
-    """The loss summed over the rows whose weight is 1, and their count."""
-    rows = tf.reduce_sum(weight)
-    # Keras divides by the padded size.
-    scaled = tf.reshape(weight * x.shape[0] / tf.maximum(rows, 1), [-1] + [1] * (y.shape.rank - 1))
-    data = (x, y) if _overrides(model, "test_step") else (x, y, tf.broadcast_to(scaled, y.shape))
-    model.reset_metrics()
+    """How many examples these rows stand for, and the loss summed over them. The rows have one and the same weight."""
+    examples = tf.reduce_sum(weight)
     with _random_streams(model, step, 0):
-        return {"loss": _scalars(model.test_step(data))["loss"] * rows, "rows": rows}
+        return {"loss": _run(model, "test_step", x, y)["loss"] * examples, "examples": examples}
 
 
 def can_validate(model: keras.Model) -> bool:
     """False for a model whose loss exists only inside its own train_step, such as a GAN."""
     return model.loss is not None or _overrides(model, "test_step") or not _overrides(model, "train_step")
+
+
+def _run(model: keras.Model, method: str, x: tf.Tensor, y: tf.Tensor) -> Logs:
+    model.reset_metrics()
+    # With weights, Keras also shares out among the replicas a loss that the user has already averaged.
+    return _scalars(getattr(model, method)((x, y) if _overrides(model, method) else (x, y, tf.ones(y.shape))))
 
 
 def _overrides(model: keras.Model, method: str) -> bool:

@@ -17,12 +17,12 @@ from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.node import Progress
 from tpuline.job.plan import Plan
-from tpuline.trainer.blocks import Block, Validation, capacity, training_blocks
+from tpuline.trainer.blocks import Block, Validation, capacity, training_blocks, validation_batches
 from tpuline.trainer.checkpoints import Checkpoint, Checkpoints, upload_arrays
 from tpuline.trainer.code import open_code
 from tpuline.trainer.history import History
 from tpuline.trainer.input.reader import Reader
-from tpuline.trainer.loop import Loop
+from tpuline.trainer.loop import Loop, check_batch
 from tpuline.trainer.model import assign, averaged, build_model, optimizers
 from tpuline.trainer.samples import image_generator, sample_grid
 from tpuline.trainer.spec import describe
@@ -54,9 +54,12 @@ def train(
     control: Control | None = None,
 ) -> Progress:
     """Train from the run's newest whole checkpoint, and leave its best weights and its curves in the bucket."""
+    check_batch(plan.job.batch_size, strategy.num_replicas_in_sync)
     code = open_code(bucket, plan)
     with tempfile.TemporaryDirectory() as cache, blame(code):
-        reader = Reader(bucket, manifest, Path(cache))
+        # On a slice, TensorFlow would put the reader's tables in host 0's gRPC worker, away from the reading threads.
+        with tf.device("/job:localhost"):
+            reader = Reader(bucket, manifest, Path(cache))
         return Training(bucket, run, plan, manifest, strategy, report, control or Control(), reader, code).run()
 
 
@@ -95,7 +98,7 @@ class Training:
         spec = describe(manifest)
         with strategy.scope():
             self.model = build_model(plan.job, spec, code, self.steps)
-        held_out = math.ceil(reader.examples("validation") / self.batch_size)
+        held_out = validation_batches(reader.examples("validation"), self.batch_size, self.progress.replicas)
         sizes = [capacity(spec, self.batch_size, batches) for batches in (self.steps, held_out)]
         self.loop = Loop(self.model, strategy, spec, self.batch_size, self.settings.seed, *sizes)
         # Tracing builds the optimizers that only a custom train_step knows how to use.

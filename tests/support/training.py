@@ -24,6 +24,7 @@ from tpuline.job.schema import Job
 from tpuline.trainer.checkpoints import Checkpoints
 from tpuline.trainer.code import open_code
 from tpuline.trainer.input.reader import Reader
+from tpuline.trainer.lean import import_keras
 from tpuline.trainer.model import build_model, read_arrays
 from tpuline.trainer.spec import describe
 from tpuline.trainer.strategy import NodeFault, mirrored_strategy, tpu_strategy
@@ -120,8 +121,8 @@ def numbers(folder, rows=200, **data):
 
 
 def new_process():
-    """For virtual devices, which TensorFlow makes only before its first operation."""
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    """For virtual devices and clusters, which TensorFlow takes only before its first operation."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), import_keras)
 
 
 def across_hosts(hosts, dataset, plan):

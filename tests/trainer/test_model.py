@@ -141,7 +141,7 @@ def test_a_faulty_model_file_is_refused_with_its_place_and_the_fix(table, source
 
 
 def test_an_unknown_option_is_refused_with_the_nearest(table):
-    with pytest.raises(BadInput, match="no option 'unit'. Did you mean 'units'"):
+    with pytest.raises(BadInput, match=r"no option 'unit'. Did you mean 'units'"):
         table.model(table.plan({"recipe": "mlp", "options": {"unit": 3}}))
 
 
