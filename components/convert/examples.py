@@ -11,11 +11,10 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from tpuline.components.convert.decoding import GZIP, explained, first_bytes
-from tpuline.components.convert.records import header, masked
+from tpuline.components.convert.records import HEADER_BYTES, header, masked
 from tpuline.job.errors import BadInput
 
 MAX_RECORD = 128 * 2**20
-HEADER_BYTES = 12
 BUFFER = 2**20
 LISTS = ("bytes_list", "float_list", "int64_list")
 

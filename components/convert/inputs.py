@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tpuline.components.convert.binary import absent, numbers_of
 from tpuline.components.convert.decoding import text_blocks
 from tpuline.components.convert.pixels import BadImage, Shape, check_bytes, normalised
-from tpuline.components.convert.records import numbers_of
-from tpuline.components.convert.rows.batch import absent
 from tpuline.components.convert.rows.files import read_file
 from tpuline.components.convert.rows.survey import survey
 from tpuline.components.convert.rows.typed import Schema

@@ -6,7 +6,7 @@ TFRecord's header. So each is built once for each distinct length, and Arrow joi
 
 import struct
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import google_crc32c
@@ -14,21 +14,47 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tpuline.components.convert.binary import (
+    Piece,
+    absent,
+    binary,
+    bytes_of,
+    fixed,
+    joined,
+    lengths_of,
+    numbers_of,
+    offsets_of,
+    texts_of,
+)
+
 BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
-NOTHING = pa.scalar(b"")
+HEADER_BYTES, CHECKSUM_BYTES = 12, 4
+FEATURE_BYTES = 11
+"""About what a feature takes beside its name and its value."""
+MISSING = -1
 Checksum = TypeVar("Checksum", int, np.ndarray)
 
 
 def encode(columns: Mapping[str, pa.Array]) -> pa.BinaryArray:
     """One TFRecord a row. Floats become 32-bit, times Unix seconds, and a null an empty list."""
-    pieces = [piece for name in sorted(columns) for piece in _feature(name, columns[name])]
-    features = _join(*pieces)
-    examples = _join(_by_length(features, lambda length: _field(1, length or 0)), features)
-    checksums = np.fromiter(map(google_crc32c.value, examples.to_numpy(False)), np.uint32, len(examples))
-    return _join(_by_length(examples, header), examples, _fixed(masked(checksums)))
+    floats = {
+        name: values for name, values in columns.items() if pa.types.is_floating(values.type) and not values.null_count
+    }
+    pieces = [piece for name in sorted(columns) if name not in floats for piece in _feature(name, columns[name])]
+    if floats:
+        pieces.append(_floats(floats))
+    lengths = sum(map(lengths_of, pieces), np.int32(0))
+    room = pa.array([bytes(CHECKSUM_BYTES)]), np.zeros_like(lengths)
+    records = joined([_by_length(lengths, _opening), *pieces, room])
+    examples = pc.binary_slice(records, HEADER_BYTES, -CHECKSUM_BYTES).to_numpy(False)
+    checksums = np.fromiter(map(google_crc32c.value, examples), np.uint32, len(examples))
+    data = bytes_of(records)
+    at_any_byte = np.ndarray(len(data) - 3, "<u4", data, strides=1)
+    at_any_byte[offsets_of(records)[1:] - CHECKSUM_BYTES] = masked(checksums)
+    return records
 
 
-def header(length: int | None) -> bytes:
+def header(length: int) -> bytes:
     packed = struct.pack("<Q", length)
     return packed + struct.pack("<I", masked(google_crc32c.value(packed)))
 
@@ -37,47 +63,43 @@ def masked(checksum: Checksum) -> Checksum:
     return (((checksum >> 15) | (checksum << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def offsets_of(records: pa.BinaryArray) -> np.ndarray:
-    return np.frombuffer(records.buffers()[1], np.int32)[records.offset : records.offset + len(records) + 1]
+def _floats(columns: Mapping[str, pa.Array]) -> Piece:
+    """Floats that are never missing have one width, so all of them together are one piece."""
+    names = sorted(columns)
+    entries = [_prefix(name, FLOAT_LIST, 4) + bytes(4) for name in names]
+    rows = np.tile(np.frombuffer(b"".join(entries), np.uint8), (len(columns[names[0]]), 1))
+    for name, end in zip(names, np.cumsum(list(map(len, entries))), strict=True):
+        rows[:, end - 4 : end].view("<f4")[:, 0] = columns[name].to_numpy()
+    return fixed(rows), np.arange(len(rows))
 
 
-def bytes_of(records: pa.BinaryArray) -> pa.Buffer:
-    """The records end to end, as a TFRecord file holds them."""
-    offsets = offsets_of(records)
-    return records.buffers()[2][offsets[0] : offsets[-1]]
-
-
-def binary(offsets: np.ndarray, data: object) -> pa.BinaryArray:
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
-
-
-def numbers_of(values: pa.Array) -> np.ndarray:
-    """With zero for null, and times in Unix seconds."""
-    if pa.types.is_timestamp(values.type):
-        return numbers_of(values.view(pa.int64())) // 10**6
-    return (values.fill_null(0) if values.null_count else values).to_numpy()
-
-
-def _feature(name: str, values: pa.Array) -> list[pa.Array]:
-    if pa.types.is_dictionary(values.type):
-        entries = _join(*_feature(name, values.dictionary)).take(values.indices)
-        return [entries.fill_null(_prefix(name, BYTES_LIST, None)) if entries.null_count else entries]
+def _feature(name: str, values: pa.Array) -> list[Piece]:
     if pa.types.is_floating(values.type):
-        kind, payload = FLOAT_LIST, _fixed(numbers_of(values).astype("<f4"))
+        kind, (payloads, chosen) = FLOAT_LIST, (fixed(numbers_of(values).astype("<f4")), np.arange(len(values)))
     elif pa.types.is_integer(values.type) or pa.types.is_timestamp(values.type):
-        kind, payload = INT64_LIST, _varints(numbers_of(values).astype(np.int64, copy=False).view(np.uint64))
+        kind, (payloads, chosen) = INT64_LIST, _varints(numbers_of(values).astype(np.int64, copy=False).view(np.uint64))
     else:
-        kind, payload = BYTES_LIST, values.cast(pa.binary())
+        kind, (payloads, chosen) = BYTES_LIST, texts_of(values)
+    lengths = lengths_of((payloads, chosen))
     if values.null_count:
-        payload = pc.if_else(values.is_valid(), payload, None)
-    return [_by_length(payload, partial(_prefix, name, kind)), payload]
+        missing = absent(values)
+        lengths[missing] = MISSING
+        payloads, chosen = pa.concat_arrays([payloads, pa.array([b""])]), np.where(missing, len(payloads), chosen)
+    return [_by_length(lengths, partial(_prefix, name, kind)), (payloads, chosen)]
 
 
-def _prefix(name: str, kind: int, length: int | None) -> bytes:
+@lru_cache(maxsize=4096)
+def _opening(length: int) -> bytes:
+    """A record's header, and its Example up to features of this length."""
+    head = _field(1, length)
+    return header(len(head) + length) + head
+
+
+@lru_cache(maxsize=4096)
+def _prefix(name: str, kind: int, length: int) -> bytes:
     """A map entry of Features, up to a value of this length."""
-    size = length or 0
-    head = b"" if length is None else _field(1, size)
+    size = max(length, 0)
+    head = b"" if length == MISSING else _field(1, size)
     head = _field(kind, len(head) + size) + head
     key = name.encode()
     head = _field(1, len(key)) + key + _field(2, len(head) + size) + head
@@ -93,29 +115,26 @@ def _field(number: int, length: int) -> bytes:
     return bytes([*head, length])
 
 
-def _by_length(values: pa.Array, build: Callable[[int | None], bytes]) -> pa.Array:
-    lengths = pc.binary_length(values).dictionary_encode(null_encoding="encode")
-    return pa.array(map(build, lengths.dictionary.to_pylist()), pa.binary()).take(lengths.indices)
+def _by_length(lengths: np.ndarray, build: Callable[[int], bytes]) -> Piece:
+    low, high = int(lengths.min()), int(lengths.max())
+    if high - low < min(256, len(lengths)):
+        distinct, chosen = np.arange(low, high + 1), lengths - low
+    else:
+        distinct, chosen = np.unique(lengths, return_inverse=True)
+    return pa.array(map(build, distinct.tolist()), pa.binary()), chosen
 
 
-def _join(*pieces: pa.Array) -> pa.BinaryArray:
-    return pc.binary_join_element_wise(*pieces, NOTHING, null_handling="replace")
-
-
-def _fixed(values: np.ndarray) -> pa.BinaryArray:
-    return binary(np.arange(len(values) + 1, dtype=np.int32) * values.itemsize, values)
-
-
-def _varints(values: np.ndarray) -> pa.BinaryArray:
-    width = max(1, -(-int(values.max(initial=0)).bit_length() // 7))
-    groups = np.empty((len(values), width), np.uint8)
-    used = np.ones((len(values), width), bool)
-    lengths = np.ones(len(values), np.int32)
+def _varints(values: np.ndarray) -> Piece:
+    """Each value is spelled in a slot of the widest one's width. Every second string is what it leaves empty."""
+    width = max(1, -(-int(values.max()).bit_length() // 7))
+    slots = np.empty((len(values), width), np.uint8)
+    offsets = np.arange(len(values) + 1, dtype=np.int32).repeat(2)[:-1] * width
+    lengths = np.ones(len(values), np.uint8)
     for place in range(width - 1):
-        more = values > 127
-        groups[:, place] = values.astype(np.uint8) & 127 | more.view(np.uint8) << 7
-        used[:, place + 1] = more
+        more = (values > 127).view(np.uint8)
+        slots[:, place] = values.astype(np.uint8) & 127 | more * 128
         lengths += more
         values = values >> 7
-    groups[:, -1] = values
-    return binary(np.concatenate([[0], lengths.cumsum()]), groups.ravel()[used.ravel()])
+    slots[:, -1] = values
+    offsets[1::2] += lengths
+    return binary(offsets, slots), np.arange(0, 2 * len(values), 2)

@@ -1,23 +1,33 @@
-"""Stores records as shards."""
+"""Stores rows as shards."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import google_crc32c
 import pyarrow as pa
 
 from tpuline.cloud.bucket import Bucket
-from tpuline.components.convert.records import bytes_of
+from tpuline.components.convert.binary import bytes_of
+from tpuline.components.convert.records import encode
 from tpuline.job.data import Split
 from tpuline.job.manifest import SPLITS, Shard
 
 SHARD_BYTES = 48 * 2**20
 
 
-def write_shard(bucket: Bucket, folder: str, split: Split, index: int, records: pa.BinaryArray) -> Shard:
-    path = f"{split}-{index:05d}.tfrecord"
-    data = bytes_of(records).to_pybytes()
-    bucket.write(f"{folder}/{path}", data)
-    return Shard(path=path, examples=len(records), bytes=len(data), crc32c=google_crc32c.value(data))
+def write_shard(
+    bucket: Bucket, folder: str, split: Split, index: int, parts: Iterable[Mapping[str, pa.Array]]
+) -> Shard:
+    shard = Shard(path=f"{split}-{index:05d}.tfrecord", examples=0, bytes=0, crc32c=0)
+    with NamedTemporaryFile(prefix="tpuline-") as file:
+        for records in map(encode, parts):
+            shard.examples += len(records)
+            shard.bytes += file.write(bytes_of(records).data)
+            shard.crc32c = google_crc32c.extend(shard.crc32c, bytes_of(records))
+        file.flush()
+        bucket.upload(Path(file.name), f"{folder}/{shard.path}")
+    return shard
 
 
 def by_split(shards: Iterable[tuple[Split, Shard]]) -> dict[Split, list[Shard]]:

@@ -1,4 +1,4 @@
-"""A seeded shuffle of more records than memory holds, and the steps that this machine and Beam share.
+"""A seeded shuffle of more rows than memory holds, and the steps that this machine and Beam share.
 
 Each batch is shuffled by itself into a pile. Every shard is then dealt an equal slice of every pile, and
 shuffled again. Nothing depends on which worker did what, so the bytes are always the same.
@@ -7,18 +7,22 @@ shuffled again. Nothing depends on which worker did what, so the bytes are alway
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tpuline.components.convert.records import encode, offsets_of
+from tpuline.components.convert.binary import bytes_of, offsets_of
+from tpuline.components.convert.packing import pack, slot_of, unpack
+from tpuline.components.convert.records import FEATURE_BYTES
 from tpuline.components.convert.shards import SHARD_BYTES
 from tpuline.components.convert.skipped import Skipped
 from tpuline.components.convert.statistics import Statistics, merge_columns
 from tpuline.job.data import Split
 from tpuline.job.manifest import SPLITS, Shard
+
+PART = 8192
+"""The rows that are encoded together. More would not stay in the processor's cache."""
 
 Place = tuple[int, int]
 """A batch's source, and its number within that source."""
@@ -35,6 +39,9 @@ class Tally:
     """The columns that may have been read in the wrong way."""
     examples: Counter[Split] = field(default_factory=Counter)
     bytes: Counter[Split] = field(default_factory=Counter)
+    """About how large the records will be."""
+    slot: np.dtype = field(default_factory=lambda: slot_of({}))
+    """How the rows are packed, which is the same in every batch."""
 
     def merge(self, other: "Tally") -> None:
         merge_columns(self.statistics, other.statistics)
@@ -42,6 +49,7 @@ class Tally:
         self.doubted |= other.doubted
         self.examples.update(other.examples)
         self.bytes.update(other.bytes)
+        self.slot = other.slot
 
     def shard_counts(self) -> dict[Split, int]:
         return {split: -(-self.bytes[split] // SHARD_BYTES) for split in SPLITS}
@@ -82,37 +90,40 @@ class Shuffled:
 
 @dataclass
 class Pile:
-    """Says where the records of one batch lie: split after split, each in random order."""
+    """Says where the packed rows of one batch lie: split after split, each in random order."""
 
     place: Place
     offsets: np.ndarray
-    ends: np.ndarray
-    """The row at which each split ends."""
+    bounds: list[int]
+    """The rows at which the splits begin and end."""
     phase: float
     """Spreads what is left over in dealing, so that small piles do not all favour one shard."""
 
     def slice(self, split: Split, index: int, shards: int) -> np.ndarray:
-        """The offsets of the records that one shard is dealt."""
-        start, stop = [*pairwise([0, *self.ends])][SPLITS.index(split)]
+        """The offsets of the rows that one shard is dealt."""
+        start, stop = self.bounds[SPLITS.index(split) :][:2]
         low, high = (start + ((stop - start) * at + int(self.phase * shards)) // shards for at in (index, index + 1))
         return self.offsets[low : high + 1]
 
 
-def pile_up(work: Work, place: Place, batch: object) -> tuple[Pile, pa.BinaryArray, Tally]:
+def pile_up(work: Work, place: Place, batch: object) -> tuple[Pile, np.ndarray, Tally]:
+    """A batch's pile, its bytes, and its tally."""
     rows = work.prepare(batch)
     random = np.random.default_rng([work.seed, 0, *place])
     order = random.permutation(len(rows.splits))
-    order = pa.array(order[rows.splits[order].argsort(kind="stable")])
-    records = encode({name: values.take(order) for name, values in rows.columns.items()})
+    packed = pack(rows.columns, order[rows.splits[order].argsort(kind="stable")])
     ends = np.bincount(rows.splits, minlength=len(SPLITS)).cumsum()
-    pile = Pile(place, offsets_of(records).copy(), ends, random.random())
+    pile, tally = Pile(place, offsets_of(packed), [0, *ends.tolist()], random.random()), rows.tally
+    tally.slot = slot_of(rows.columns)
+    names = sum(len(name) + FEATURE_BYTES for name in rows.columns)
     for split in SPLITS:
         offsets = pile.slice(split, 0, 1)
-        rows.tally.examples[split], rows.tally.bytes[split] = len(offsets) - 1, int(offsets[-1] - offsets[0])
-    return pile, records, rows.tally
+        tally.examples[split] = count = len(offsets) - 1
+        tally.bytes[split] = int(offsets[-1] - offsets[0]) + count * names
+    return pile, bytes_of(packed), tally
 
 
-def mix(records: pa.BinaryArray, seed: int, name: ShardName) -> pa.BinaryArray:
+def mix(packed: pa.BinaryArray, slot: np.dtype, seed: int, name: ShardName) -> Iterator[dict[str, pa.Array]]:
     """Shuffles what a shard was dealt, given in the piles' order."""
-    random = np.random.default_rng([seed, 1, SPLITS.index(name[0]), name[1]])
-    return records.take(random.permutation(len(records)))
+    order = np.random.default_rng([seed, 1, SPLITS.index(name[0]), name[1]]).permutation(len(packed))
+    return (unpack(packed.take(order[start : start + PART]), slot) for start in range(0, len(order), PART))

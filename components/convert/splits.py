@@ -6,8 +6,8 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from tpuline.components.convert.records import numbers_of
-from tpuline.components.convert.rows.batch import absent, folded
+from tpuline.components.convert.binary import absent, numbers_of
+from tpuline.components.convert.rows.batch import folded
 from tpuline.job.data import Split, Splits
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from tpuline.components.convert.records import numbers_of
+from tpuline.components.convert.binary import numbers_of
 
 MAX_CATEGORIES = 10_000
 

@@ -15,9 +15,9 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.components.convert.binary import binary
 from tpuline.components.convert.conversion import Conversion
 from tpuline.components.convert.engines import dataflow
-from tpuline.components.convert.records import binary, bytes_of
 from tpuline.components.convert.shards import by_split, write_shard
 from tpuline.components.convert.shuffle import Pile, Shuffled, Tally, Work, mix, pile_up
 from tpuline.job.data import Split
@@ -54,14 +54,14 @@ def _build(pipeline: Any, sources: int, scratch: tuple[str, str], folder: str) -
         | "Spread sources" >> beam.Reshuffle()
         | "Read" >> beam.FlatMap(_read, scratch)
         | "Spread batches" >> beam.Reshuffle()
-        | "Encode" >> beam.FlatMap(_encode, scratch).with_outputs("tallies", main="piles")
+        | "Pile up" >> beam.FlatMap(_pile_up, scratch).with_outputs("tallies", main="piles")
     )
     total = beam.pvalue.AsSingleton(read.tallies | "Tallies" >> beam.combiners.ToList() | "Total" >> beam.Map(_total))
     (
         read.piles
         | "Deal" >> beam.FlatMap(_deal, total)
         | "Gather" >> beam.GroupByKey()
-        | "Write" >> beam.Map(_write, scratch, folder)
+        | "Encode and write" >> beam.Map(_write, total, scratch, folder)
         | "Shards" >> beam.combiners.ToList()
         | "Report" >> beam.Map(_report, total, scratch)
     )
@@ -81,12 +81,12 @@ def _read(number: int, scratch: tuple[str, str]) -> Iterator[Any]:
         yield (number, 2**62), error
 
 
-def _encode(placed: Any, scratch: tuple[str, str]) -> Iterator[Any]:
+def _pile_up(placed: Any, scratch: tuple[str, str]) -> Iterator[Any]:
     place, outcome = placed
     if not isinstance(outcome, TpulineError):
         try:
-            pile, records, outcome = pile_up(_opened(scratch)[1], *placed)
-            yield pile, bytes_of(records).to_pybytes()
+            pile, packed, outcome = pile_up(_opened(scratch)[1], *placed)
+            yield pile, packed.tobytes()
         except TpulineError as error:
             outcome = error
     yield beam.pvalue.TaggedOutput("tallies", (place, outcome))
@@ -110,11 +110,11 @@ def _deal(piled: Any, total: Any) -> Iterator[tuple[tuple[str, int], Any]]:
                 yield (split, index), (pile.place, np.diff(offsets), piled[1][offsets[0] : offsets[-1]])
 
 
-def _write(gathered: Any, scratch: tuple[str, str], folder: str) -> Any:
+def _write(gathered: Any, total: Any, scratch: tuple[str, str], folder: str) -> Any:
     (name, pieces), (bucket, work) = gathered, _opened(scratch)
-    _, lengths, records = zip(*sorted(pieces, key=lambda piece: piece[0]), strict=True)
-    dealt = binary(np.concatenate([[0], *lengths]).cumsum(), b"".join(records))
-    return name[0], write_shard(bucket, folder, *name, mix(dealt, work.seed, name))
+    _, lengths, packed = zip(*sorted(pieces, key=lambda piece: piece[0]), strict=True)
+    dealt = binary(np.concatenate([[0], *lengths]).cumsum(), b"".join(packed))
+    return name[0], write_shard(bucket, folder, *name, mix(dealt, total.slot, work.seed, name))
 
 
 def _report(shards: list[Any], total: Any, scratch: tuple[str, str]) -> None:

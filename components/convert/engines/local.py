@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tpuline.components.convert.binary import binary
 from tpuline.components.convert.conversion import Conversion
 from tpuline.components.convert.parallel import ordered_map
-from tpuline.components.convert.records import binary, bytes_of
 from tpuline.components.convert.shards import by_split, write_shard
 from tpuline.components.convert.shuffle import Pile, Place, ShardName, Shuffled, Tally, Work, mix, pile_up
 from tpuline.job.data import Split
@@ -18,8 +18,8 @@ from tpuline.job.manifest import Shard
 
 def run(conversion: Conversion, work: Work) -> Shuffled:
     def set_aside(placed: tuple[Place, Any]) -> tuple[Pile, Tally]:
-        pile, records, tally = pile_up(work, *placed)
-        _file(conversion, pile).write_bytes(bytes_of(records))
+        pile, packed, tally = pile_up(work, *placed)
+        _file(conversion, pile).write_bytes(packed.data)
         return pile, tally
 
     piles, total = [], Tally()
@@ -28,10 +28,12 @@ def run(conversion: Conversion, work: Work) -> Shuffled:
         piles.append(pile)
         total.merge(tally)
         conversion.progress(f"read {total.examples.total():,} examples")
-    return Shuffled(total, partial(_write, conversion, work.seed, piles, total.shard_counts()))
+    return Shuffled(total, partial(_write, conversion, work.seed, piles, total))
 
 
-def _write(conversion: Conversion, seed: int, piles: list[Pile], counts: dict[Split, int]) -> dict[Split, list[Shard]]:
+def _write(conversion: Conversion, seed: int, piles: list[Pile], total: Tally) -> dict[Split, list[Shard]]:
+    counts = total.shard_counts()
+
     def write(name: ShardName) -> tuple[Split, Shard]:
         slices = [pile.slice(*name, counts[name[0]]) for pile in piles]
         offsets = np.concatenate([[0], *map(np.diff, slices)]).cumsum()
@@ -41,7 +43,9 @@ def _write(conversion: Conversion, seed: int, piles: list[Pile], counts: dict[Sp
                 with _file(conversion, pile).open("rb") as stream:
                     stream.seek(dealt[0])
                     start += stream.readinto(memoryview(data)[start : start + size])
-        return name[0], write_shard(conversion.bucket, conversion.folder, *name, mix(binary(offsets, data), seed, name))
+        return name[0], write_shard(
+            conversion.bucket, conversion.folder, *name, mix(binary(offsets, data), total.slot, seed, name)
+        )
 
     names = [(split, index) for split, count in counts.items() for index in range(count)]
     written = []

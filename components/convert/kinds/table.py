@@ -3,9 +3,10 @@
 from functools import partial
 
 from tpuline.components.convert import engines
+from tpuline.components.convert.binary import absent
 from tpuline.components.convert.columns import describe, may_number_classes
 from tpuline.components.convert.conversion import Conversion
-from tpuline.components.convert.rows.batch import Batch, absent
+from tpuline.components.convert.rows.batch import Batch
 from tpuline.components.convert.rows.files import read_source, row_files
 from tpuline.components.convert.rows.typed import Schema, advice, with_schema
 from tpuline.components.convert.shuffle import Rows, Shuffled, Tally, Work

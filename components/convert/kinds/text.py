@@ -10,7 +10,6 @@ import pyarrow as pa
 from tpuline.components.convert.conversion import Conversion
 from tpuline.components.convert.decoding import text_blocks
 from tpuline.components.convert.parallel import ordered_map
-from tpuline.components.convert.records import encode
 from tpuline.components.convert.shards import by_split, write_shard
 from tpuline.components.convert.skipped import Skipped
 from tpuline.components.convert.splits import split_by_position
@@ -36,7 +35,7 @@ def convert(conversion: Conversion) -> Manifest:
     def write(piece: tuple[Split, int, str]) -> tuple[Split, Shard, dict[str, int]]:
         split, index, text = piece
         runs = pa.array([text[start : start + TEXT_RUN] for start in range(0, len(text), TEXT_RUN)])
-        shard = write_shard(conversion.bucket, conversion.folder, split, index, encode({"text": runs}))
+        shard = write_shard(conversion.bucket, conversion.folder, split, index, [{"text": runs}])
         found = np.bincount(np.frombuffer(text.encode("utf-32-le"), "<u4"))
         return split, shard, {chr(code): int(found[code]) * (split == "train") for code in np.flatnonzero(found)}
 

@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from tpuline.components.convert.binary import absent
 from tpuline.components.convert.columns import describe
 from tpuline.components.convert.conversion import Conversion
 from tpuline.components.convert.parallel import ordered_map
-from tpuline.components.convert.records import encode
-from tpuline.components.convert.rows.batch import Batch, absent
+from tpuline.components.convert.records import FEATURE_BYTES
+from tpuline.components.convert.rows.batch import Batch
 from tpuline.components.convert.rows.files import row_files
 from tpuline.components.convert.rows.typed import Schema, advice, batches, with_schema
 from tpuline.components.convert.shards import SHARD_BYTES, write_shard
@@ -26,7 +27,6 @@ from tpuline.components.convert.statistics import Statistics, merge_columns
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import SPLITS, Manifest, Shard, Split
 
-FEATURE_OVERHEAD = 12
 RECENT = 14
 
 
@@ -77,11 +77,11 @@ def convert(conversion: Conversion) -> Manifest:
         training = np.full(len(rows), split == "train")
         statistics = {name: Statistics.of(values, training) for name, values in columns.items()}
         newest = {name: columns[name].drop_null()[-RECENT:].to_pylist() for name in recent}
-        shard = write_shard(conversion.bucket, conversion.folder, split, index, encode(columns))
+        shard = write_shard(conversion.bucket, conversion.folder, split, index, [columns])
         return split, shard, statistics, newest
 
     row_bytes = sum(run.file.stat().st_size for run in series.runs) / starts[-1]
-    step = max(1, int(SHARD_BYTES / (row_bytes + sum(len(name) + FEATURE_OVERHEAD for name in types))))
+    step = max(1, int(SHARD_BYTES / (row_bytes + sum(len(name) + FEATURE_BYTES for name in types))))
     tasks = [(split, i, span[i * step :][:step]) for split, span in spans.items() for i in range(len(span[::step]))]
     shards: dict[Split, list[Shard]] = {split: [] for split in SPLITS}
     statistics: dict[str, Statistics] = {}

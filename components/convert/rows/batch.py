@@ -39,10 +39,6 @@ class Batch:
             self.lines = self.lines[chosen]
 
 
-def absent(values: pa.Array) -> np.ndarray:
-    return values.is_null().to_numpy(False) if values.null_count else np.zeros(len(values), bool)
-
-
 def folded(name: str) -> str:
     """A column's name without what people vary: letter case, and spaces against underscores."""
     return " ".join(name.replace("_", " ").casefold().split())

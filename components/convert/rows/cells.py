@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tpuline.components.convert.rows.batch import absent
+from tpuline.components.convert.binary import absent
 from tpuline.components.convert.rows.dates import TIME, read_times
 from tpuline.components.convert.rows.numbers import finite, only, read_floats, read_integers, whole
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from tpuline.components.convert.binary import absent, bytes_of
 from tpuline.components.convert.decoding import open_bytes
-from tpuline.components.convert.records import bytes_of
-from tpuline.components.convert.rows.batch import MAX_LINE, Batch, absent
+from tpuline.components.convert.rows.batch import MAX_LINE, Batch
 from tpuline.components.convert.rows.dialect import Dialect, find_dialect
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
@@ -104,7 +104,7 @@ def _parse(
 def _line_breaks(parsed: pa.RecordBatch) -> np.ndarray:
     breaks = np.zeros(len(parsed), np.int64)
     for cells in parsed.columns:
-        if b"\n" in bytes_of(cells).to_pybytes():
+        if (bytes_of(cells) == ord("\n")).any():
             breaks += pc.count_substring(cells, "\n").fill_null(0).to_numpy()
     return breaks
 

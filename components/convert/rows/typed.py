@@ -8,7 +8,8 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tpuline.components.convert.rows.batch import Batch, absent, folded
+from tpuline.components.convert.binary import absent
+from tpuline.components.convert.rows.batch import Batch, folded
 from tpuline.components.convert.rows.cells import Reading, read_cells
 from tpuline.components.convert.rows.files import named_columns, read_source, respell
 from tpuline.components.convert.rows.survey import Ambiguous, survey
