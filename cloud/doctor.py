@@ -23,6 +23,8 @@ UP = "Run `pulumi up`."
 YOURS = {
     "roles/aiplatform.user": [f"aiplatform.pipelineJobs.{verb}" for verb in ("create", "get", "cancel")],
     "roles/tpu.admin": ["tpu.nodes.list", "tpu.nodes.delete"],
+    "roles/cloudtasks.viewer": ["cloudtasks.tasks.list"],
+    "roles/cloudtasks.taskDeleter": ["cloudtasks.tasks.delete"],
 }
 ACT_AS = "iam.serviceAccounts.actAs"
 

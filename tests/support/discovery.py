@@ -41,7 +41,8 @@ def faults(apis, request):
     known = {*method.get("parameters", {}), *document(api)["parameters"], "$alt"}
     found = [f"?{name} is unknown" for name in request["query"] if name not in known]
     if "request" in method:
-        found += _faults(document(api)["schemas"], method["request"], request["body"] or {}, "body")
+        in_path = {f"body.{name} is required" for name in method["parameterOrder"]}
+        found += set(_faults(document(api)["schemas"], method["request"], request["body"] or {}, "body")) - in_path
     elif request["body"]:
         found.append("a body is not expected")
     return [f"{method['id']}: {fault}" for fault in found]

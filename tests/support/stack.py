@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -46,18 +46,15 @@ def make_project(folder):
     (folder / ".venv").symlink_to(sys.prefix)
 
 
-@dataclass
-class Stack:
+@dataclass(kw_only=True)
+class Pulumi:
     folder: Path
-    home: Path
-    """The emulator's."""
-    provider: Provider
-    google: Google
-    storage: Storage
+    name: str = "dev"
+    project: str = PROJECT
 
     def configure(self, **options):
-        file = self.folder / "Pulumi.dev.yaml"
-        config = {"gcp:project": PROJECT, "gcp:region": "us-central1"}
+        file = self.folder / f"Pulumi.{self.name}.yaml"
+        config = {"gcp:project": self.project, "gcp:region": "us-central1"}
         config |= {f"tpuline:{key}": value for key, value in options.items()}
         file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | {"config": config}))
 
@@ -71,35 +68,50 @@ class Stack:
     def up(self, *flags):
         return self.pulumi("up", "--yes", "--skip-preview", *flags)
 
-    def nodes(self):
-        return call("GET", f"v2/projects/{PROJECT}/locations/-/nodes").get("nodes", [])
-
     def site(self):
         return Site.model_validate(json.loads(self.pulumi("stack", "output", "--json"))["site"])
 
 
-@contextmanager
-def open_stack(root):
-    folder = root / "project"
-    make_project(folder)
+def engine_variables(root):
+    """Pulumi, with its state in a folder."""
     (root / "state").mkdir()
-    variables = {
-        "PATH": os.pathsep.join([str(root / "plugins"), str(Path(program("pulumi")).parent), os.environ["PATH"]]),
-        "TPULINE_HOME": str(root / "laptop"),
-        "PULUMI_HOME": str(root / "pulumi"),
+    return {
+        "PATH": os.pathsep.join([str(Path(program("pulumi")).parent), os.environ["PATH"]]),
         "PULUMI_BACKEND_URL": f"file://{root / 'state'}",
         "PULUMI_CONFIG_PASSPHRASE": "",
+    }
+
+
+@dataclass
+class Stack(Pulumi):
+    home: Path
+    """The emulator's."""
+    provider: Provider
+    google: Google
+    storage: Storage
+
+    def nodes(self):
+        return call("GET", f"v2/projects/{PROJECT}/locations/-/nodes").get("nodes", [])
+
+
+@contextmanager
+def open_stack(root):
+    make_project(root / "project")
+    variables = engine_variables(root) | {
+        "TPULINE_HOME": str(root / "laptop"),
+        "PULUMI_HOME": str(root / "pulumi"),
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
         "PULUMI_IGNORE_AMBIENT_PLUGINS": "false",
     }
-    with ExitStack() as serving:
-        serving.enter_context(patch.dict(os.environ, variables))
-        storage = serving.enter_context(serve_storage())
-        google = serving.enter_context(serve_google(root / "emulator"))
-        stack = Stack(
-            folder, root / "emulator", serving.enter_context(serve_provider(root / "plugins", storage)), google, storage
-        )
-        stack.pulumi("stack", "init", "dev")
+    variables["PATH"] = f"{root / 'plugins'}{os.pathsep}{variables['PATH']}"
+    with (
+        patch.dict(os.environ, variables),
+        serve_storage() as storage,
+        serve_google(root / "emulator") as google,
+        serve_provider(root / "plugins", storage) as provider,
+    ):
+        stack = Stack(root / "emulator", provider, google, storage, folder=root / "project")
+        stack.pulumi("stack", "init", stack.name)
         yield stack
 
 

@@ -1,0 +1,100 @@
+"""The program under the real engine, where no job has to run."""
+
+import json
+import re
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from support import ROOT, tpuline, tpuline_json
+from support.stack import PROJECT, open_stack, write_job
+
+LAB = {"type": "v3-8", "zones": ["europe-west4-a"], "preemptible": True}
+SCRIPT = {"name": "nightly", "script": {"run": "true"}}
+
+
+@pytest.fixture
+def stack(tmp_path):
+    with open_stack(tmp_path) as stack:
+        yield stack
+
+
+@pytest.mark.parametrize(
+    ("node", "job", "message"),
+    [
+        (
+            LAB | {"type": "v5e-4"},
+            SCRIPT,
+            "tpuline:nodes: lab.type: there is no TPU type 'v5e-4'. Did you mean 'v5litepod-4'?",
+        ),
+        (
+            LAB,
+            SCRIPT | {"tpu": {"type": "v4-8", "zones": ["us-west4-a"]}},
+            "does not offer v4-8. Choose from: us-central2-b",
+        ),
+        (LAB, SCRIPT | {"schedule": {"cron": "0 25 * * *"}}, "has a bad hour. Write minute, hour,"),
+        (LAB, SCRIPT | {"shedule": {}}, "Did you mean 'schedule'?"),
+    ],
+    ids=["type", "zone", "cron", "job file"],
+)
+def test_a_mistake_fails_at_preview_and_names_the_fix(stack, node, job, message):
+    write_job(stack.folder / "job/job.yaml", job)
+    stack.configure(jobs=["job/job.yaml"], nodes={"lab": node})
+    output = stack.pulumi("preview", fails=True)
+    assert message in output
+    assert "gcp:" not in output
+
+
+def power_cut(pid):
+    engine = psutil.Process(pid)
+    for process in [engine, *engine.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def test_a_node_that_an_interrupted_update_never_recorded_is_found_and_deleted(stack):
+    stack.configure(nodes={"lab": LAB})
+    command = ["pulumi", "up", "--yes", "--skip-preview"]
+    with subprocess.Popen(command, cwd=stack.folder, stdout=subprocess.DEVNULL) as update:
+        stack.provider.after_create = lambda kind: kind == "tpu.V2Vm" and power_cut(update.pid)
+    state = json.loads(stack.pulumi("stack", "export"))["deployment"]
+    assert "gcp:tpu/v2Vm:V2Vm" not in [resource["type"] for resource in state["resources"]]
+    assert "--project" in tpuline("tpu", "list", "--stack", "dev", status=2, cwd=stack.folder).stderr
+
+    by_label = ("--stack", "dev", "--project", PROJECT)
+    assert [node["declared"] for node in tpuline_json("tpu", "list", *by_label)["nodes"]] == ["lab"]
+    assert tpuline_json("tpu", "list", "--stack", "prod", "--project", PROJECT)["nodes"] == []
+    tpuline("tpu", "delete", "lab", *by_label)
+    assert stack.nodes() == []
+
+
+def test_the_bucket_outlives_the_stack_unless_it_is_given_up(stack):
+    stack.configure()
+    stack.up()
+    stack.pulumi("destroy", "--yes", "--skip-preview")
+    assert len(stack.provider.of_kind("storage.Bucket")) == 1
+
+    stack.configure(adopt_bucket=True)
+    stack.up()
+    stack.configure(force_destroy=True)
+    stack.up()
+    stack.pulumi("destroy", "--yes", "--skip-preview")
+    assert stack.provider.of_kind("storage.Bucket") == []
+    assert stack.storage.objects == {}
+
+
+def test_the_manuals_own_program_holds_the_stack_as_a_component(stack):
+    [program] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cloud.md").read_text(), re.DOTALL)
+    (stack.folder / "infra/__main__.py").write_text(program)
+    write_job(stack.folder / "infra/jobs/a/job.yaml", SCRIPT | {"tpu": {"type": "v4-8"}})
+    stack.up()
+    assert (stack.site().project, stack.site().zones) == ("my-project", ["us-central2-b"])
+
+
+def test_config_is_read_as_the_pulumi_command_writes_it(stack):
+    assert "pulumi config set gcp:project" in stack.pulumi("preview", fails=True)
+    stack.configure()
+    stack.pulumi("config", "set", "--path", "tpuline:job[0]", "job.yaml")
+    assert "Did you mean 'jobs'?" in stack.pulumi("preview", fails=True)
