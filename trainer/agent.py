@@ -13,8 +13,6 @@ from tpuline.job.node import Assignment, Heartbeat, Progress
 from tpuline.trainer.node.host import Host, host_parser
 from tpuline.trainer.node.work import Work
 
-POLL_SECONDS = 1.0
-STAND_IN_POLL_SECONDS = 0.1
 POLLS_PER_HEARTBEAT = 10
 """Where there is no news."""
 WRITE_GAP_SECONDS = 1.1
@@ -24,7 +22,6 @@ WRITE_GAP_SECONDS = 1.1
 class Agent:
     def __init__(self, bucket: Bucket, host: Host, folder: Path) -> None:
         self.bucket, self.host, self.folder = bucket, host, folder
-        self.poll_seconds = POLL_SECONDS if host.stand_in is None else STAND_IN_POLL_SECONDS
         self.write_gap = WRITE_GAP_SECONDS if bucket.url.startswith("gs://") else 0
         self.key = layout.heartbeat(host.node, host.worker)
         self.work: Work | None = None
@@ -45,8 +42,8 @@ class Agent:
                 except (TpulineError, OSError) as error:
                     # The work may be sound. If the silence lasts, the train step gives the node up.
                     print(f"tpuline agent: {error}", file=sys.stderr, flush=True)
-                    time.sleep(POLL_SECONDS)
-                time.sleep(self.poll_seconds)
+                    time.sleep(1)
+                time.sleep(self.host.poll_seconds)
         finally:
             self.end_work()
 
@@ -80,7 +77,7 @@ class Agent:
     def heartbeat_due(self) -> bool:
         silence = time.monotonic() - self.sent_at
         news = (self.assignment, self.progress) != self.sent
-        return silence >= max(self.write_gap, 0 if news else self.poll_seconds * POLLS_PER_HEARTBEAT)
+        return silence >= max(self.write_gap, 0 if news else self.host.poll_seconds * POLLS_PER_HEARTBEAT)
 
     def beat(self) -> None:
         self.bucket.save(self.key, Heartbeat(time=now(), assignment=self.assignment, progress=self.progress))

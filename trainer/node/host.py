@@ -22,6 +22,11 @@ class Host:
     def in_slice(self) -> bool:
         return len(self.addresses) > 1
 
+    @property
+    def poll_seconds(self) -> float:
+        """The pause between looks at the bucket. A stand-in's looks cost nothing, and someone is waiting."""
+        return 1.0 if self.stand_in is None else 0.1
+
 
 def host_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import textwrap
 import threading
 
 from tpuline.cloud.bucket import Bucket
@@ -15,8 +16,8 @@ TAIL_BYTES = 4096
 class Log:
     """Past either limit the oldest waiting output is dropped, so the log always holds the end."""
 
-    def __init__(self, bucket: Bucket, folder: str, name: str) -> None:
-        self.bucket, self.folder, self.name = bucket, folder, name
+    def __init__(self, bucket: Bucket, folder: str, name: str, margin: str = "") -> None:
+        self.bucket, self.folder, self.name, self.margin = bucket, folder, name, margin
         self.waiting, self.last = bytearray(), b""
         self.dropped = self.shipped = 0
         self.unsent = ""
@@ -59,7 +60,7 @@ class Log:
             gap = f"\n[{self.dropped:,} bytes of output left out]\n" if self.dropped else ""
             self.unsent = self.unsent[-PART_BYTES:] + gap + self.decoder.decode(self.waiting)
             self.waiting, self.dropped = bytearray(), 0
-        if part := self.unsent.encode():
+        if part := textwrap.indent(self.unsent, self.margin).encode():
             self.bucket.write(f"{self.folder}/{now():%Y%m%dT%H%M%S.%f}-{self.name}.log", part)
             self.shipped, self.unsent = self.shipped + len(part), ""
 

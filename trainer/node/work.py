@@ -19,8 +19,7 @@ from tpuline.trainer.node.host import Host
 from tpuline.trainer.node.log import Log
 from tpuline.trainer.node.processes import ProcessGroup
 
-SHIP_SECONDS = 5.0
-STAND_IN_SHIP_SECONDS = 0.5
+POLLS_PER_LOG_PART = 5
 LAST_WORDS_SECONDS = 3
 
 
@@ -39,7 +38,8 @@ class Work:
         self.request: str | None = None
         self.asked_to_stop = False
         self.shipped_at = time.monotonic()
-        self.log = Log(bucket, layout.logs(assignment.run), f"{host.node}-{host.worker}")
+        margin = f"[host {host.worker}] " if host.worker else ""
+        self.log = Log(bucket, layout.logs(assignment.run), f"{host.node}-{host.worker}", margin)
         self.processes = ProcessGroup()
         self.main: subprocess.Popen | None = None
         self.server: subprocess.Popen | None = None
@@ -63,7 +63,7 @@ class Work:
                 self.main.terminate()
 
     def progress(self) -> Progress:
-        if time.monotonic() - self.shipped_at > (SHIP_SECONDS if self.host.stand_in is None else STAND_IN_SHIP_SECONDS):
+        if time.monotonic() - self.shipped_at > POLLS_PER_LOG_PART * self.host.poll_seconds:
             self.shipped_at = time.monotonic()
             self.log.ship()
         progress = self._own_progress(self.main) if self.main else self._coordinator_progress()

@@ -1,5 +1,6 @@
 """A script's checkpoint folder, kept in the bucket as whole snapshots."""
 
+import os
 import shutil
 import time
 import uuid
@@ -21,6 +22,8 @@ class Snapshot(Stored):
     step: int = 0
     objects: dict[str, str] = {}
     """Each file's key, by its path in the folder."""
+    times: dict[str, int] = {}
+    """When each was written, in nanoseconds: many scripts resume from their newest file."""
 
 
 class Mirror:
@@ -30,8 +33,11 @@ class Mirror:
         self.bucket, self.home, self.worker, self.folder = bucket, home, worker, folder
         self.staging = folder.with_name(f"{folder.name}-staging")
         self.snapshot = self._find(worker)
-        files = self._find(0).objects | self.snapshot.objects
+        first = self._find(0)
+        files, times = first.objects | self.snapshot.objects, first.times | self.snapshot.times
         in_parallel(lambda name: bucket.download(files[name], folder / name), files)
+        for name, written in times.items():
+            os.utime(folder / name, ns=(written, written))
         self.saved = self.seen = self._list()
         self.current_at = time.monotonic()
 
@@ -66,7 +72,8 @@ class Mirror:
         in_parallel(lambda file: self.bucket.upload(file, f"{prefix}-{file.name}"), self.staging.iterdir())
         shutil.rmtree(self.staging)
         kept = {name: key for name, key in self.snapshot.objects.items() if name in listing}
-        snapshot = Snapshot(step=step, objects=kept | {name: f"{prefix}-{n}" for n, name in enumerate(changed)})
+        objects = kept | {name: f"{prefix}-{number}" for number, name in enumerate(changed)}
+        snapshot = Snapshot(step=step, objects=objects, times={name: listing[name][1] for name in objects})
         self.bucket.save(self._key(self.worker), snapshot)
         replaced = set(self.snapshot.objects.values()) - set(snapshot.objects.values())
         self.snapshot, self.saved = snapshot, listing

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
@@ -18,6 +19,7 @@ from tpuline.job.node import Assignment, Progress
 from tpuline.job.plan import Plan
 from tpuline.trainer.cache import cached_code
 from tpuline.trainer.node.crash import describe_end
+from tpuline.trainer.node.fellows import lost_fellow
 from tpuline.trainer.node.host import Host, host_parser
 from tpuline.trainer.node.progress import halt, halt_step, write_progress
 from tpuline.trainer.packages.install import node_environment, stand_in_environment
@@ -34,6 +36,9 @@ SYNC_SECONDS = 1.1
 STOP_SECONDS = 5
 UNOPENED_SECONDS = 600
 UNOPENED = "The script did not open the TPU that it rented. Check that its framework is a TPU build, and looks for one."
+STRAY = "The script wrote {} beside its code, and that went with the node. Have it write into $TPULINE_OUTPUT."
+SHELL_OPENING = "trap 'exit $?' TERM; "
+"""Asked to stop, the shell waits for the running program, passes its status on, and starts no other."""
 
 
 class Attempt:
@@ -48,8 +53,9 @@ class Attempt:
             (self.work / name).mkdir(exist_ok=True)
         plan = self.bucket.load(layout.plan(self.assignment.plan), Plan)
         assert plan.job.script and plan.code
-        code = bundle.unpack(self.bucket, plan.code, self.work / "code" / plan.code)
-        environment = self._environment(plan, plan.code)
+        code = bundle.unpack(self.bucket, plan.code, self.work / "code")
+        given = _files(code)
+        environment = self._environment(plan)
         if self.assignment.dataset:
             fetch_dataset(self.bucket, self.assignment.dataset, self.work / "data")
         home = layout.checkpoints(self.assignment.run)
@@ -60,30 +66,33 @@ class Attempt:
         # Back to ignoring a request for stacks, so that the shell inherits that and survives one.
         faulthandler.unregister(signal.SIGUSR1)
         process = subprocess.Popen(
-            ["bash", "-c", plan.job.script.run],
+            ["bash", "-c", SHELL_OPENING + plan.job.script.run],
             cwd=code,
             env=script_variables(plan.job.script, self.host, self.assignment.id, self.work, environment),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
         ending = self._follow(process, mirror)
+
         own_folder = f"/host-{self.host.worker}" if self.host.worker else ""
         self.bucket.upload_folder(self.work / "output", layout.output(self.assignment.run) + own_folder)
+        if not _files(self.work / "output") and (strays := _files(code) - given):
+            ending.warnings.append(STRAY.format(min(strays)))
         return ending
 
-    def _environment(self, plan: Plan, bundle_name: str) -> Path:
-        if not (lock := lock_of(self.bucket, plan)):
+    def _environment(self, plan: Plan) -> Path:
+        if not (plan.code and (lock := lock_of(self.bucket, plan))):
             return Path(sys.prefix)
         print(f"Installing {lock.file}.")
         # An editable install points at this copy, which outlasts the attempt's own.
-        code = cached_code(self.bucket, bundle_name)
+        code = cached_code(self.bucket, plan.code)
         return node_environment(code, lock) if self.host.stand_in is None else stand_in_environment(code, lock)
 
     def _follow(self, process: subprocess.Popen, mirror: Mirror) -> Progress:
         assert process.stdout
         output = Output(process.stdout, mirror.snapshot.step, halt_step())
         activity, busy_spells = Activity(), 0
-        started = synced = time.monotonic()
+        started = time.monotonic()
         self.progress = Progress(phase="training", first_step=mirror.snapshot.step)
 
         def report(patience: float = UNOPENED_SECONDS) -> None:
@@ -96,7 +105,7 @@ class Attempt:
             write_progress(self.progress_file, self.progress)
 
         with ThreadPoolExecutor(1) as background:
-            syncing, seen = background.submit(mirror.poll, output.lines), mirror.seen
+            syncing, synced, seen = background.submit(mirror.poll, output.lines), started, mirror.seen
             while process.poll() is None and not output.halted and not self.stop.wait(TICK_SECONDS):
                 busy_spells += activity.busy() or mirror.seen != seen
                 seen = mirror.seen
@@ -107,31 +116,38 @@ class Attempt:
                     syncing = background.submit(mirror.poll, output.lines)
                 report()
 
-        stopped = self.stop.is_set() and process.poll() is None
+        stopped = self.stop.is_set() and process.poll() != 0
         if stopped:
             mirror.poll(output.lines)
-            _end(process)
-        if not output.halted:
-            signal_descendants(signal.SIGKILL)
-            output.join(timeout=1)
+        if output.halted:
+            mirror.save(output.lines)
+            report()
+            halt()
+        status = _end(process)
+        output.join(timeout=1)
         # A script that a signal killed may have left half a checkpoint.
-        if output.halted or process.wait() >= 0:
+        if status >= 0:
             mirror.save(output.lines)
         report(patience=0)
-        if output.halted:
-            halt()
-        if stopped or process.returncode == 0:
+        if stopped or status == 0:
             return self.progress.model_copy(update={"phase": "stopped" if stopped else "finished"})
-        return self.progress.failed(describe_end("The script", process.returncode, output.tail()))
+        if (lost := lost_fellow(self.bucket, self.host)) is not None:
+            return self.progress.failed(f"Host {lost} of the slice was lost.", retry=True)
+        return self.progress.failed(describe_end("The script", status, output.tail()))
 
 
-def _end(process: subprocess.Popen) -> None:
-    """A script that handles SIGTERM has a little while to save."""
+def _end(process: subprocess.Popen) -> int:
+    """The status, or minus the signal that killed the script. If it handles SIGTERM, it has a little while to save."""
     signal_descendants(signal.SIGTERM)
-    try:
+    with suppress(subprocess.TimeoutExpired):
         process.wait(STOP_SECONDS)
-    except subprocess.TimeoutExpired:
-        process.kill()
+    signal_descendants(signal.SIGKILL)
+    status = process.wait()
+    return 128 - status if status - 128 in signal.valid_signals() else status
+
+
+def _files(folder: Path) -> set[Path]:
+    return {file.relative_to(folder) for file in folder.rglob("*") if file.is_file() and file.suffix != ".pyc"}
 
 
 def main() -> None:

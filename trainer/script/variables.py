@@ -1,6 +1,7 @@
 """The environment variables that a script starts with."""
 
 import os
+import sys
 from pathlib import Path
 
 from tpuline.cloud.offline import NO_METADATA
@@ -34,8 +35,10 @@ def script_variables(script: Script, host: Host, attempt: str, work: Path, envir
 
 def _tpu(environment: Path) -> dict[str, str]:
     # A TensorFlow that only reads data must not load the TPU's library beside JAX or PyTorch.
-    for_tensorflow = any(environment.glob("lib/*/site-packages/tensorflow_tpu-*.dist-info"))
-    return tpu_variables(environment) if for_tensorflow else {"PJRT_DEVICE": "TPU", "JAX_PLATFORMS": "tpu,cpu"}
+    if any(environment.glob("lib/*/site-packages/tensorflow_tpu-*.dist-info")):
+        return tpu_variables(environment)
+    # PyTorch/XLA links to libpython, and the Python that uv fetched keeps that off the system's path.
+    return {"PJRT_DEVICE": "TPU", "JAX_PLATFORMS": "tpu,cpu", "LD_LIBRARY_PATH": f"{sys.base_prefix}/lib"}
 
 
 def _stand_in(devices: int, coordinator: str) -> dict[str, str]:

@@ -24,14 +24,14 @@ def empty_cache(tmp_path, monkeypatch):
 
 def test_a_script_has_its_requirements_and_no_more_and_borrows_those_installed_here(tmp_path):
     source = """
-import importlib.util, os, mine, tabulate
-print(mine.VERSION, importlib.util.find_spec("pydantic"), os.path.realpath(tabulate.__file__))
+import importlib.util, os, mine, pygments
+print(mine.VERSION, importlib.util.find_spec("pydantic"), os.path.realpath(pygments.__file__))
 """
-    files = VERSIONS | {"r.txt": "--find-links wheels\nmine==1.0\ntabulate", "main.py": source}
+    files = VERSIONS | {"r.txt": "--find-links wheels\nmine==1.0\npygments", "main.py": source}
     with running_node(tmp_path) as node:
-        node.assign_script("python main.py && head -2 $(which tabulate)", files, requirements="r.txt")
+        node.assign_script("python main.py && head -2 $(which pygmentize)", files, requirements="r.txt")
         assert node.wait_for().phase == "finished", node.log()
-    installed = Path(importlib.metadata.distribution("tabulate").locate_file("tabulate/__init__.py")).resolve()
+    installed = Path(importlib.metadata.distribution("pygments").locate_file("pygments/__init__.py")).resolve()
     assert f"1.0 None {installed}\n" in node.log()
     assert str(tmp_path / "cache") in node.log()
 

@@ -103,14 +103,6 @@ def test_a_tensorflow_script_is_refused_a_slice_of_several_hosts(check):
         check("tensorflow", SCRIPT | {"tpu": {"type": "v4-16"}})
 
 
-@pytest.mark.parametrize(
-    ("command", "message"), [("python trian.py --fast", "Did you mean 'train.py'"), ("echo 'open", "quotes")]
-)
-def test_a_command_that_cannot_start_is_refused(check, command, message):
-    with pytest.raises(BadInput, match=message):
-        check("", {"script": {"run": command}}, **{"train.py": ""})
-
-
 def test_plain_pytorch_xla_gets_the_tpu_library(check):
     files = wheel("torch_xla", requires=["libtpu; extra == 'tpu'"], extras=["tpu"]) | wheel("libtpu")
     assert check(NO_INDEX + "torch_xla", **files).pins.keys() == {"torch-xla", "libtpu"}

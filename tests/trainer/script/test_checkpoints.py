@@ -86,3 +86,13 @@ def test_a_host_gets_its_own_files_and_the_newest_of_host_0(tmp_path):
     write(first, "shared", b"newer")
     first.save(2)
     assert content(mirror(tmp_path, worker=1)) == {"shared": b"newer", "shard-1": b"mine"}
+
+
+def test_files_come_back_with_the_times_at_which_they_were_written(tmp_path):
+    host = mirror(tmp_path)
+    times = {"epoch-9": 1000, "epoch-10": 2000}
+    for name, time in times.items():
+        write(host, name, b"weights")
+        os.utime(host.folder / name, (time, time))
+        host.save(time)
+    assert {file.name: file.stat().st_mtime for file in mirror(tmp_path).folder.iterdir()} == times

@@ -51,7 +51,7 @@ print("one\\ntwo")
     [
         ("python -c '1 / 0'", "ZeroDivisionError"),
         ("printf '\\377 not UTF-8'; exit 7", "status 7"),
-        ("kill -KILL $$", "out of memory"),
+        ("sh -c 'kill -KILL $$' && echo next", "out of memory"),
         ("python -c 'import os; os.abort()'", "Aborted"),
         ("no-such-program", "command not found"),
     ],
@@ -80,15 +80,29 @@ def test_checkpoints_survive_the_loss_of_the_node(node):
     assert node.log().endswith("began at 2\nsaved\n")
 
 
-def test_a_script_that_is_asked_to_stop_can_save_first(node):
-    saves = """trap 'echo last > $TPULINE_CHECKPOINTS/state; exit 1' TERM; echo ready; sleep 900 & wait"""
-    node.assign_script(saves)
-    node.wait_for(lambda progress: progress.step == 1)
+@pytest.mark.parametrize(("on_sigterm", "kept"), [("sys.exit(1)", b"last"), ("os.abort()", b"first")])
+def test_a_script_that_is_asked_to_stop_can_save_first_unless_it_dies_in_the_act(node, on_sigterm, kept):
+    saves = f"""
+import os, pathlib, signal, sys, time
+state = pathlib.Path(os.environ["TPULINE_CHECKPOINTS"], "state")
+signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), state.write_text("last"), {on_sigterm}))
+state.write_text("first")
+print("ready")
+time.sleep(900)
+"""
+    node.assign_script("python saves.py; echo went on", {"saves.py": saves})
+    node.wait_for(lambda progress: progress.checkpoint_step == 1)
     node.request("stop")
     assert node.wait_for().phase == "stopped"
+    assert "went on" not in node.log()
     node.assign_script("cp $TPULINE_CHECKPOINTS/state $TPULINE_OUTPUT")
     node.wait_for()
-    assert node.output("state") == b"last\n"
+    assert node.output("state") == kept
+
+
+def test_a_result_left_beside_the_code_is_reported_as_lost(node):
+    node.assign_script("mkdir saved; touch saved/model.keras")
+    assert "wrote saved/model.keras beside its code" in node.wait_for().warnings[0]
 
 
 def test_a_rehearsed_fault_strikes_at_its_line_with_the_checkpoint_saved(tmp_path):
@@ -133,8 +147,10 @@ def test_the_device_is_known_by_the_files_that_are_open(file, device):
 
 def test_every_host_runs_the_script_and_keeps_its_own_output(tmp_path):
     with running_node(tmp_path, hosts=2) as node:
-        node.assign_script('echo "$TPULINE_HOST of $TPULINE_HOSTS" > $TPULINE_OUTPUT/place; exit $TPULINE_HOST')
-        assert [node.wait_for(worker=worker).phase for worker in (0, 1)] == ["finished", "failed"]
+        node.assign_script("echo $TPULINE_HOST of $TPULINE_HOSTS | tee $TPULINE_OUTPUT/place; exit $TPULINE_HOST")
+        endings = [node.wait_for(worker=worker) for worker in (0, 1)]
+    assert [(ending.phase, ending.retry) for ending in endings] == [("finished", False), ("failed", False)]
+    assert sorted(node.log().splitlines()) == ["0 of 2", "[host 1] 1 of 2"]
     assert [node.output(name) for name in ("place", "host-1/place")] == [b"0 of 2\n", b"1 of 2\n"]
 
 
@@ -145,3 +161,15 @@ def test_a_bucket_that_fails_in_mid_run_is_the_nodes_trouble_and_not_the_scripts
         progress = node.wait_for()
     assert (progress.phase, progress.retry) == ("failed", True)
     assert "storage.objects.create" in progress.error
+
+
+def test_a_script_that_fails_because_another_host_was_lost_may_be_tried_again(tmp_path):
+    cut = tmp_path / "connection-reset"
+    with running_node(tmp_path, hosts=2) as node:
+        node.assign_script(f"until [ -e {cut} ]; do sleep 0.1; done; exit 1")
+        node.wait_for(lambda progress: progress.phase == "training", worker=1)
+        node.agents[1].kill()
+        node.agents[1].wait()
+        cut.touch()
+        progress = node.wait_for()
+    assert (progress.error, progress.retry) == ("Host 1 of the slice was lost.", True)
