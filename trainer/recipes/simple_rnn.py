@@ -3,14 +3,24 @@
 import keras
 
 from tpuline.trainer.layers.rnn import HoistedSimpleRNN
-from tpuline.trainer.recipes.parts import finish
+from tpuline.trainer.recipes.parts import finish, warm_cosine
 from tpuline.trainer.spec import Spec
 
 
-def build(spec: Spec, units: int = 32, dense: int = 16, dropout: float = 0, learning_rate: float = 1e-3) -> keras.Model:
+def build(
+    spec: Spec,
+    steps: int,
+    units: int = 32,
+    dense: int = 16,
+    dropout: float = 0,
+    weight_decay: float | None = None,
+    learning_rate: float = 1e-3,
+) -> keras.Model:
     layers = [
         HoistedSimpleRNN(units, activation="relu"),
         keras.layers.Dropout(dropout),
         keras.layers.Dense(dense, activation="relu"),
     ]
-    return finish(spec, layers, keras.optimizers.RMSprop(learning_rate))
+    # A few years of days are soon learnt by heart. More data makes a longer run, and needs less restraint.
+    decay = min(1.5, 6000 / steps) if weight_decay is None else weight_decay
+    return finish(spec, layers, keras.optimizers.RMSprop(warm_cosine(learning_rate, steps), weight_decay=decay))
