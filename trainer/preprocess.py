@@ -46,8 +46,7 @@ class Preprocessor:
         if self.manifest.task == "language":
             return self.tables[first.name].lookup(raw[first.name])
         if self.manifest.image_shape:
-            pixels = tf.TensorSpec(self.manifest.image_shape, tf.uint8)
-            return tf.map_fn(self._pixels, raw[first.name], fn_output_signature=pixels)
+            return _pixels(raw[first.name], *self.manifest.image_shape)
         return tf.concat([self._column(column, raw[column.name]) for column in self.inputs], axis=-1)
 
     def widen(self, encoded: tf.Tensor) -> tf.Tensor:
@@ -105,17 +104,19 @@ class Preprocessor:
             return encoded
         return tf.reshape(encoded, [-1, width(column)])
 
-    def _pixels(self, file: tf.Tensor) -> tf.Tensor:
-        assert self.manifest.image_shape
-        *size, channels = self.manifest.image_shape
-        # decode_png takes JPEG, GIF and BMP too, without the branches that decode_image adds.
-        image = tf.io.decode_png(file, channels)
-        fitted = tf.cond(
-            tf.reduce_all(tf.shape(image)[:2] == size),
+
+def _pixels(files: tf.Tensor, height: int, width: int, channels: int) -> tf.Tensor:
+    def decode(file: tf.Tensor) -> tf.Tensor:
+        # In colour, since TensorFlow reads no GIF as gray.
+        image = tf.ensure_shape(tf.io.decode_image(file, 3, expand_animations=False), [None, None, 3])
+        return tf.cond(
+            tf.reduce_all(tf.shape(image)[:2] == [height, width]),
             lambda: image,
-            lambda: tf.saturate_cast(tf.round(tf.image.resize(image, size, antialias=True)), tf.uint8),
+            lambda: tf.saturate_cast(tf.round(tf.image.resize(image, [height, width], antialias=True)), tf.uint8),
         )
-        return tf.ensure_shape(fitted, self.manifest.image_shape)
+
+    images = tf.ensure_shape(tf.map_fn(decode, files, fn_output_signature=tf.uint8), [None, height, width, 3])
+    return tf.image.rgb_to_grayscale(images) if channels == 1 else images
 
 
 def _numbering(keys: list[str] | list[int], unknown: int) -> tf.lookup.StaticHashTable:

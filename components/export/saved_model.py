@@ -22,6 +22,7 @@ def write_export(model: keras.Model, manifest: Manifest, folder: Path, data: Dat
     root = tf.Module()
     root.state = list({id(variable): variable for each in traced.values() for variable in each.variables}.values())
     root.tables = [*preprocessor.tables.values(), *_tables(model)]
+    root.serve = _by_column(wanted["serving_default"], traced["serving_default"])
     tf.saved_model.save(root, str(folder), traced)
 
     generator = image_generator(model)
@@ -43,6 +44,15 @@ def _trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:
     return tf.function(serve).get_concrete_function(**{spec.name: spec for spec in signature.inputs.values()})
 
 
+def _by_column(signature: Signature, traced: tf.types.experimental.ConcreteFunction) -> object:
+    """For callers in Python: it takes one dict, under the columns' own names, and converts lists and arrays."""
+    return tf.function(
+        lambda columns: traced(**{spec.name: columns[column] for column, spec in signature.inputs.items()}),
+        input_signature=[signature.inputs],
+        autograph=False,
+    )
+
+
 def _tables(model: keras.Model) -> list[TrackableResource]:
     """The lookup tables in the model's own layers."""
     held = (value for layer in model._flatten_layers() for value in vars(layer).values())
@@ -50,9 +60,14 @@ def _tables(model: keras.Model) -> list[TrackableResource]:
 
 
 def _write_keras(model: keras.Model, folder: Path) -> None:
+    """Less its optimizer and loss: their state is not the trained one, and loading them may take the user's code."""
+    training = {name: vars(model).pop(name) for name in ("compiled", "optimizer") if name in vars(model)}
+    model.compiled = False
     try:
         model.save(folder / "model.keras")
     except (NotImplementedError, TypeError):
         # Some part has no get_config. The weights still load into what the job's own function builds.
         (folder / "model.keras").unlink(missing_ok=True)
         model.save_weights(folder / "model.weights.h5")
+    finally:
+        vars(model).update(training)

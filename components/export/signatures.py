@@ -1,5 +1,6 @@
 """What a SavedModel of each task takes and answers."""
 
+import keyword
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,8 +48,8 @@ def _inputs(preprocessor: Preprocessor) -> dict[str, tf.TensorSpec]:
     for column in preprocessor.inputs:
         # A signature's names are Python arguments and graph nodes too, and nodes ignore case.
         name = re.sub(r"[^a-z0-9]+", "_", column.name.lower()).strip("_")
-        name = name if name[:1].isalpha() and name != "self" else f"column_{name}"
-        while any(name == other.name for other in inputs.values()):
+        name = name if name[:1].isalpha() else f"column_{name}"
+        while keyword.iskeyword(name) or name == "self" or any(name == other.name for other in inputs.values()):
             name += "_"
         shape = [None, *([window] if window else []), *([column.length] if column.length > 1 else [])]
         inputs[column.name] = tf.TensorSpec(shape, raw_dtype(column), name)

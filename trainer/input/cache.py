@@ -28,7 +28,7 @@ class ShardCache:
         self.fetching: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 
     def locate(self, shard: Shard) -> str:
-        return shard.path if shard.path.startswith(("/", "gs://")) else self.bucket.locate(self._key(shard))
+        return shard.path if shard.in_place else self.bucket.locate(self._key(shard))
 
     @contextmanager
     def opened(self, shard: Shard) -> Iterator[Path]:

@@ -65,7 +65,7 @@ class Pieces:
         self.window = manifest.window or 0
         self.text = manifest.task == "language"
         self.stride = self.window if self.text else 1
-        self.batch = max(1, min(PARSE_RECORDS, min(PARSE_BYTES, piece_bytes) // row_bytes))
+        self.batch = max(1, min(PARSE_RECORDS, min(PARSE_BYTES, piece_bytes) // max(row_bytes, record_bytes(manifest))))
         self.batches = max(1, piece_bytes // (row_bytes * self.batch))
         """In a piece. A series' or a text's shard, which conversion keeps small, is always one piece."""
         self.rows = [rows for split in SPLITS for rows in _rows(manifest, split)]
@@ -152,7 +152,12 @@ class Pieces:
                 raw = parse(records, self.columns)
                 return self.prepare({"text": code_points(raw["text"]).flat_values} if self.text else raw)
 
-        return tf.function(prepare, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+        return tf.function(prepare, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
+
+
+def record_bytes(manifest: Manifest) -> int:
+    """The mean size of a record, in the shard where that is largest."""
+    return max(shard.bytes // max(shard.examples, 1) for shards in manifest.shards.values() for shard in shards)
 
 
 def _rows(manifest: Manifest, split: Split) -> list[int]:

@@ -15,7 +15,7 @@ from tpuline.job.manifest import Manifest, Split
 from tpuline.trainer.augment import augmented
 from tpuline.trainer.input.cache import ShardCache
 from tpuline.trainer.input.order import Limits, read_ahead, shuffled
-from tpuline.trainer.input.pieces import TRUTH, Arrays, Piece, Pieces, join, length
+from tpuline.trainer.input.pieces import TRUTH, Arrays, Piece, Pieces, join, length, record_bytes
 from tpuline.trainer.preprocess import HOST, Preprocessor, Raw
 from tpuline.trainer.spec import describe
 
@@ -28,7 +28,10 @@ class Reader:
         self.manifest, self.spec, self.limits = manifest, describe(manifest), limits or Limits()
         self.cache = ShardCache(bucket, layout.dataset(manifest.digest), cache, self.limits.cache_bytes)
         self.preprocessor = Preprocessor(manifest)
-        self.pieces = self._pieces(lambda raw: {ENCODED: self.preprocessor.encode(raw)})
+        values = math.prod(self.spec.input_shape) // (manifest.window or 1)
+        # With the truth and the example's place, 8 bytes each. A text has neither for each character.
+        row_bytes = (values if manifest.image_shape else 4 * values) + (0 if manifest.task == "language" else 16)
+        self.pieces = self._pieces(lambda raw: {ENCODED: self.preprocessor.encode(raw)}, row_bytes)
 
     def examples(self, split: Split) -> int:
         """For a series or a text, the windows."""
@@ -62,7 +65,7 @@ class Reader:
 
         With them comes how many targets each example adds: for a text, all but what its last window repeats.
         """
-        pieces = self._pieces(lambda raw: {f"raw {name}": values for name, values in raw.items()})
+        pieces = self._pieces(lambda raw: {f"raw {name}": raw[name] for name in raw}, record_bytes(self.manifest))
         for piece in _in_order(pieces, split):
             added = np.diff(piece.examples, prepend=pieces.window - 1) if pieces.text else np.ones(len(piece.examples))
             for first in range(0, len(piece.examples), batch_size):
@@ -85,13 +88,10 @@ class Reader:
             return x, encoded[:, 1:]
         return x, examples.get(TRUTH, np.zeros(len(x))).astype(np.int32)
 
-    def _pieces(self, prepare: Callable[[Raw], Raw]) -> Pieces:
+    def _pieces(self, prepare: Callable[[Raw], Raw], row_bytes: int) -> Pieces:
         manifest, target = self.manifest, self.preprocessor.target
         time = manifest.column(manifest.time) if manifest.time else None
         columns = {column.name: column for column in (*self.preprocessor.inputs, target, time) if column}
-        values = math.prod(self.spec.input_shape) // (manifest.window or 1)
-        # With the truth and the example's place, 8 bytes each. A text has neither for each character.
-        row_bytes = (values if manifest.image_shape else 4 * values) + (0 if manifest.task == "language" else 16)
 
         def with_truth(raw: Raw) -> Raw:
             return {**prepare(raw), **({TRUTH: self.preprocessor.truth(raw)} if target else {})}
