@@ -97,9 +97,7 @@ def convert(folder, examples, **data):
     return result["seconds"], int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def example_of(row):
-    from tensorflow import train
-
+def example_of(row, train):
     features = {}
     for name, cell in row.items():
         if name[0] == "f":
@@ -114,7 +112,7 @@ def example_of(row):
 def usual_loop(tf, file):
     with file.open(newline="") as stream, tf.io.TFRecordWriter(f"{file}.tfrecord") as writer:
         for row in csv.DictReader(stream):
-            writer.write(example_of(row))
+            writer.write(example_of(row, tf.train))
 
 
 def reused_message(tf, file):
@@ -137,6 +135,10 @@ def reused_message(tf, file):
             writer.write(example.SerializeToString())
 
 
+def example_of_line(line, names):
+    return example_of(dict(zip(names, next(csv.reader([line])), strict=True)), sys.modules["tensorflow"].train)
+
+
 def beam_pipeline(file):
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
@@ -148,7 +150,7 @@ def beam_pipeline(file):
         (
             pipeline
             | beam.io.ReadFromText(str(file), skip_header_lines=1)
-            | beam.Map(lambda line: example_of(dict(zip(names, next(csv.reader([line])), strict=True))))
+            | beam.Map(example_of_line, names)
             | beam.io.WriteToTFRecord(f"{file}.beam")
         )
 

@@ -1,7 +1,9 @@
 """Moves bytes between Arrow arrays and NumPy, a column at a time."""
 
 from collections.abc import Sequence
+from itertools import chain
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -39,6 +41,13 @@ def numbers_of(values: pa.Array) -> np.ndarray:
 
 def absent(values: pa.Array) -> np.ndarray:
     return values.is_null().to_numpy(False) if values.null_count else np.zeros(len(values), bool)
+
+
+def checksums_of(values: pa.BinaryArray) -> np.ndarray:
+    """Each value's CRC-32C."""
+    # A few at a time, so that Python reuses their memory: fresh pages cost more than the checksums.
+    few = (values[start : start + 512].to_numpy(False).tolist() for start in range(0, len(values), 512))
+    return np.fromiter(map(google_crc32c.value, chain.from_iterable(few)), np.uint32, len(values))
 
 
 def lengths_of(piece: Piece) -> np.ndarray:

@@ -27,7 +27,7 @@ def read_rows(path: Path, manifest: Manifest, data: Data | None = None) -> dict[
     spelling = data.model_dump(include=SPELLING) if data else {}
     names = [*manifest.features, *filter(None, [manifest.time])]
     data = Data(kind="table", source=str(path), features=names, **spelling)
-    batches = list(read_file(path, str(path), data))
+    batches = [block({}) for block in read_file(path, str(path), data)]
     present = dict.fromkeys(name for batch in batches for name in batch.columns)
     for name in manifest.features:
         if name not in present:

@@ -19,6 +19,7 @@ from tpuline.components.convert.binary import (
     absent,
     binary,
     bytes_of,
+    checksums_of,
     fixed,
     joined,
     lengths_of,
@@ -46,8 +47,7 @@ def encode(columns: Mapping[str, pa.Array]) -> pa.BinaryArray:
     lengths = sum(map(lengths_of, pieces), np.int32(0))
     room = pa.array([bytes(CHECKSUM_BYTES)]), np.zeros_like(lengths)
     records = joined([_by_length(lengths, _opening), *pieces, room])
-    examples = pc.binary_slice(records, HEADER_BYTES, -CHECKSUM_BYTES).to_numpy(False)
-    checksums = np.fromiter(map(google_crc32c.value, examples), np.uint32, len(examples))
+    checksums = checksums_of(pc.binary_slice(records, HEADER_BYTES, -CHECKSUM_BYTES))
     data = bytes_of(records)
     at_any_byte = np.ndarray(len(data) - 3, "<u4", data, strides=1)
     at_any_byte[offsets_of(records)[1:] - CHECKSUM_BYTES] = masked(checksums)

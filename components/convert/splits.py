@@ -1,12 +1,14 @@
 """Which split an example belongs to: by its position, or by a hash that no other example can change."""
 
 from collections.abc import Mapping
+from functools import reduce
+from itertools import starmap
 
 import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from tpuline.components.convert.binary import absent, numbers_of
+from tpuline.components.convert.binary import absent, checksums_of, numbers_of, texts_of
 from tpuline.components.convert.rows.batch import folded
 from tpuline.job.data import Split, Splits
 
@@ -25,15 +27,15 @@ def split_by_hash(key: Mapping[str, pa.Array], shares: Splits) -> np.ndarray:
     Changing this function moves examples out of the test split of every model that users have trained.
     """
     # A sum ignores the columns' order, and a column that is added empty.
-    hashes = _mixed(np.sum([_hashes(name, values) for name, values in key.items()], axis=0, dtype=np.uint64))
+    hashes = _mixed(reduce(np.add, starmap(_hashes, key.items())))
     share = (hashes >> 11) * 2.0**-53
     return (share < shares.test).astype(np.uint8) + (share < shares.test + shares.validation)
 
 
 def _hashes(name: str, values: pa.Array) -> np.ndarray:
     if pa.types.is_dictionary(values.type):
-        texts = values.dictionary.cast(pa.binary()).to_numpy(False)
-        bits = np.fromiter(map(google_crc32c.value, [*texts, b""]), np.uint64)[numbers_of(values.indices)]
+        texts, chosen = texts_of(values)
+        bits = checksums_of(texts).astype(np.uint64).take(chosen)
     else:
         # As floats, so that 3 is the same once its column has gained a fraction. Adding zero makes -0.0 plain.
         bits = (numbers_of(values) + 0.0).view(np.uint64)

@@ -6,7 +6,7 @@ from tpuline.components.convert import engines
 from tpuline.components.convert.binary import absent
 from tpuline.components.convert.columns import describe, may_number_classes
 from tpuline.components.convert.conversion import Conversion
-from tpuline.components.convert.rows.batch import Batch
+from tpuline.components.convert.rows.batch import Block
 from tpuline.components.convert.rows.files import read_source, row_files
 from tpuline.components.convert.rows.typed import Schema, advice, with_schema
 from tpuline.components.convert.shuffle import Rows, Shuffled, Tally, Work
@@ -33,8 +33,8 @@ def convert(conversion: Conversion) -> Manifest:
     return conversion.manifest(tally.skipped, **fields, split_key=key, shards=shuffled.write(), examples=tally.examples)
 
 
-def _prepare(schema: Schema, batch: Batch) -> Rows:
-    data = schema.data
+def _prepare(schema: Schema, block: Block) -> Rows:
+    data, batch = schema.data, block(schema.hints)
     bad, doubted = schema.apply(batch)
     batch.keep(~bad)
     if data.target:

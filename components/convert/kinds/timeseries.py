@@ -17,9 +17,9 @@ from tpuline.components.convert.columns import describe
 from tpuline.components.convert.conversion import Conversion
 from tpuline.components.convert.parallel import ordered_map
 from tpuline.components.convert.records import FEATURE_BYTES
-from tpuline.components.convert.rows.batch import Batch
+from tpuline.components.convert.rows.batch import Batch, Block
 from tpuline.components.convert.rows.files import row_files
-from tpuline.components.convert.rows.typed import Schema, advice, batches, with_schema
+from tpuline.components.convert.rows.typed import Schema, advice, blocks, with_schema
 from tpuline.components.convert.shards import SHARD_BYTES, write_shard
 from tpuline.components.convert.skipped import Skipped
 from tpuline.components.convert.splits import split_by_position
@@ -114,8 +114,8 @@ def _read(conversion: Conversion, schema: Schema) -> tuple[Series, set[str]]:
     time = schema.data.time or next((name for name, kind in schema.types.items() if kind == "time"), None)
     ordered = time is not None and schema.readings[time].type in ("time", "integer", "float")
 
-    def set_aside(numbered: tuple[int, Batch]) -> tuple[Run, set[str]]:
-        number, batch = numbered
+    def set_aside(numbered: tuple[int, Block]) -> tuple[Run, set[str]]:
+        number, batch = numbered[0], numbered[1](schema.hints)
         bad, doubted = schema.apply(batch)
         times = np.arange(len(batch)) + (number << 32)
         if time and ordered:
@@ -132,7 +132,7 @@ def _read(conversion: Conversion, schema: Schema) -> tuple[Series, set[str]]:
         return Run(file, batch, times[order]), doubted
 
     series, rows = Series(schema, time), 0
-    for run, doubted in ordered_map(set_aside, enumerate(batches(row_files(conversion.files), schema.data))):
+    for run, doubted in ordered_map(set_aside, enumerate(blocks(row_files(conversion.files), schema.data))):
         series.runs.append(run)
         series.skipped.merge(run.index.skipped)
         series.doubted |= doubted

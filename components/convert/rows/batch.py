@@ -1,6 +1,6 @@
 """Some consecutive rows of one file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +9,8 @@ import pyarrow as pa
 from tpuline.components.convert.skipped import Skipped
 
 MAX_LINE = 4 * 2**20
-"""In bytes. It is also the size of the blocks in which files are read."""
+BLOCK = 4 * 2**20
+"""About how much of a file becomes one batch."""
 MAX_COLUMNS = 10_000
 
 
@@ -37,6 +38,10 @@ class Batch:
             mask = pa.array(chosen)
             self.columns = {name: values.filter(mask) for name, values in self.columns.items()}
             self.lines = self.lines[chosen]
+
+
+Block = Callable[[Mapping[str, pa.DataType]], Batch]
+"""A batch that any core or machine can parse. It is told the types expected, and may use them to be quicker."""
 
 
 def folded(name: str) -> str:

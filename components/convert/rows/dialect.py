@@ -12,7 +12,7 @@ from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
 
 SEPARATORS = "\t;|,"
-SAMPLE_LINES = 200
+SAMPLE_LINES = 100
 NUMERIC = re.compile(r"[-+]?[\d.,:/ -]*\d")
 
 
@@ -28,7 +28,8 @@ class Dialect:
 def find_dialect(path: Path, name: str, data: Data) -> Dialect:
     lines = _first_lines(path, name, data.encoding)
     wanted = {folded(column) for column in [data.time, data.target, *(data.features or ())] if column}
-    readings = [_read_with(separator, lines, wanted) for separator in data.separator or SEPARATORS]
+    separators = data.separator or [one for one in SEPARATORS if any(one in line for line in lines)] or ","
+    readings = [_read_with(separator, lines, wanted) for separator in separators]
     dialect = max(readings, key=lambda reading: reading[0])[1]
     place = f"{name}, line {dialect.header_line}"
     names = list(filter(None, dialect.names))

@@ -1,12 +1,15 @@
 """Reads a file of rows, in whichever format it is."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 
+import pyarrow as pa
+
 from tpuline.components.convert.decoding import explained, first_bytes
-from tpuline.components.convert.rows.batch import Batch, folded
+from tpuline.components.convert.rows.batch import Batch, Block, folded
 from tpuline.components.convert.sources import SourceFile
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
@@ -24,12 +27,12 @@ def row_files(files: list[SourceFile]) -> list[SourceFile]:
     return [file for file in files if _format(file.name)] or files
 
 
-def read_source(file: SourceFile, data: Data) -> Iterator[Batch]:
+def read_source(file: SourceFile, data: Data) -> Iterator[Block]:
     with file.on_disk() as path:
         yield from read_file(path, file.name, data)
 
 
-def read_file(path: Path, name: str, data: Data) -> Iterator[Batch]:
+def read_file(path: Path, name: str, data: Data) -> Iterator[Block]:
     """Cells are text or numbers. A column that the job names has the job's spelling."""
     spellings = {folded(column): column for column in named_columns(data)}
     with explained(name, data.encoding):
@@ -37,9 +40,15 @@ def read_file(path: Path, name: str, data: Data) -> Iterator[Batch]:
         if magic in ARCHIVES:
             raise BadInput(f"{name} is a workbook or a zip archive. Save or unpack it as CSV.")
         reader = "parquet" if magic == b"PAR1" else _format(name) or "delimited"
-        for batch in import_module(f"tpuline.components.convert.rows.{reader}").read(path, name, data):
-            respell(batch, spellings)
-            yield batch
+        for block in import_module(f"tpuline.components.convert.rows.{reader}").read(path, name, data):
+            yield partial(_parse, block, name, spellings)
+
+
+def _parse(block: Block, name: str, spellings: dict[str, str], hints: Mapping[str, pa.DataType]) -> Batch:
+    with explained(name):
+        batch = block(hints)
+    respell(batch, spellings)
+    return batch
 
 
 def respell(batch: Batch, spellings: dict[str, str]) -> None:

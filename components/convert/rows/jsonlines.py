@@ -1,8 +1,10 @@
 """Reads JSON Lines as batches of cells. Arrow parses each block, unless it has a bad line or mixed types."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from tpuline.components.convert.decoding import open_text
-from tpuline.components.convert.rows.batch import MAX_COLUMNS, MAX_LINE, Batch
+from tpuline.components.convert.rows.batch import BLOCK, MAX_COLUMNS, MAX_LINE, Batch, Block
 from tpuline.components.convert.rows.native import as_cells, as_text
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
@@ -21,15 +23,15 @@ MAX_CELLS = 20_000_000
 MAX_BRACKETS = 200
 
 
-def read(path: Path, name: str, data: Data) -> Iterator[Batch]:
+def read(path: Path, name: str, data: Data) -> Iterator[Block]:
     empty = True
     for lines in _blocks(path, name, data.encoding):
-        if empty and (first := next(iter(lines.values()))).startswith("[") | (first == "{"):
+        if empty and re.match(r"\[|\{$", next(iter(lines.values()))):
             raise BadInput(
                 f"{name} is one JSON document, not JSON Lines. Write one object a line, as `jq -c '.[]'` does."
             )
         empty = False
-        yield _at_once(name, lines) or _line_by_line(name, lines)
+        yield partial(_parse, name, lines)
     if empty:
         raise BadInput(f"{name} is empty. Add one JSON object a line.")
 
@@ -46,11 +48,15 @@ def _blocks(path: Path, name: str, encoding: str) -> Iterator[dict[int, str]]:
             if line := line.strip():
                 lines[number] = line
                 size += len(line)
-            if size > MAX_LINE:
+            if size > BLOCK:
                 yield lines
                 lines, size = {}, 0
     if lines:
         yield lines
+
+
+def _parse(name: str, lines: dict[int, str], hints: object) -> Batch:
+    return _at_once(name, lines) or _line_by_line(name, lines)
 
 
 def _at_once(name: str, lines: dict[int, str]) -> Batch | None:

@@ -1,6 +1,7 @@
 """Reads Parquet as batches of cells."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from tpuline.components.convert.decoding import GZIP, first_bytes, open_bytes
-from tpuline.components.convert.rows.batch import MAX_LINE, Batch
+from tpuline.components.convert.rows.batch import BLOCK, Batch, Block
 from tpuline.components.convert.rows.native import as_cells
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
@@ -17,17 +18,21 @@ MAX_ROWS = 32_768
 PANDAS_INDEX = "__index_level_0__"
 
 
-def read(path: Path, name: str, data: Data) -> Iterator[Batch]:
+def read(path: Path, name: str, data: Data) -> Iterator[Block]:
     # Parquet is read from its end, and gzip only from its start.
     source = pa.BufferReader(open_bytes(path).read()) if first_bytes(path, 3) == GZIP else path
-    with ParquetFile(source, buffer_size=MAX_LINE // 16, pre_buffer=False) as file:
+    with ParquetFile(source, buffer_size=BLOCK // 8, pre_buffer=False) as file:
         rows = file.metadata.num_rows
         if not rows:
             raise BadInput(f"{name} has no rows. Add the data.")
         size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
         row = 1
-        for part in file.iter_batches(max(1, min(MAX_ROWS, MAX_LINE * rows // max(size, 1))), use_threads=False):
-            columns = as_cells(pa.table(part))
-            columns.pop(PANDAS_INDEX, None)
-            yield Batch(name, columns, np.arange(row, row + len(part)), unit="row")
+        for part in file.iter_batches(max(1, min(MAX_ROWS, BLOCK * rows // max(size, 1))), use_threads=False):
+            yield partial(_batch, name, part, row)
             row += len(part)
+
+
+def _batch(name: str, part: pa.RecordBatch, row: int, hints: object) -> Batch:
+    columns = as_cells(pa.table(part))
+    columns.pop(PANDAS_INDEX, None)
+    return Batch(name, columns, np.arange(row, row + len(part)), unit="row")

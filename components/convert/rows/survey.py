@@ -16,6 +16,8 @@ from tpuline.job.data import ColumnType, Data
 from tpuline.job.errors import BadInput
 
 PROBE = 100
+FRACTION = r"\.(\d?[1-9]|\d{3,}[1-9])$"
+"""Neither a whole number, nor one with a point between its thousands."""
 EXACT_IN_FLOAT32 = 2**24
 
 
@@ -76,9 +78,9 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
     numeric = [reading for reading in candidates if reading.type in ("integer", "float")]
     if not candidates or cells.null_count == len(cells):
         return
-    if numeric and not pa.types.is_floating(cells.type) and read_plainly(cells, Reading("integer"), data.missing):
+    if plain := _plainly_fitting(cells, numeric, data):
         evidence.present += len(cells) - cells.null_count
-        evidence.fits.update(dict.fromkeys(numeric, len(cells) - cells.null_count))
+        evidence.fits.update(dict.fromkeys(plain, len(cells) - cells.null_count))
         return
     text = tidied(cells.cast(pa.string()), data.missing, NO_NUMBER)
     present = text.drop_null()
@@ -105,6 +107,15 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
             )
             if (row := pc.index(pc.not_equal(left, right), True).as_py()) >= 0:
                 evidence.disputes.setdefault(frozenset((one, other)), (batch.place(row), text[row].as_py()))
+
+
+def _plainly_fitting(cells: pa.Array, numeric: list[Reading], data: Data) -> list[Reading]:
+    """The readings of a column of plain numbers, where one cast settles them."""
+    if numeric and not pa.types.is_floating(cells.type) and read_plainly(cells, Reading("integer"), data.missing):
+        return numeric
+    pointed = Reading("float", ".")
+    fractions = pointed in numeric and pc.match_substring_regex(cells[:PROBE].cast(pa.string()), FRACTION).true_count
+    return [pointed] if fractions and read_plainly(cells, pointed, data.missing) else []
 
 
 def _kin(one: Reading, other: Reading) -> bool:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from tpuline.components.convert.binary import absent
-from tpuline.components.convert.rows.batch import Batch, folded
+from tpuline.components.convert.parallel import ordered_map
+from tpuline.components.convert.rows.batch import Batch, Block, folded
 from tpuline.components.convert.rows.cells import Reading, read_cells
 from tpuline.components.convert.rows.files import named_columns, read_source, respell
 from tpuline.components.convert.rows.survey import Ambiguous, survey
@@ -32,6 +32,20 @@ class Schema:
         return {
             name: self.data.types.get(name) or ("category" if reading.type == "boolean" else reading.type)
             for name, reading in self.readings.items()
+        }
+
+    @property
+    def hints(self) -> dict[str, pa.DataType]:
+        """For the columns that Arrow's parser reads as their reading does."""
+        plain = {
+            Reading("integer", "."): pa.int64(),
+            Reading("integer", ","): pa.int64(),
+            Reading("float", "."): pa.float64(),
+        }
+        return {
+            name: plain[reading]
+            for name, reading in self.readings.items()
+            if reading in plain and not self.data.missing
         }
 
     def apply(self, batch: Batch, *, keep_empty: bool = False) -> tuple[np.ndarray, set[str]]:
@@ -66,8 +80,12 @@ def require(batch: Batch, named: Mapping[str, str]) -> None:
             raise BadInput(f"{batch.file} has no column '{name}' (data.{key}). {suggest(name, batch.columns)}")
 
 
-def batches(files: list[SourceFile], data: Data) -> Iterator[Batch]:
-    return (batch for file in files for batch in read_source(file, data))
+def blocks(files: list[SourceFile], data: Data) -> Iterator[Block]:
+    return (block for file in files for block in read_source(file, data))
+
+
+def _batches(files: list[SourceFile], data: Data) -> Iterator[Batch]:
+    return ordered_map(lambda block: block({}), blocks(files, data))
 
 
 def with_schema(files: list[SourceFile], data: Data, attempt: Callable[[Schema], tuple[Result, set[str]]]) -> Result:
@@ -76,14 +94,14 @@ def with_schema(files: list[SourceFile], data: Data, attempt: Callable[[Schema],
     `attempt` also returns the columns that it came to doubt. Only then is the whole source surveyed, and only
     if that changes a reading is the pass made again.
     """
-    (first,) = islice(batches(files, data), 1)
+    first = next(blocks(files, data))({})
     require(first, named_columns(data))
     try:
         readings = survey([first], data)
     except Ambiguous:
-        readings = survey(batches(files, data), data)
+        readings = survey(_batches(files, data), data)
     result, doubted = attempt(Schema(data, readings))
-    if doubted and (revised := readings | survey(batches(files, data), data, set(readings) - doubted)) != readings:
+    if doubted and (revised := readings | survey(_batches(files, data), data, set(readings) - doubted)) != readings:
         result, _ = attempt(Schema(data, revised))
     return result
 
