@@ -5,6 +5,7 @@ import math
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,8 +44,8 @@ class Scores:
 def score(model: Path, bucket: Bucket, manifest: Manifest) -> Scores:
     """The model may have been trained on another dataset, with the same target."""
     served = Served(model)
-    with tempfile.TemporaryDirectory() as cache:
-        reader = Reader(bucket, _as_seen_by(served.card.manifest, manifest), Path(cache))
+    manifest = _as_seen_by(served.card.manifest, manifest)
+    with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, manifest, Path(cache))) as reader:
         if not reader.examples("test"):
             raise NotComparable("The test split holds no example to score. Raise data.split.test, or add data.")
         scorers = {"regression": _numbers, "classification": _classes, "language": _text, "unlabelled": _copies}

@@ -26,6 +26,7 @@ class ShardCache:
         self.readers: Counter[Path] = Counter()
         self.lock = threading.Lock()
         self.fetching: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
+        self.closed = False
 
     def locate(self, shard: Shard) -> str:
         return shard.path if shard.in_place else self.bucket.locate(self._key(shard))
@@ -45,12 +46,23 @@ class ShardCache:
             fetching = self.fetching[file]
         try:
             with fetching:
+                if self.closed:
+                    raise ValueError("The reader is closed.")
                 if not file.exists():
                     self._fetch(shard, file)
             yield file
         finally:
             with self.lock:
                 self.readers[file] -= 1
+
+    def close(self) -> None:
+        """Waits for the downloads under way and starts no other, so that the folder can be removed."""
+        with self.lock:
+            self.closed = True
+            fetches = list(self.fetching.values())
+        for fetching in fetches:
+            with fetching:
+                pass
 
     def _key(self, shard: Shard) -> str:
         return f"{self.dataset}/{shard.path}"

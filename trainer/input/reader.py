@@ -24,6 +24,8 @@ ENCODED = "encoded"
 
 
 class Reader:
+    """It reads ahead into the folder `cache`: close it before removing that."""
+
     def __init__(self, bucket: Bucket, manifest: Manifest, cache: Path, limits: Limits | None = None) -> None:
         self.manifest, self.spec, self.limits = manifest, describe(manifest), limits or Limits()
         self.cache = ShardCache(bucket, layout.dataset(manifest.digest), cache, self.limits.cache_bytes)
@@ -32,6 +34,9 @@ class Reader:
         # With the truth and the example's place, 8 bytes each. A text has neither for each character.
         row_bytes = (values if manifest.image_shape else 4 * values) + (0 if manifest.task == "language" else 16)
         self.pieces = self._pieces(lambda raw: {ENCODED: self.preprocessor.encode(raw)}, row_bytes)
+
+    def close(self) -> None:
+        self.cache.close()
 
     def examples(self, split: Split) -> int:
         """For a series or a text, the windows."""
