@@ -22,11 +22,11 @@ class Tpu(Section):
     """Rent on demand when no zone has spot capacity, or when spot nodes keep vanishing."""
     queued: bool = False
     """Wait in Google's queue for capacity, as a queued resource."""
-    wait_minutes: float | None = Field(None, ge=0, le=7 * 24 * 60)
+    wait_minutes: float | None = Field(default=None, ge=0, le=7 * 24 * 60)
     """How long to look for capacity. By default 60, but a run's first node, unless queued, gets one try a zone."""
     stall_minutes: PositiveFloat | None = None
     """Replace a node that takes no step for this long. By default 10; for a script, 60 with no output."""
-    lease_seconds: float = Field(240, ge=10, le=240)
+    lease_seconds: float = Field(default=240, ge=10, le=240)
     """How long the node may outlive a pipeline that was killed."""
     runtime: str | None = None
     """The runtime version. By default, the type's framework-free image."""
@@ -49,7 +49,7 @@ class Tpu(Section):
 
 
 class Budget(Section):
-    hours: float = Field(12, gt=0, le=365 * 24)
+    hours: float = Field(default=12, gt=0, le=365 * 24)
     """The most node-hours that a run may rent, over all its attempts."""
     usd: PositiveFloat = 100
     """The most dollars that a run may spend on nodes, over all its attempts."""

@@ -16,7 +16,7 @@ CANCEL_SECONDS = 10
 
 
 class Attempt:
-    def __init__(self, lease: Lease, channel: Channel, rental: Rental, announce: Callable[[str], None]) -> None:
+    def __init__(self, lease: Lease, channel: Channel, rental: Rental, announce: Callable[[str], object]) -> None:
         self.lease, self.clock, self.channel, self.rental, self.announce = lease, lease.clock, channel, rental, announce
 
     def run(self, stall_seconds: float, notice: float) -> Ended:
@@ -28,13 +28,15 @@ class Attempt:
             return self._follow(Watchdog(self.clock.now(), len(self.channel.hosts), stall_seconds), notice)
         except Ended as loss:
             # The node may have been lost just after its last word.
-            if self.rental.ready and self._all(self._listen(), "finished"):
-                return Ended("finished")
-            return loss
+            return Ended("finished") if self.rental.ready and self.has_finished() else loss
         except KeyboardInterrupt:
+            self.rental.outcome = "cancelled"
             if self.rental.progress.phase == "training":
                 self._ask("stop", CANCEL_SECONDS)
             raise
+
+    def has_finished(self) -> bool:
+        return self._all(self._listen(), "finished")
 
     def _follow(self, watchdog: Watchdog, notice: float) -> Ended:
         phase = ""
@@ -76,14 +78,14 @@ class Attempt:
                     break
                 self.lease.check()
                 self.clock.pause(since)
-        return self._all(self._listen(), "finished")
+        return self.has_finished()
 
     def _listen(self) -> list[Heartbeat | None]:
         beats = self.channel.heartbeats()
         if beats[0]:
             self.rental.progress = beats[0].progress
             if not self.rental.began and beats[0].progress.train_seconds:
-                self.rental.began = self.clock.now() - beats[0].progress.train_seconds
+                self.rental.began = min(self.clock.now(), self.rental.deadline) - beats[0].progress.train_seconds
         return beats
 
     @staticmethod

@@ -17,6 +17,7 @@ from tpuline.components.train.channel import Channel
 from tpuline.components.train.decisions import GiveUp, Rent, allowance, hourly_price, next_move
 from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.receipt import Receipt, Rental
+from tpuline.job.record import Record
 
 if TYPE_CHECKING:
     from tpuline.cloud.clients import Apis
@@ -39,8 +40,7 @@ class Controller:
         declared = self.site.nodes.get(tpu.node or "")
         for rental in rentals:
             if not rental.released:
-                # A declared node that was at work passes to this execution as it is.
-                self.settle(rental, give_back=bool(rental.outcome) or not declared or declared.id != rental.node)
+                self.settle(rental, wanted=bool(declared and declared.id == rental.node))
         first = len(rentals)
         if tpu.node and not any(r.declared and r.outcome in ("finished", "preempted") for r in rentals):
             self._use_declared(tpu.node)
@@ -55,12 +55,14 @@ class Controller:
                 self.clock.sleep(move.delay)
             self._rent(move)
 
-    def settle(self, rental: Rental, give_back: bool = True) -> None:
-        """Close a rental that a killed step left open."""
+    def settle(self, rental: Rental, wanted: bool = False) -> None:
+        """Close a rental that a killed step left open. A wanted node that was still at work is left as it is."""
         name = full_name(self.site.project, rental.zone, rental.node, rental.queued)
         lease = self._lease(Order(name, rental.type, ""), rental, seconds=0)
-        rental.outcome = rental.outcome or "abandoned"
-        if give_back:
+        # The node worked on until its deadline, and may have got to the end.
+        finished = Attempt(lease, Channel(self.run, rental), rental, self._announce).has_finished()
+        rental.outcome = rental.outcome or ("finished" if finished else "abandoned")
+        if not (wanted and rental.outcome == "abandoned"):
             lease.ordered = True
             with suppress(ApiError):  # The node matters more than its tasks.
                 lease.deadline.adopt()
@@ -112,14 +114,15 @@ class Controller:
         lease = self._lease(order, rental, allowed.seconds)
         channel = Channel(self.run, rental)
 
-        def announce(activity: str) -> None:
+        def announce(activity: str) -> Record:
             rental.billed_from, rental.billed_until = lease.billed_from, lease.billed_until or self.clock.now()
-            self._announce(activity)
+            return self._announce(activity)
 
         def before_renewal(due: float) -> None:
             # On record first: if this process is killed, the next knows what to look for, and the most it can cost.
             rental.deadline = due
-            announce(self.receipt.activity)
+            if announce(self.receipt.activity).failure and not rental.outcome:
+                raise KeyboardInterrupt  # The run was cancelled, and no signal has come to say so.
 
         lease.on_renewal = before_renewal
         self.receipt.nodes.append(rental)
@@ -147,12 +150,12 @@ class Controller:
         claim = Claim(self.run.bucket, rental.node, self.run.id, rental.execution)
         return DeclaredLease(*terms, claim, self.job.tpu.after)
 
-    def _announce(self, activity: str) -> None:
+    def _announce(self, activity: str) -> Record:
         self.receipt.activity = activity
         accounts.total(self.receipt)
-        owner = self.run.note(receipt=self.receipt).execution
-        if owner not in (None, self.run.execution):
+        if not self.run.owns(record := self.run.note(receipt=self.receipt)):
             raise TpulineError(f"Run {self.run.id} has been resumed elsewhere.")
+        return record
 
     def _over_budget(self) -> TpulineError:
         budget, rentals = self.job.budget, self.receipt.nodes

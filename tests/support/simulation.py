@@ -23,6 +23,7 @@ from tpuline.cloud.nodes import (
     Node,
     WrongState,
     full_name,
+    id_of,
     is_queued,
     node_of,
     zone_of,
@@ -235,11 +236,11 @@ class Cloud(Clock):
 
     @api
     def delete(self, name):
-        self._end(name, stop=False)
+        self.end(name, stop=False)
 
     @api
     def stop(self, name):
-        self._end(name, stop=True)
+        self.end(name, stop=True)
 
     @api
     def start(self, name):
@@ -304,6 +305,8 @@ class Cloud(Clock):
     def _enter(self, machine, state):
         if machine.state == "READY" and machine.spells:
             machine.spells[-1][1] = self.time
+            if last_words := self.heartbeat(id_of(machine.name)):
+                self.bucket.objects[layout.heartbeat(id_of(machine.name), 0)] = last_words
             self._end_work(machine)
         if state == "READY":
             machine.ready_at = self.time
@@ -312,7 +315,7 @@ class Cloud(Clock):
         if state is None:
             del self.machines[machine.name]
 
-    def _end(self, name, stop):
+    def end(self, name, stop):
         if not (machine := self.machines.get(name)):
             raise Missing(name)
         if machine.state in ("CREATING", "PROVISIONING", "STARTING") or (stop and machine.state != "READY"):
@@ -333,7 +336,7 @@ class Cloud(Clock):
                     if machine := self.machines.get(name):
                         machine.spared_at = min(machine.spared_at, self.time)
                     raise Busy
-                self._end(name, stop)
+                self.end(name, stop)
                 del self.due[task]
             except ApiError:
                 self.due[task] = 0

@@ -8,6 +8,7 @@ from tpuline.cloud.lease import node_labels
 from tpuline.cloud.nodes import full_name
 from tpuline.components.release.step import clear
 from tpuline.job.errors import TpulineError
+from tpuline.job.record import Record
 
 WEST, CENTRAL = "us-west4-a", "us-central1-a"
 MID_TRAINING = 250
@@ -187,6 +188,33 @@ def test_cancelling_takes_a_checkpoint_and_deletes_the_node_with_no_exit_handler
     run = pipeline()
     assert isinstance(run.execute(MID_TRAINING, KeyboardInterrupt, exit_handler=False), KeyboardInterrupt)
     assert (outcomes(run), run.cloud.machines) == (["cancelled"], {})
+    assert run.cloud.checkpoint_step() == run.cloud.step(run.cloud.works[0]) > 0
+
+
+@pytest.mark.parametrize("node_deleted", [False, True])
+def test_a_run_that_is_cancelled_only_in_its_record_stops_and_rents_no_other_node(node_deleted):
+    run = pipeline(steps=9999)
+    cloud = run.cloud
+
+    def cancel():
+        cloud.bucket.update("runs/run/record.json", Record, lambda record: record.fail("train", "Cancelled."))
+        if node_deleted:
+            cloud.end(cloud.history[0].name, stop=False)
+
+    cloud.later(400, cancel)
+    assert isinstance(run.execute(), KeyboardInterrupt)
+    assert (len(cloud.history), holds_nothing(run)) == (1, True)
+    assert cloud.billed(cloud.history[0]) < 400
+    assert (cloud.checkpoint_step() > 200) != node_deleted
+
+
+def test_work_that_ends_after_its_pipeline_was_killed_is_not_done_again():
+    run = pipeline(steps=250)
+    run.execute(MID_TRAINING)
+    assert run.record.receipt.steps < 250
+    run.cloud.advance(3600)
+    assert run.execute() is None
+    assert (outcomes(run), run.record.receipt.steps) == (["finished"], 250)
 
 
 def test_with_no_handler_at_all_the_deadline_deletes_the_node():
