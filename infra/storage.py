@@ -67,7 +67,7 @@ class Uploads(Component):
                 f"{name}-{quote(key)}",
                 bucket=bucket,
                 name=key,
-                source=pulumi.FileAsset(file),
+                source=pulumi.FileAsset(file.absolute()),
                 opts=self.child(retain_on_delete=True),
             )
         self.register_outputs({})

@@ -74,7 +74,7 @@ class Storage:
             call = Call(f"storage.objects.{verb}", bucket, key, route["account"] or "")
             self.journal.append(call)
             if self.deny(call):
-                raise Refusal(403, f"Permission '{call.permission}' denied on resource (or it may not exist).")
+                raise Refusal(403, f"{call.account or 'The caller'} does not have {call.permission} access.")
 
         if method in ("POST", "PUT"):
             return self._upload(parts.path, bucket, query, headers, body, need)

@@ -130,7 +130,7 @@ def test_a_denied_write_names_the_permission_and_the_role(remote, storage):
     remote.write("key", b"readable")
     storage.deny = lambda call: call.writes
     assert remote.read("key") == b"readable"
-    with pytest.raises(TpulineError, match=r"storage.objects.create on gs://results/key.*objectUser.*denied on"):
+    with pytest.raises(TpulineError, match=r"storage.objects.create on gs://results/key.*objectUser.*does not have"):
         remote.write("key", b"")
 
 

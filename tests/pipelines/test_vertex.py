@@ -1,6 +1,7 @@
 import pytest
 
 from support import tpuline, tpuline_json
+from support.replay import acting_as
 from support.stack import open_cloud, write_job
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.pipelines.vertex import VertexBackend
@@ -81,3 +82,16 @@ def test_a_failed_script_fails_the_run_though_the_backend_reports_success(cloud,
     assert cloud.google.jobs[handle]["state"] == "PIPELINE_STATE_SUCCEEDED"
     [run] = tpuline_json("runs", "--stack", cloud.outputs)["runs"]
     assert (run["status"], run["failed_step"], run["nodes_left"]) == ("failed", "train", 0)
+
+
+def test_a_node_that_may_read_the_bucket_but_not_write_it_trains_nothing_and_says_why(cloud, tmp_path, monkeypatch):
+    cloud.google.execute = True
+    cloud.storage.deny = lambda call: call.writes and call.account == cloud.site.node_account
+    job = write_job(tmp_path / "job/job.yaml", {"name": "x", "script": {"run": f"touch {tmp_path}/ran"}})
+    with monkeypatch.context() as scope:
+        for name, value in acting_as(cloud.site.node_account).items():
+            scope.setenv(name, value)  # The emulator's nodes inherit it.
+        summary = tpuline_json("run", job, "--on", "vertex", "--stack", cloud.outputs, status=1, **acting_as("you"))
+    assert "storage.objects.create" in summary["error"]
+    assert cloud.site.node_account in summary["error"]
+    assert (summary["nodes_left"], (tmp_path / "ran").exists()) == (0, False)
