@@ -119,16 +119,14 @@ class Attempt:
         stopped = self.stop.is_set() and process.poll() != 0
         if stopped:
             mirror.poll(output.lines)
-        if output.halted:
-            mirror.save(output.lines)
-            report()
-            halt()
-        status = _end(process)
+        status = 0 if output.halted else _end(process)
         output.join(timeout=1)
         # A script that a signal killed may have left half a checkpoint.
         if status >= 0:
             mirror.save(output.lines)
         report(patience=0)
+        if output.halted:
+            halt()
         if stopped or status == 0:
             return self.progress.model_copy(update={"phase": "stopped" if stopped else "finished"})
         if (lost := lost_fellow(self.bucket, self.host)) is not None:

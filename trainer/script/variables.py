@@ -42,7 +42,7 @@ def _tpu(environment: Path) -> dict[str, str]:
 
 
 def _stand_in(devices: int, coordinator: str) -> dict[str, str]:
-    virtual = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "CPU_NUM_DEVICES": str(devices)}
+    virtual = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
     return {
         **NO_METADATA,
         **(virtual if devices else {}),

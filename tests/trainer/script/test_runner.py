@@ -105,10 +105,11 @@ def test_a_result_left_beside_the_code_is_reported_as_lost(node):
     assert "wrote saved/model.keras beside its code" in node.wait_for().warnings[0]
 
 
-def test_a_rehearsed_fault_strikes_at_its_line_with_the_checkpoint_saved(tmp_path):
+@pytest.mark.parametrize("command", ["python count.py", "touch $TPULINE_CHECKPOINTS/state; seq 5"])
+def test_a_rehearsed_fault_strikes_at_its_line_with_the_checkpoint_saved(tmp_path, command):
     halted = tmp_path / "halted"
     with running_node(tmp_path, TPULINE_HALT_AT="2", TPULINE_HALT_FILE=str(halted)) as node:
-        node.assign_script("python count.py", {"count.py": COUNTER})
+        node.assign_script(command, {"count.py": COUNTER})
         until(halted.exists)
         assert node.wait_for(lambda progress: progress.checkpoint_step == 2).step == 2
 
