@@ -54,12 +54,12 @@ def _lines(record: Record, summary: dict, emulated: bool) -> list[tuple[str, obj
     receipt, evaluation, model = record.receipt, record.evaluation, record.model
     if record.status == "running":
         return [("Follow", f"tpuline logs {record.run} --follow")]
-    device = f"{receipt.replicas or 1} x {receipt.device}"
+    device = f"{receipt.replicas} x {receipt.device}" if receipt.replicas else receipt.device
     if emulated:
         device += ", standing in for the TPU"
     cost = f"about ${receipt.usd:.2f}" + (" on Google Cloud; nothing was billed" if emulated else "")
     resumed = ", ".join(f"{step:,}" for step in receipt.resumed_from)
-    resumable = record.failure and record.failure.exit_status == 1 and receipt.attempts
+    broke = record.failure and record.failure.exit_status == 1
     drifted = [f"{each.column}: {each.detail}" for each in record.drift if each.distance >= NOTABLE_DRIFT]
     return [
         ("Same as", record.same_as and f"run {record.same_as}; --force trains again"),
@@ -78,7 +78,8 @@ def _lines(record: Record, summary: dict, emulated: bool) -> list[tuple[str, obj
         *(("Drift", line) for line in drifted),
         *(("Warning", line) for line in summary["warnings"]),
         ("Report", summary["report"]),
-        ("Next", resumable and f"tpuline logs {record.run}, or tpuline run --resume {record.run}"),
+        ("Log", broke and f"tpuline logs {record.run}"),
+        ("Resume", broke and receipt.attempts and f"tpuline run --resume {record.run}"),
     ]
 
 

@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from tpuline.cloud.bucket import Conflict, open_bucket
 from tpuline.components.run import Run
@@ -22,9 +22,9 @@ CANCELLED = "The run was cancelled."
 SHIP_SECONDS = 2
 
 
-def as_parameter(bucket_url: str) -> str:
-    """A bucket as a pipeline parameter. kfp.local would rewrite `python3` and braces in a folder's path."""
-    return quote(bucket_url, safe="/:").replace("python3", "python%33")
+def as_parameter(address: str) -> str:
+    """A path as a pipeline's parameter or an artifact's URI, in which kfp.local would rewrite `python3` and `{{`."""
+    return address.replace("%", "%25").replace("{{", "%7B%7B").replace("python3", "python%33")
 
 
 def open_run(bucket: str, plan: str, run: str, execution: str) -> Run:
@@ -71,7 +71,7 @@ def attempt(step: Callable[[Run], str], run: Run) -> Record:
         failure = (CANCELLED, 1)
     except Exception as error:
         traceback.print_exc()
-        failure = (f"{type(error).__name__}: {str(error)[:2000]}\n`tpuline logs {run.id}` has the details.", 1)
+        failure = (f"{type(error).__name__}: {str(error)[:2000]}", 1)
     else:
         return run.update(lambda record: record.steps[name].end("succeeded", note))
     return run.update(lambda record: record.fail(name, *failure))

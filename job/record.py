@@ -91,7 +91,7 @@ class Record(Stored):
         return next(name for name in STEPS if name == "release" or (self.status == "running" and name not in done))
 
     def fail_if_unfinished(
-        self, message: str = "It ended with no word: it was cancelled, killed or out of memory."
+        self, message: str = "It ended with no word: it was killed, ran out of memory, or KFP could not start it."
     ) -> None:
         if self.step != "release":
             self.fail(self.step, message)

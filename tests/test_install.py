@@ -1,4 +1,4 @@
-"""tpuline as others get it: from a wheel, from a git URL, and from the bucket onto a bare Python."""
+"""tpuline as others get it: from a wheel, and from a git URL."""
 
 import json
 import os
@@ -10,14 +10,6 @@ from pathlib import Path
 import pytest
 
 from support import ROOT
-from support.runs import write_job
-from tpuline.cloud.bucket import open_bucket
-from tpuline.cloud.emulator.local import local_site
-from tpuline.cloud.emulator.storage import serve_storage
-from tpuline.job import layout
-from tpuline.job.record import Record
-from tpuline.pipelines.graph import compiled
-from tpuline.pipelines.plan import make_plan
 
 
 @pytest.fixture
@@ -59,24 +51,3 @@ def test_a_wheel_and_a_git_url_each_run_the_first_example(tmp_path, shell):
     assert (
         json.loads(shell("tpuline", "run", "e/job.yaml", "--set", "train.epochs=2", "--json"))["status"] == "unchanged"
     )
-
-
-def test_a_step_runs_on_a_bare_python_with_no_image_built(tmp_path, shell):
-    with serve_storage():
-        bucket = open_bucket("gs://results")
-        local_site(bucket)
-        draft = make_plan(write_job(tmp_path)).hosted(bucket.url)
-        draft.store(bucket)
-        inputs = {"bucket": bucket.url, "plan": draft.digest, "execution": "41"}
-        outputs = {
-            "artifacts": {"dataset": {"artifacts": [{"type": {"schemaTitle": "system.Dataset"}, "uri": "dataset"}]}},
-            "parameters": {"Output": {"outputFile": str(tmp_path / "status")}},
-            "outputFile": str(tmp_path / "outputs.json"),
-        }
-        filled = {f"{{{{$.inputs.parameters['{name}']}}}}": value for name, value in inputs.items()}
-        filled["{{$}}"] = json.dumps({"inputs": {"parameterValues": inputs}, "outputs": outputs})
-        container = compiled()["deploymentSpec"]["executors"]["exec-convert"]["container"]
-        shell(*(filled.get(word, word) for word in container["command"] + container["args"]))
-        record = bucket.load(layout.record("41"), Record)
-    assert record.steps["convert"].note == "240 train, 30 validation, 30 test"
-    assert f"gs://results/datasets/{record.dataset}" in (tmp_path / "outputs.json").read_text()

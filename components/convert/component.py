@@ -7,12 +7,12 @@ from tpuline.components.declare import step_component
 def convert(bucket: str, plan: str, execution: str, dataset: Output[Dataset], run: str = "") -> str:
     """Convert the job's data to TFRecords. Returns `unchanged` when there is nothing new to train."""
     from tpuline.components.convert.step import convert
-    from tpuline.components.perform import begin, perform
+    from tpuline.components.perform import as_parameter, begin, perform
     from tpuline.job import layout
 
     context = begin(bucket, plan, run, execution)
     record = perform(convert, context)
     if record.dataset:
-        dataset.uri = context.bucket.locate(layout.dataset(record.dataset))
+        dataset.uri = as_parameter(context.bucket.locate(layout.dataset(record.dataset)))
         dataset.metadata.update(context.manifest().examples)
     return record.status

@@ -7,9 +7,10 @@ from tpuline.components.declare import step_component
 def export(bucket: str, plan: str, execution: str, weights: Input[Model], model: Output[Model], run: str = "") -> None:
     """Rebuild the model on the CPU, as a SavedModel that takes raw values."""
     from tpuline.components.export.step import export
-    from tpuline.components.perform import open_run, perform
+    from tpuline.components.perform import as_parameter, open_run, perform
     from tpuline.job import layout
 
     context = open_run(bucket, plan, run, execution)
     perform(export, context)
-    model.uri = context.bucket.locate((layout.output if context.plan.job.script else layout.export)(context.id))
+    place = layout.output if context.plan.job.script else layout.export
+    model.uri = as_parameter(context.bucket.locate(place(context.id)))

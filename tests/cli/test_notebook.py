@@ -3,6 +3,7 @@
 import csv
 import html
 import json
+import math
 import os
 import random
 import re
@@ -80,7 +81,7 @@ def test_a_job_runs_on_the_devices_at_hand_with_no_node_and_no_kfp(notebook):
         True,
     )
     assert table["metrics"]["accuracy"] > 0.9
-    assert notebook.series["steps"] == 3 * ((240 - 8) // 16)
+    assert notebook.series["steps"] == 3 * math.ceil((240 - 8) / 16)
     assert notebook.again["status"] == "unchanged"
     assert "Did you mean 'high'?" in notebook.refusal
     assert not {"kfp", "google.cloud.tpu_v2"} & set(notebook.modules)

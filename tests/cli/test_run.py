@@ -54,7 +54,7 @@ def test_the_model_beats_tomorrow_equals_today(main):
 def test_the_node_was_really_rented_and_nothing_is_left(main):
     result = main.result
     assert (result["status"], result["attempts"], result["nodes_left"]) == ("succeeded", 1, 0)
-    assert (result["steps"], result["device"]) == (50 * ((1168 - 8) // 16), "CPU")
+    assert (result["steps"], result["device"]) == (50 * math.ceil((1168 - 8) / 16), "CPU")
     assert json.loads(main.command("tpu", "list", "--json").stdout)["nodes"] == []
     assert processes_of(main.home) == []
 
@@ -149,4 +149,4 @@ def test_a_trainer_crash_fails_the_run_and_leaves_nothing(training, home):
         line = " ".join(process.info["cmdline"] or [])
         if "tpuline.trainer.worker" in line and str(home) in line:
             process.send_signal(signal.SIGSEGV)
-    assert_failed_cleanly(training, home, "SIGSEGV")
+    assert_failed_cleanly(training, home, "Segmentation fault")

@@ -376,9 +376,9 @@ deploymentSpec:
           \ run: str = \"\") -> str:\n    \"\"\"Convert the job's data to TFRecords.\
           \ Returns `unchanged` when there is nothing new to train.\"\"\"\n    from\
           \ tpuline.components.convert.step import convert\n    from tpuline.components.perform\
-          \ import begin, perform\n    from tpuline.job import layout\n\n    context\
-          \ = begin(bucket, plan, run, execution)\n    record = perform(convert, context)\n\
-          \    if record.dataset:\n        dataset.uri = context.bucket.locate(layout.dataset(record.dataset))\n\
+          \ import as_parameter, begin, perform\n    from tpuline.job import layout\n\
+          \n    context = begin(bucket, plan, run, execution)\n    record = perform(convert,\
+          \ context)\n    if record.dataset:\n        dataset.uri = as_parameter(context.bucket.locate(layout.dataset(record.dataset)))\n\
           \        dataset.metadata.update(context.manifest().examples)\n    return\
           \ record.status\n\n"
         image: python:3.11
@@ -458,10 +458,11 @@ deploymentSpec:
           \ model: Output[Model], run: str = \"\") -> None:\n    \"\"\"Rebuild the\
           \ model on the CPU, as a SavedModel that takes raw values.\"\"\"\n    from\
           \ tpuline.components.export.step import export\n    from tpuline.components.perform\
-          \ import open_run, perform\n    from tpuline.job import layout\n\n    context\
-          \ = open_run(bucket, plan, run, execution)\n    perform(export, context)\n\
-          \    model.uri = context.bucket.locate((layout.output if context.plan.job.script\
-          \ else layout.export)(context.id))\n\n"
+          \ import as_parameter, open_run, perform\n    from tpuline.job import layout\n\
+          \n    context = open_run(bucket, plan, run, execution)\n    perform(export,\
+          \ context)\n    place = layout.output if context.plan.job.script else layout.export\n\
+          \    model.uri = as_parameter(context.bucket.locate(place(context.id)))\n\
+          \n"
         image: python:3.11
         resources:
           cpuLimit: 4.0
@@ -535,11 +536,12 @@ deploymentSpec:
           \ *\n\ndef train(\n    bucket: str, plan: str, execution: str, dataset:\
           \ Input[Dataset], weights: Output[Model], run: str = \"\"\n) -> None:\n\
           \    \"\"\"Lease a TPU, train on it, recover from its loss, and give it\
-          \ back.\"\"\"\n    from tpuline.components.perform import open_run, perform\n\
-          \    from tpuline.components.train.step import train\n    from tpuline.job\
-          \ import layout\n\n    context = open_run(bucket, plan, run, execution)\n\
-          \    receipt = perform(train, context).receipt\n    weights.uri = context.bucket.locate((layout.output\
-          \ if context.plan.job.script else layout.weights)(context.id))\n    weights.metadata.update(device=receipt.device,\
+          \ back.\"\"\"\n    from tpuline.components.perform import as_parameter,\
+          \ open_run, perform\n    from tpuline.components.train.step import train\n\
+          \    from tpuline.job import layout\n\n    context = open_run(bucket, plan,\
+          \ run, execution)\n    receipt = perform(train, context).receipt\n    place\
+          \ = layout.output if context.plan.job.script else layout.weights\n    weights.uri\
+          \ = as_parameter(context.bucket.locate(place(context.id)))\n    weights.metadata.update(device=receipt.device,\
           \ steps=receipt.steps, estimated_usd=receipt.usd)\n\n"
         image: python:3.11
         resources:
