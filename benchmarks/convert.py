@@ -19,6 +19,8 @@ Images: the 72 shared photos (348 pixels a side) 20 times over, and the same pho
 stand-in for a camera's; both to 224 x 224. The peer opens, resizes and saves each with Pillow, with tpuline's filter
 and JPEG quality, and writes an Example. Each side's best of three counts.
 
+Listing: the real storage client against a loopback server that holds as many objects as the table has rows.
+
 Imports are outside every timing. The ratios depend on the number of cores, which is printed.
 """
 
@@ -31,9 +33,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import islice
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -42,11 +47,14 @@ from PIL import Image
 from pyarrow import csv as arrow_csv
 
 from benchmarks.figures import report
+from tpuline.cloud.offline import NO_METADATA
 from tpuline.components.convert.parallel import cores
 from tpuline.components.convert.pixels import JPEG_QUALITY
 
 PHOTOS = Path(__file__).parents[2] / "shared/data/images/photos"
 SIDE = 224
+PAGE = 1000
+LIST = "from tpuline.components.convert.sources import list_files; print(len(list_files('gs://many/photos', None)))"
 # A child's peak memory starts from its parent's size, so a small process stands between the two.
 MEASURED = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
@@ -83,18 +91,23 @@ def timed(work, *arguments):
     return time.perf_counter() - started
 
 
-def convert(folder, examples, **data):
-    """The seconds that the real command took, and its peak memory in GB."""
-    job, out = folder / "job.yaml", folder / "out"
-    job.write_text(json.dumps({"name": "bench", "data": data, "script": {"run": "true"}}))
-    command = [sys.executable, "-m", "tpuline", "convert", job, "--out", out, "--json"]
-    os.sync()
+def measured(*command):
+    """What a command printed, and its peak memory in GB."""
     printed = subprocess.check_output([sys.executable, "-c", MEASURED, *command], text=True)
+    printed, _, peak = printed.strip().rpartition("\n")
+    return printed, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def convert(folder, examples, **data):
+    """The seconds that the real command took, and its peak memory."""
+    job, out = folder / "job.yaml", folder / "out"
+    job.write_text(json.dumps({"name": "bench", "data": data}))
+    os.sync()
+    printed, peak = measured(sys.executable, "-m", "tpuline", "convert", job, "--out", out, "--json")
     shutil.rmtree(out)
-    result, _, peak = printed.strip().rpartition("\n")
-    result = json.loads(result)
+    result = json.loads(printed)
     assert sum(result["examples"].values()) == examples, result["examples"]
-    return result["seconds"], int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return result["seconds"], peak
 
 
 def example_of(row, train):
@@ -210,6 +223,32 @@ def images(tf, folder, enlarged, copies):
     report("  tpuline against a plain loop", peer / ours, "times", at_least=2)
 
 
+def listing(objects):
+    class Pages(BaseHTTPRequestHandler):
+        def do_GET(self):
+            address = urlsplit(self.path)
+            start = int(dict(parse_qsl(address.query)).get("pageToken", 0))
+            names = (f"photos/class/{number:09}.jpg" for number in range(start, min(start + PAGE, objects)))
+            page = {"items": [{"name": name, "size": "1", "crc32c": "AAAAAQ=="} for name in names]}
+            page |= {"nextPageToken": str(start + PAGE)} if start + PAGE < objects else {}
+            self.send_response(200 if address.path.endswith("/o") else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps(page).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Pages) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        os.environ.update(NO_METADATA, STORAGE_EMULATOR_HOST=f"http://127.0.0.1:{server.server_port}")
+        started = time.perf_counter()
+        printed, peak = measured(sys.executable, "-c", LIST)
+        report(f"Listing {objects:,} objects in pages of {PAGE:,}", time.perf_counter() - started, "s")
+        server.shutdown()
+    assert int(printed) == objects, printed
+    report("  peak memory", peak, "GB", at_most=1.5)
+
+
 def main():
     parser = argparse.ArgumentParser(description="Conversion against the usual ways of writing TFRecords.")
     parser.add_argument("--rows", type=int, default=1_000_000)
@@ -225,6 +264,7 @@ def main():
             images(tf, Path(folder), 4, max(1, options.copies // 4))
         else:
             print(f"Images: left out, since {PHOTOS} does not exist.")
+    listing(options.rows)
 
 
 if __name__ == "__main__":

@@ -25,11 +25,9 @@ def convert(
     from tpuline.cli import output
     from tpuline.cli.place import find_site
     from tpuline.cloud.bucket import local_bucket, open_bucket
-    from tpuline.job.reading import read_job
+    from tpuline.job.reading import read_data
 
-    data = read_job(job, overrides or ()).data
-    if data is None:
-        raise BadInput(f"{job} has no data to convert. Add a 'data' section.")
+    data = read_data(job, overrides or ())
     if out and "://" not in out and Path(out).is_file():
         raise BadInput(f"--out: {out} is a file. Name a folder.")
 

@@ -1,6 +1,7 @@
 """From statistics to a manifest's columns, features and task."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tpuline.components.convert.statistics import MAX_CATEGORIES, Statistics
@@ -11,6 +12,7 @@ from tpuline.job.manifest import Column
 MAX_INFERRED_CATEGORIES = 1000
 MAX_NUMBERED_CLASSES = 10
 ROW_NUMBERS = {"index", "id", "unnamed: 0"}
+WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s.,]{1,8}")
 FLOAT32_STEP = 2**-24
 
 
@@ -46,6 +48,7 @@ def describe(
     notes = [
         note for name in filter(None, dict.fromkeys([data.target, *features])) if (note := _warn(data, columns[name]))
     ]
+    notes += _with_units(data, statistics)
     return {"columns": [*columns.values()], "features": features, "target": data.target, "task": task, "notes": notes}
 
 
@@ -85,6 +88,13 @@ def _numbers_classes(data: Data, name: str, statistics: Statistics) -> bool:
     distinct = len(statistics.counts or ())
     few = 2 <= distinct <= min(MAX_NUMBERED_CLASSES, statistics.present // 2)
     return distinct > 0 and (few or data.types.get(name) == "category")
+
+
+def _with_units(data: Data, statistics: Mapping[str, Statistics]) -> Iterator[str]:
+    for name, found in statistics.items():
+        values = list(found.counts or ())
+        if len(values) > 5 and name not in data.types and all(map(WITH_UNIT.fullmatch, values)):
+            yield f"'{name}' counts as text, since values such as '{min(values)}' have a unit. Remove it to use numbers."
 
 
 def _warn(data: Data, column: Column) -> str | None:

@@ -40,7 +40,8 @@ def explained(name: str, encoding: str = "utf-8") -> Iterator[None]:
         yield
     except UnicodeError:
         raise BadInput(
-            f"{name} is not {encoding.upper()} text. Save it as such, or set data.encoding (cp1252, utf-16, ...)."
+            f"{name} is not {encoding.upper()} text, or holds NUL bytes. "
+            "Save it as plain UTF-8, or set data.encoding (cp1252, utf-16, ...)."
         ) from None
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise BadInput(f"{name} cannot be read ({str(error)[:200]}). Is it whole? Copy or export it again.") from None

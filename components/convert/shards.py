@@ -14,6 +14,8 @@ from tpuline.job.data import Split
 from tpuline.job.manifest import SPLITS, Shard
 
 SHARD_BYTES = 48 * 2**20
+PART = 8192
+"""The rows that are encoded together. More would not stay in the processor's cache."""
 
 
 def write_shard(

@@ -15,14 +15,11 @@ import pyarrow as pa
 from tpuline.components.convert.binary import bytes_of, offsets_of
 from tpuline.components.convert.packing import pack, slot_of, unpack
 from tpuline.components.convert.records import FEATURE_BYTES
-from tpuline.components.convert.shards import SHARD_BYTES
+from tpuline.components.convert.shards import PART, SHARD_BYTES
 from tpuline.components.convert.skipped import Skipped
 from tpuline.components.convert.statistics import Statistics, merge_columns
 from tpuline.job.data import Split
 from tpuline.job.manifest import SPLITS, Shard
-
-PART = 8192
-"""The rows that are encoded together. More would not stay in the processor's cache."""
 
 Place = tuple[int, int]
 """A batch's source, and its number within that source."""

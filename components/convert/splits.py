@@ -15,10 +15,9 @@ from tpuline.job.data import Split, Splits
 
 def split_by_position(total: int, shares: Splits) -> dict[Split, range]:
     """The newest part is the test split."""
-    # Rounding first keeps 0.29 of 100 at 29.
-    test, validation = (int(round(total * share, 6)) for share in (shares.test, shares.validation))
-    train = total - test - validation
-    return {"train": range(train), "validation": range(train, total - test), "test": range(total - test, total)}
+    # Rounding first keeps the error of floats from moving a cut.
+    first, second = (int(round(total * (1 - share), 6)) for share in (shares.validation + shares.test, shares.test))
+    return {"train": range(first), "validation": range(first, second), "test": range(second, total)}
 
 
 def split_by_hash(key: Mapping[str, pa.Array], shares: Splits) -> np.ndarray:

@@ -1,115 +1,59 @@
-"""Small datasets, made by the real conversion, and models to serve them."""
+"""Converts data, and reads a dataset back, without TensorFlow."""
 
-import csv
 import io
-from dataclasses import dataclass
 from pathlib import Path
-from tempfile import mkdtemp
 
-import google_crc32c
-import keras
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
-from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.folder import FolderBucket
-from tpuline.components.convert.dataset import convert
-from tpuline.components.export.saved_model import write_export
+from tpuline.components.convert import dataset
+from tpuline.components.convert.examples import read_examples
 from tpuline.job import layout
 from tpuline.job.data import Data
-from tpuline.job.manifest import Manifest, Shard
-from tpuline.trainer.input.reader import Reader
-from tpuline.trainer.spec import describe
+from tpuline.job.manifest import SPLITS
+
+ALL_TRAINING = {"validation": 0, "test": 0}
 
 
-@dataclass
-class Dataset:
-    folder: Path
-    data: Data
-    bucket: Bucket
-    manifest: Manifest
+class Converted:
+    def __init__(self, out, source, kind, **options):
+        self.bucket = FolderBucket(Path(out))
+        source = {split: str(one) for split, one in source.items()} if isinstance(source, dict) else str(source)
+        self.manifest = dataset.convert(Data(kind=kind, source=source, **options), self.bucket)
+        self.folder = Path(out, layout.dataset(self.manifest.digest))
 
-    def reader(self, limits=None):
-        return Reader(self.bucket, self.manifest, Path(mkdtemp(dir=self.folder)), limits)
+    def files(self, *splits):
+        return [self.folder / shard.path for split in splits or SPLITS for shard in self.manifest.shards[split]]
 
-    def model(self, *layers, **last):
-        """Untrained: these layers, and a last one that fits the data."""
-        spec = describe(self.manifest)
-        keras.utils.set_random_seed(0)
-        inputs = keras.Input(spec.input_shape, dtype=spec.input_dtype)
-        ending = keras.layers.Dense(**{"units": spec.outputs} | last)
-        return keras.Sequential([inputs, *(layers or [keras.layers.Flatten()]), ending])
+    def rows(self, *splits):
+        """One value a column, and None for a missing one. Text is decoded; an image stays bytes."""
+        records = (features for file in self.files(*splits) for features, _ in read_examples(file, str(file)))
+        return [{column.name: _value(record, column) for column in self.manifest.columns} for record in records]
 
-    def export(self, model):
-        folder = Path(mkdtemp(dir=self.folder))
-        write_export(model, self.manifest, folder, self.data)
-        return folder
-
-    def in_shards_of(self, size):
-        """As a far larger source would have come out."""
-        prefix = layout.dataset(self.manifest.digest)
-        for split, shards in self.manifest.shards.items():
-            files = [self.bucket.locate(f"{prefix}/{shard.path}") for shard in shards]
-            self.manifest.shards[split] = []
-            for number, records in enumerate(tf.data.TFRecordDataset(files).batch(size) if files else []):
-                path = f"{split}-small-{number}"
-                content = write_records(Path(self.bucket.locate(f"{prefix}/{path}")), records.numpy()).read_bytes()
-                shard = Shard(path=path, examples=len(records), bytes=len(content), crc32c=google_crc32c.value(content))
-                self.manifest.shards[split].append(shard)
-        return self
+    def values(self, name, *splits):
+        return [row[name] for row in self.rows(*splits)]
 
 
-def converted(folder, kind, source, bucket=None, **options):
-    data, bucket = Data(kind=kind, source=str(source), **options), bucket or FolderBucket(folder / "bucket")
-    return Dataset(folder, data, bucket, convert(data, bucket))
+def _value(record, column):
+    if column.name not in record:
+        return None
+    (value,) = record[column.name][1]
+    return value.decode() if isinstance(value, bytes) and column.type != "image" else value
 
 
-def write_csv(file, columns, **dialect):
-    with file.open("w", newline="", encoding="utf-8") as stream:
-        csv.writer(stream, **dialect).writerows([columns, *zip(*columns.values(), strict=True)])
-    return file
+def table(rows):
+    """A CSV whose classes lie one after the other."""
+    return "n,x,label\n" + "".join(f"{n},{n % 17}.25,{'first' if n < rows / 2 else 'second'}\n" for n in range(rows))
 
 
-def from_rows(folder, kind, columns, **options):
-    return converted(folder, kind, write_csv(folder / "rows.csv", columns), **options)
+def picture(seed, form="PNG", size=(12, 8), mode="RGB"):
+    """An encoded image of noise."""
+    stream = io.BytesIO()
+    pixels = np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    Image.fromarray(pixels).convert(mode).save(stream, form)
+    return stream.getvalue()
 
 
-def from_text(folder, text, **options):
-    (folder / "text.txt").write_text(text, "utf-8")
-    return converted(folder, "text", folder / "text.txt", **options)
-
-
-def from_images(folder, count=30, **options):
-    """Dark and light noise, 12 by 10, in two class folders."""
-    random = np.random.default_rng(0)
-    for name, low in ("dark", 0), ("light", 128):
-        (folder / "images" / name).mkdir(parents=True)
-        for number in range(count):
-            pixels = random.integers(low, low + 128, (12, 10, 3), np.uint8)
-            (folder / "images" / name / f"{number}.png").write_bytes(encoded(pixels))
-    return converted(folder, "images", folder / "images", **options)
-
-
-def encoded(pixels, kind="PNG"):
-    Image.fromarray(pixels).save(file := io.BytesIO(), kind)
-    return file.getvalue()
-
-
-def write_records(file, records, compression=""):
-    with tf.io.TFRecordWriter(str(file), compression) as writer:
-        for record in records:
-            writer.write(record)
-    return file
-
-
-def example(**features):
-    message = tf.train.Example()
-    for name, values in features.items():
-        kind = {int: "int64_list", float: "float_list", bytes: "bytes_list"}[type(values[0])]
-        getattr(message.features.feature[name], kind).value.extend(values)
-    return message.SerializeToString()
-
-
-def days(count):
-    return (np.datetime64("2020-01-01") + np.arange(count)).astype(str).tolist()
+def decoded(content):
+    return np.asarray(Image.open(io.BytesIO(content))).astype(int)

@@ -36,9 +36,11 @@ def run(conversion: Conversion, work: Work) -> Shuffled:
 def _write(conversion: Conversion, seed: int, piles: Stored, total: Tally) -> dict[Split, list[Shard]]:
     counts = total.shard_counts()
 
-    def write(name: ShardName) -> tuple[Split, Shard]:
+    def write(name: ShardName) -> tuple[Split, Shard] | None:
         slices = [(position, pile.slice(*name, counts[name[0]])) for position, pile in piles]
         offsets = np.concatenate([[0], *(dealt[1:] - dealt[:-1] for _, dealt in slices)]).cumsum()
+        if len(offsets) == 1:  # A few huge images can leave a shard with none.
+            return None
         data, start = np.empty(offsets[-1], np.uint8), 0
         for position, dealt in slices:
             start += os.preadv(
@@ -51,6 +53,6 @@ def _write(conversion: Conversion, seed: int, piles: Stored, total: Tally) -> di
     written = []
     with (conversion.scratch / "piles").open("rb") as file:
         for done, shard in enumerate(ordered_map(write, names), 1):
-            written.append(shard)
+            written += [shard] if shard else []
             conversion.progress(f"wrote {done} of {len(names)} shards")
     return by_split(written)

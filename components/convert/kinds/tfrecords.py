@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ class Census:
                         raise BadInput(f"{feature.flaw}. Mend the records, or the job's data section.") from None
         if split == "train" and self.data.target:
             labels = [record.get(self.data.target) for record in batch]
-            self.label_changes += sum(one != other for one, other in zip(labels, labels[1:], strict=False))
+            self.label_changes += sum(one != other for one, other in pairwise(labels))
         self.examples[split] += len(batch)
 
 

@@ -20,7 +20,7 @@ from tpuline.components.convert.records import FEATURE_BYTES
 from tpuline.components.convert.rows.batch import Batch, Block
 from tpuline.components.convert.rows.files import row_files
 from tpuline.components.convert.rows.typed import Schema, advice, blocks, with_schema
-from tpuline.components.convert.shards import SHARD_BYTES, write_shard
+from tpuline.components.convert.shards import PART, SHARD_BYTES, write_shard
 from tpuline.components.convert.skipped import Skipped
 from tpuline.components.convert.splits import split_by_position
 from tpuline.components.convert.statistics import Statistics, merge_columns
@@ -77,7 +77,8 @@ def convert(conversion: Conversion) -> Manifest:
         training = np.full(len(rows), split == "train")
         statistics = {name: Statistics.of(values, training) for name, values in columns.items()}
         newest = {name: columns[name].drop_null()[-RECENT:].to_pylist() for name in recent}
-        shard = write_shard(conversion.bucket, conversion.folder, split, index, [columns])
+        parts = ({name: values[at : at + PART] for name, values in columns.items()} for at in range(0, len(rows), PART))
+        shard = write_shard(conversion.bucket, conversion.folder, split, index, parts)
         return split, shard, statistics, newest
 
     row_bytes = sum(run.file.stat().st_size for run in series.runs) / starts[-1]

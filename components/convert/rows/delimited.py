@@ -84,6 +84,8 @@ def _parse(
     hints: Mapping[str, pa.DataType],
 ) -> Batch:
     """`lines` is None for the last block, whose cells stay text so that a footer can be told."""
+    if dialect.padded:
+        block = re.sub(rb'(?<![^%b\n]) *("(?:[^"]++|"")*+")' % re.escape(dialect.separator).encode(), rb"\1", block)
     if lines:
         with suppress(pa.ArrowInvalid):
             parsed, ragged = _cells(block, dialect, missing, hints)

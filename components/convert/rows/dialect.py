@@ -23,6 +23,8 @@ class Dialect:
     """Where the header ends."""
     names: list[str]
     """Empty for a column to leave out."""
+    padded: bool
+    """Whether a space may stand before a cell's opening quote."""
 
 
 def find_dialect(path: Path, name: str, data: Data) -> Dialect:
@@ -83,4 +85,5 @@ def _read_with(separator: str, lines: list[str], wanted: set[str]) -> tuple[tupl
     if not names[0] and any(cells[0] for cells in body):
         names[0] = "index"
     fitting = sum(len(cells) == len(names) for cells in body) if len(names) > 1 else 0
-    return (merits[index][0], fitting, len(names) > 1), Dialect(separator, line, names)
+    padded = any(f'{separator} "' in text for text in lines)
+    return (merits[index][0], fitting, len(names) > 1), Dialect(separator, line, names, padded)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from tpuline.components.convert.decoding import open_text
-from tpuline.components.convert.rows.batch import BLOCK, MAX_COLUMNS, MAX_LINE, Batch, Block
+from tpuline.components.convert.rows.batch import BLOCK, MAX_COLUMNS, MAX_LINE, Batch, Block, folded
 from tpuline.components.convert.rows.native import as_cells, as_text
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
@@ -87,7 +87,7 @@ def _line_by_line(name: str, lines: dict[int, str]) -> Batch:
         except (ValueError, AttributeError, RecursionError):
             if not line.startswith(("#", "//")):
                 batch.skipped.add(1, [f"{name}, line {number}: {line[:40]!r} is not a JSON object"])
-    keys = dict.fromkeys(key for row in rows.values() for key in row)
+    keys = _respell(rows)
     if len(keys) > MAX_COLUMNS or len(keys) * len(rows) > MAX_CELLS:
         raise BadInput(
             f"{name}: {len(keys):,} keys in {len(rows):,} lines are too many. Give every line the same keys."
@@ -97,6 +97,17 @@ def _line_by_line(name: str, lines: dict[int, str]) -> Batch:
     batch.columns = as_cells(pa.table({key: _column([row.get(key) for row in rows.values()]) for key in keys}))
     batch.lines = np.fromiter(rows, np.int64)
     return batch
+
+
+def _respell(rows: dict[int, dict[str, Any]]) -> dict[str, None]:
+    """Gives a key that lines spell in several ways its first spelling, and returns the keys."""
+    first: dict[str, str] = {}
+    for key in dict.fromkeys(key for row in rows.values() for key in row):
+        if (spelling := first.setdefault(folded(key), key)) != key:
+            for row in rows.values():
+                if key in row and spelling not in row:
+                    row[spelling] = row.pop(key)
+    return dict.fromkeys(key for row in rows.values() for key in row)
 
 
 def _flat(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -55,7 +55,7 @@ def survey(batches: Iterable[Batch], data: Data, settled: Collection[str] = ()) 
             agreeing = [reading for reading in fitting if reading.convention in shown]
             if len(agreeing) != 1 and (fitting[0].type == "time" or "," in text or semicolons):
                 raise Ambiguous(_question(place, name, text, fitting))
-            best[name] = agreeing or fitting
+            best[name] = agreeing if len(agreeing) == 1 else [one for one in fitting if one.convention == "."]
     return {name: fitting[0] for name, fitting in best.items()}
 
 
