@@ -89,7 +89,7 @@ def test_a_rehearsed_hang_is_found_without_the_usual_wait(run):
 
 def test_a_run_stops_before_its_budget_is_spent(run):
     record = run(SAVES_AND_WAITS, budget={"usd": 1, "hourly_usd": 360})
-    assert outcomes(record) == [(ZONE, "budget")]
+    assert record.failure.message.startswith("Stopped before passing the budget")
     assert f"--resume {record.run}" in record.failure.message
     assert record.receipt.nodes[0].deadline <= record.receipt.nodes[0].billed_from + 10
 
