@@ -1,6 +1,7 @@
 """The check, for a Keras model at hand."""
 
 import time
+from numbers import Integral
 from typing import Any
 
 import keras
@@ -51,8 +52,9 @@ def check(
         raise BadInput("The model does not say what it takes. Pass an example: check(model, x).")
     if batch_size is None:
         batch_size = ((inputs and inputs[0].shape[0]) or 32) * kind.replicas
-    if batch_size < 1:
-        raise BadInput(f"batch_size is {batch_size}. Give a positive number.")
+    if not isinstance(batch_size, Integral) or batch_size < 1:
+        raise BadInput(f"batch_size is {batch_size}. Give a positive whole number.")
+    batch_size = int(batch_size)
     check_batch(batch_size, kind.replicas)
     x, y = _examples(x, y)
 

@@ -72,7 +72,7 @@ def compare_job(
     paces = earlier_paces(plan.job, verdict, history, records)
     rows = [*here, *cloud_rows(plan.job, verdict, steps, paces)]
     method = [
-        "measured: timed on this machine just now, on a batch of the job's data, after compiling.",
+        "measured: timed on this machine just now, on the job's data, after compiling.",
         *(["earlier run: the loop's time and the start-up that the named run was billed for."] if paces else []),
         *estimate.METHOD,
     ]

@@ -4,6 +4,7 @@ Nothing here decides whether a model is valid: it is asked only after TensorFlow
 """
 
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,13 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 from tpuline.components.check.child import Crash
-from tpuline.components.check.places import layer_of, place_of_exception, place_of_operation, with_line
+from tpuline.components.check.places import (
+    layer_of,
+    layers_of_exception,
+    place_of_exception,
+    place_of_operation,
+    with_line,
+)
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.verdict import Problem, Refusal
 from tpuline.trainer import usercode
@@ -46,6 +53,10 @@ PYTHON_VALUE = (
     "Python asks for a tensor's value, which does not exist while the step is compiled for a TPU.",
     "Use keras.ops.where, keras.ops.cond, or keras.ops.while_loop with maximum_iterations, and no NumPy.",
 )
+LATE_VARIABLE = (
+    "It makes a variable during the step, and a TPU needs every variable in place before the step is compiled.",
+    "Make it in the layer's __init__() or build().",
+)
 OP_FIXES = {
     "ImageProjectiveTransform": "Take the layer out of the model and set train.augment, which runs on the host.",
     "CudnnRNN": "Set use_cudnn=False on the layer, or use tpuline.make_static(model).",
@@ -57,7 +68,8 @@ BY_MESSAGE = {
     "Cannot unroll a RNN|Unrolling requires": NO_WINDOW,
     "compile-time constant|[Dd]ynamic (shape|dimension|size)|must be static|fully defined": DYNAMIC_SHAPE,
     r"symbolic `?tf\.Tensor|has no attribute 'numpy'|Iterating over a symbolic": PYTHON_VALUE,
-    r"\bstring\b.*\bfloat|\bfloat.*\bstring\b|\bint32\b.*\bstring\b": STRINGS,
+    r"type[ =]'?string|Cast string|Cast \w+ to string|DT_STRING|tf\.string\b": STRINGS,
+    "singleton tf.Variables|cannot add new elements of state": LATE_VARIABLE,
 }
 
 
@@ -81,13 +93,17 @@ def explained(code: Path | None, otherwise: Cause | None = None) -> Iterator[Non
     except Exception as caught:
         error = (isinstance(caught, BadInput) and caught.__cause__) or caught
         where, said = place_of_exception(error, code), usercode.summary(error)
+        if taking_strings := _takes_strings(error, where):
+            raise Refusal([problem(taking_strings, STRINGS)]) from None
         if otherwise:
             raise Refusal([problem(where, (f"{otherwise[0]} {said}", otherwise[1]))]) from None
         if cause := _known_cause(said):
             raise Refusal([problem(where, cause)]) from None
         if isinstance(caught, TpulineError):
             raise
-        raise BadInput(f"{where} fails on the training data's shapes. {said} Check the model and its loss.") from error
+        fault = BadInput(f"{where} fails on the training data's shapes. {said} Check the model and its loss.")
+        fault.add_note(traceback.format_exc())  # For the run's log, since the message may name no line.
+        raise fault from error
     finally:
         if filtering:
             keras.config.enable_traceback_filtering()
@@ -121,6 +137,17 @@ def explain_compilation(error: str, where: str, recurrent: bool = False) -> Prob
     unknown = (f"The compiler refuses it: {said}", "Express this part with other ops or another dtype.")
     cause = _known_cause(said) or unknown
     return problem(where, NO_WINDOW if recurrent and cause in (UNBOUNDED_LOOP, DYNAMIC_SHAPE) else cause)
+
+
+def _takes_strings(error: BaseException, where: str) -> str | None:
+    """The input or the layer that wants strings. Given numbers, it may complain of anything, such as their shape."""
+    for layer in layers_of_exception(error):
+        if isinstance(layer, keras.layers.TextVectorization | keras.layers.StringLookup):
+            return where
+        for tensor in getattr(layer, "inputs", None) or ():
+            if getattr(tensor, "dtype", None) == "string":
+                return f"input '{tensor.name}'"
+    return None
 
 
 def _known_cause(message: str) -> Cause | None:

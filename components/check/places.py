@@ -35,11 +35,15 @@ def place_of_operation(operation: str, model: keras.Model) -> str:
 
 
 def place_of_exception(error: BaseException, code: Path | None) -> str:
-    frames = list(_frames(error))
-    owners = [frame.f_locals.get("self") for frame, _ in frames]
-    layers = [owner for owner in owners if isinstance(owner, keras.Layer) and not _is_cell(owner)]
+    layers = layers_of_exception(error)
     place = name_layer(layers[-1]) if layers else "the training step"
-    return with_line(place, [(frame.f_code.co_filename, line) for frame, line in frames], code)
+    return with_line(place, [(frame.f_code.co_filename, line) for frame, line in _frames(error)], code)
+
+
+def layers_of_exception(error: BaseException) -> list[keras.Layer]:
+    """Those that it passed through, the outermost first."""
+    owners = [frame.f_locals.get("self") for frame, _ in _frames(error)]
+    return [owner for owner in owners if isinstance(owner, keras.Layer) and not _is_cell(owner)]
 
 
 def _frames(error: BaseException | None) -> Iterator[tuple[FrameType, int]]:
@@ -51,8 +55,9 @@ def _frames(error: BaseException | None) -> Iterator[tuple[FrameType, int]]:
 
 def with_line(place: str, frames: Iterable[tuple[str, int]], code: Path | None) -> str:
     """Adds the innermost line of the user's own: in the job's folder or, with no job, outside the libraries."""
-    below_the_check = dropwhile(lambda frame: Path(frame[0]).parent != Path(__file__).parent, frames)
-    for name, line in reversed(list(below_the_check)):
+    if not code:  # The line that called the check is not at fault.
+        frames = dropwhile(lambda frame: Path(frame[0]).parent != Path(__file__).parent, frames)
+    for name, line in reversed(list(frames)):
         file = Path(name)
         if code and file.is_relative_to(code.resolve()):
             return f"{place}, {file.relative_to(code.resolve())}, line {line}"

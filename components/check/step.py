@@ -3,6 +3,7 @@
 from tpuline.components.check.script import check_requirements
 from tpuline.components.check.verdicts import judge
 from tpuline.components.run import Run
+from tpuline.job.errors import BadInput
 from tpuline.job.verdict import Refusal
 
 
@@ -10,7 +11,11 @@ def check(run: Run) -> str:
     check_requirements(run.bucket, run.plan)
     if run.plan.job.script:
         return "requirements resolve; a script is not compiled"
-    verdict = judge(run.bucket, run.plan, run.manifest())
+    try:
+        verdict = judge(run.bucket, run.plan, run.manifest())
+    except BadInput as error:
+        print(*getattr(error, "__notes__", ()), end="")
+        raise
     run.note(verdict=verdict)
     if not verdict.ok:
         raise Refusal(verdict.problems)

@@ -28,7 +28,7 @@ REHEARSED_BYTES = 2**30
 
 UNDER_STRATEGY = (
     "It fails under TPUStrategy.",
-    "Make every layer, variable, metric and optimizer in the build function or in a layer's build(), none in call().",
+    "Write the step for one replica, and leave the strategy to tpuline. Make no variable or metric in call().",
 )
 IN_EXPORT = (
     "The trained model could not be exported and loaded again.",

@@ -256,4 +256,4 @@ def one_dense_layer():
 
 @model
 def vast_activations():
-    return chain((2**24, 1), layers.Dense(2048, "relu", name="wide"), layers.Dense(1024), layers.Dense(1))
+    return chain((2**25, 1), layers.Dense(2048, "relu"), layers.Dense(2048), layers.Dense(2048))

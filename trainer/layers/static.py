@@ -1,5 +1,6 @@
 """Rewrites a model so that a TPU takes its recurrent layers."""
 
+from numbers import Integral
 from typing import Any
 
 import keras
@@ -20,15 +21,14 @@ def make_static(model: keras.Model, window: int | None = None) -> keras.Model:
             "make_static takes a Sequential or functional model that begins with an Input. "
             "A subclassed model needs no rewriting: give it inputs of one fixed length."
         )
-    if window is not None and window < 1:
+    if window is not None and not (isinstance(window, Integral) and window > 0):
         raise BadInput(f"window is {window}. Give the number of time steps, 1 or more.")
     declared = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
     inputs = keras.tree.map_structure(lambda tensor: _fixed(tensor, window), declared)
     if window and all(tensor.shape[1:2] != (window,) for tensor in keras.tree.flatten(inputs)):
         shapes = ", ".join(str(tensor.shape) for tensor in model.inputs)
         raise BadInput(f"The model's time axis is fixed already, and not at {window}: it takes {shapes}. Omit window.")
-    static = keras.models.clone_model(model, inputs, _copy, recursive=True)
-    static.set_weights(model.get_weights())
+    static = _clone(model, inputs)
     for layer in static._flatten_layers():
         # In place, to reach those inside Bidirectional and other wrappers, which make their own copies.
         layer.__class__ = HOISTED.get(type(layer), type(layer))
@@ -49,6 +49,23 @@ def _fixed(tensor: keras.KerasTensor, window: int | None) -> keras.KerasTensor:
     return keras.Input(batch_shape=shape, dtype=tensor.dtype, name=tensor.name)
 
 
-def _copy(layer: Any) -> Any:
-    # A Lambda's function would be stored as bytecode, which Keras refuses to load. It has no weights, so share it.
-    return layer if isinstance(layer, keras.layers.Lambda) else type(layer).from_config(layer.get_config())
+def _clone(model: keras.Model, inputs: Any) -> keras.Model:
+    copies: dict[keras.Layer, keras.Layer] = {}
+
+    def copy(layer: keras.Layer) -> keras.Layer:
+        # With no weights it can be shared, which keeps what a config loses: a function, or an adapted vocabulary.
+        if not getattr(layer, "weights", None):
+            return layer
+        try:
+            copies[layer] = type(layer).from_config(layer.get_config())
+        except (NotImplementedError, TypeError) as error:
+            raise BadInput(f"Layer '{layer.name}' cannot be copied. Give it get_config and from_config.") from error
+        return copies[layer]
+
+    clone = keras.models.clone_model(model, inputs, copy, recursive=True)
+    for original, layer in copies.items():
+        layer.set_weights(original.get_weights())
+        for part in layer._flatten_layers():
+            if hasattr(part, "finalize_state"):  # Normalization computes with constants that it makes from its weights.
+                part.finalize_state()
+    return clone

@@ -1,0 +1,87 @@
+"""How long the check takes, and what hoisting saves by the TPU compiler's count.
+
+The small RNN is the temperature example, through the whole `tpuline check` command on data that is already
+converted. Its imports are a process that loads the same modules and does nothing else. Each time is the median of
+interleaved rounds. The other figures come from `tpuline.check` for a v5litepod-1, with the compiler already started.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import tpuline
+from benchmarks.figures import report
+from tpuline.cloud.offline import NO_METADATA
+from tpuline.trainer.lean import import_keras
+
+TPULINE = [sys.executable, "-m", "tpuline"]
+IMPORTS = """
+import os, tpuline.cli.main, tpuline.pipelines.plan, tpuline.components.convert.dataset, tpuline.trainer.lean
+tpuline.trainer.lean.import_keras()
+import tpuline.components.check.examine, tpuline.components.check.trials
+os._exit(0)
+"""
+
+
+def seconds(command: list[str], folder: str) -> float:
+    started = time.perf_counter()
+    subprocess.run(command, cwd=folder, check=True, capture_output=True, env=os.environ | {"TPULINE_HOME": "home"})
+    return time.perf_counter() - started
+
+
+def small_rnn(rounds: int) -> None:
+    check, times = [*TPULINE, "check", "job.yaml"], []
+    with tempfile.TemporaryDirectory() as folder:
+        seconds([*TPULINE, "init", "temperature", folder], folder)
+        seconds(check, folder)
+        for _ in range(rounds):
+            shutil.rmtree(Path(folder, "home", "verdicts"))
+            times.append([seconds(command, folder) for command in ([sys.executable, "-c", IMPORTS], check, check)])
+    imports, fresh, cached = map(statistics.median, zip(*times, strict=True))
+    report("small RNN, imports alone", imports, "s")
+    report("small RNN, whole check", fresh, "s")
+    report("small RNN, beyond its imports", fresh - imports, "s", at_most=3)
+    report("small RNN, cached, whole command", cached, "s", at_most=1)
+
+
+def large_models() -> None:
+    import_keras()
+    import keras
+
+    from tpuline.trainer.layers.rnn import HoistedLSTM
+
+    temporaries = []
+    for name, kind in (("Keras's", keras.layers.LSTM), ("hoisted", HoistedLSTM)):
+        stack = [keras.layers.Embedding(65, 512), *(kind(512, return_sequences=True) for _ in range(2))]
+        model = keras.Sequential([keras.Input((100,), dtype="int32"), *stack, keras.layers.Dense(65)])
+        model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        temporaries.append(tpuline.check(model, batch_size=128).temporary_bytes)
+        report(f"2 x 512 LSTM at 128 x 100, {name}, temporary memory", temporaries[-1] / 1e6, "MB")
+    report("hoisted / Keras's temporary memory", temporaries[1] / temporaries[0], at_most=0.4)
+
+    model = keras.applications.ResNet50(weights=None)
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    verdict = tpuline.check(model, batch_size=32)
+    report("ResNet50 at 32 x 224 x 224, check", verdict.seconds, "s")
+    report("ResNet50 at 32 x 224 x 224, memory", verdict.hbm_bytes / 1e6, "MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--small", action="store_true", help="only the small RNN")
+    options = parser.parse_args()
+    os.environ.update(NO_METADATA, KERAS_BACKEND="tensorflow")
+    small_rnn(options.rounds)
+    if not options.small:
+        large_models()
+
+
+if __name__ == "__main__":
+    main()

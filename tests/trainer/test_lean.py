@@ -1,0 +1,15 @@
+import subprocess
+import sys
+
+PROGRAM = """
+import sys
+from tpuline.trainer.lean import UNUSED, import_keras
+
+import_keras()
+assert "tensorflow" in sys.modules and not sys.modules.keys() & set(UNUSED)
+import scipy
+"""
+
+
+def test_keras_loads_without_its_optional_packages_which_can_still_be_imported():
+    assert subprocess.run([sys.executable, "-c", PROGRAM]).returncode == 0
