@@ -47,7 +47,7 @@ class Data(Section):
     time: str | None = None
     """The column that orders a time series. By default, the first that holds dates."""
     target: str | None = None
-    """The column to predict."""
+    """The column to predict. For a series, by default its only column of numbers."""
     features: list[str] | None = Field(None, min_length=1)
     """The columns to learn from. By default, every usable one."""
     window: PositiveInt | None = None

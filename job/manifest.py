@@ -12,7 +12,7 @@ TEXT_RUN = 1024
 
 
 class Column(Part):
-    """One feature of the records. Statistics come from training rows only; a missing value is an empty list."""
+    """One feature of the records. Statistics come from training rows only; a missing value has no list."""
 
     name: str
     type: ColumnType

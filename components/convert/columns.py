@@ -94,7 +94,7 @@ def _with_units(data: Data, statistics: Mapping[str, Statistics]) -> Iterator[st
     for name, found in statistics.items():
         values = list(found.counts or ())
         if len(values) > 5 and name not in data.types and all(map(WITH_UNIT.fullmatch, values)):
-            yield f"'{name}' counts as text, since values such as '{min(values)}' have a unit. Remove it to use numbers."
+            yield f"'{name}' counts as text, since values such as '{min(values)}' have a unit. Remove the unit."
 
 
 def _warn(data: Data, column: Column) -> str | None:

@@ -68,7 +68,7 @@ class Feature:
         if self.kind == "float_list":
             floats = np.array(values)
             if not (finite := np.isfinite(floats)).all():
-                raise Unusable(rows[finite.argmin() // self.length], "is not finite (a missing value is an empty list)")
+                raise Unusable(rows[finite.argmin() // self.length], "is not finite (leave a missing value out)")
             return pa.array(floats)
         if self.type == "image":
             self.shapes.update(ordered_map(_shape, zip(rows, values, strict=True)))

@@ -37,7 +37,7 @@ Checksum = TypeVar("Checksum", int, np.ndarray)
 
 
 def encode(columns: Mapping[str, pa.Array]) -> pa.BinaryArray:
-    """One TFRecord a row. Floats become 32-bit, times Unix seconds, and a null an empty list."""
+    """One TFRecord a row. Floats become 32-bit, times Unix seconds, and a null a Feature with no list."""
     floats = {
         name: values for name, values in columns.items() if pa.types.is_floating(values.type) and not values.null_count
     }
@@ -99,8 +99,9 @@ def _opening(length: int) -> bytes:
 def _prefix(name: str, kind: int, length: int) -> bytes:
     """A map entry of Features, up to a value of this length."""
     size = max(length, 0)
-    head = b"" if length == MISSING else _field(1, size)
-    head = _field(kind, len(head) + size) + head
+    head = _field(1, size)
+    # TensorFlow's FixedLenFeature gives its default for a Feature with no list, and fails on an empty list.
+    head = b"" if length == MISSING else _field(kind, len(head) + size) + head
     key = name.encode()
     head = _field(1, len(key)) + key + _field(2, len(head) + size) + head
     return _field(1, len(head) + size) + head

@@ -1,9 +1,10 @@
 """Images in class folders: decoded by content, resized, split by a hash of the file, and shuffled."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import PurePosixPath
@@ -13,9 +14,11 @@ import google_crc32c
 import pyarrow as pa
 from PIL import Image
 
+from tpuline.cloud.bucket import TRANSFERS
 from tpuline.components.convert import engines, idx
 from tpuline.components.convert.columns import describe
 from tpuline.components.convert.conversion import Conversion
+from tpuline.components.convert.parallel import ordered_map
 from tpuline.components.convert.pixels import BadImage, Shape, check_bytes, encoded, measured, normalised, usual_shape
 from tpuline.components.convert.shuffle import Rows, Tally, Work
 from tpuline.components.convert.sources import SourceFile
@@ -26,8 +29,10 @@ from tpuline.job.errors import BadInput
 from tpuline.job.manifest import Manifest
 
 SAMPLE = 32
-MAX_BATCH = 128
-BATCH_BYTES = 16 * 2**20
+BATCHES = 64
+"""Enough to keep every core busy to the end."""
+MIN_BATCH, MAX_BATCH = 16, 512
+BATCH_BYTES = 64 * 2**20
 SUFFIXES = {
     ".jpg",
     ".jpeg",
@@ -53,6 +58,11 @@ class Picture:
     origin: SourceFile | bytes
     crc32c: int
 
+    def fetched(self) -> "Picture":
+        with suppress(BadImage):
+            return replace(self, origin=self.content())
+        return self
+
     def content(self) -> bytes:
         if isinstance(self.origin, bytes):
             return self.origin
@@ -72,7 +82,8 @@ def convert(conversion: Conversion) -> Manifest:
     shape = usual_shape(Counter(() if data.size and data.channels else _shapes(sample)), data)
 
     def work(shape: Shape) -> Work:
-        step = max(1, min(MAX_BATCH, BATCH_BYTES // (shape[0] * shape[1] * shape[2])))
+        share = MAX_BATCH if pairs else max(MIN_BATCH, len(files) // BATCHES)
+        step = min(share, MAX_BATCH, BATCH_BYTES // math.prod(shape))
         prepare = partial(_prepare, data, shape, labelled)
         if pairs:
             return Work(pairs, partial(_read_idx, step), prepare, data.seed)
@@ -144,8 +155,10 @@ def _shapes(pictures: list[Picture]) -> Iterator[Shape]:
 
 
 def _prepare(data: Data, shape: Shape, labelled: bool, pictures: list[Picture]) -> Rows:
-    tally, kept, images = Tally(), [], []
-    for picture in pictures:
+    tally, images, labels, checksums = Tally(), [], [], []
+    # A download mostly waits, so several run ahead of the decoding.
+    remote = data.sources()[0].startswith("gs://")
+    for picture in ordered_map(Picture.fetched, pictures, TRANSFERS) if remote else pictures:
         if labelled and picture.label is None:
             tally.skipped.add(1, [f"{picture.name}: it is in no class folder"], bad=False)
             continue
@@ -155,15 +168,16 @@ def _prepare(data: Data, shape: Shape, labelled: bool, pictures: list[Picture]) 
             # A README or a list of labels is no damaged image.
             tally.skipped.add(1, [f"{picture.name}: {reason}"], bad=_named_as_image(picture.name))
             continue
-        kept.append(picture)
+        labels.append(picture.label)
+        checksums.append(picture.crc32c)
         images.append(image)
         if found[2] > shape[2] and not data.channels:
             tally.doubted.add("image")
     # By content, so that copies of an image share a split, and a renamed or relabelled one stays in its own.
-    splits = split_by_hash({"image": pa.array([picture.crc32c for picture in kept], pa.int64())}, data.split)
+    splits = split_by_hash({"image": pa.array(checksums, pa.int64())}, data.split)
     columns = {
         "image": pa.array(images, pa.binary()),
-        "label": pa.array([picture.label for picture in kept], pa.string()).dictionary_encode(),
+        "label": pa.array(labels, pa.string()).dictionary_encode(),
     }
     tally.statistics = {name: Statistics.of(values, splits == 0) for name, values in columns.items()}
     return Rows(columns if labelled else {"image": columns["image"]}, splits, tally)

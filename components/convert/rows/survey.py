@@ -138,7 +138,8 @@ def _best(evidence: Evidence, candidates: list[Reading]) -> list[Reading]:
 
 
 def _question(place: str, name: str, text: str, fitting: list[Reading]) -> str:
+    opening = f"{place}: '{text}' in '{name}'"
     if fitting[0].type == "time":
         orders = " or ".join(reading.convention for reading in fitting)
-        return f"{place}: '{text}' and all other dates in '{name}' fit more than one order. Set data.date_order to {orders}."
-    return f"""{place}: '{text}' in '{name}' may hold a decimal mark or a thousands mark. Set data.decimal to "." or ","."""
+        return f"{opening}, like all its other dates, fits more than one order. Set data.date_order to {orders}."
+    return f"""{opening} may hold a decimal mark or a thousands mark. Set data.decimal to "." or ","."""
