@@ -41,7 +41,10 @@ class Preprocessor:
                 self.tables[self.target.name] = _numbering(self.target.vocabulary, -1)
 
     def encode(self, raw: Raw) -> tf.Tensor:
-        """Row by row, so a window can be cut before or after. A text comes as code points. Pixels stay bytes."""
+        """Row by row, so a window can be cut before or after, and compact: `widen` makes the model's input of it.
+
+        A text comes as code points.
+        """
         first = self.inputs[0]
         if self.manifest.task == "language":
             return self.tables[first.name].lookup(raw[first.name])
@@ -51,7 +54,18 @@ class Preprocessor:
 
     def widen(self, encoded: tf.Tensor) -> tf.Tensor:
         """As the model takes it: float32 or int32."""
-        return tf.cast(encoded, tf.float32) / 255 if self.manifest.image_shape else encoded
+        if self.manifest.image_shape:
+            return tf.cast(encoded, tf.float32) / 255
+        if not any(column.type == "category" for column in self.inputs):
+            return encoded
+        parts = tf.split(encoded, [_encoded_width(column) for column in self.inputs], axis=-1)
+        return tf.concat([_one_hot(*each) for each in zip(self.inputs, parts, strict=True)], axis=-1)
+
+    @property
+    def row_bytes(self) -> int:
+        """Of an encoded row."""
+        shape = self.manifest.image_shape
+        return math.prod(shape) if shape else 4 * sum(map(_encoded_width, self.inputs))
 
     def truth(self, raw: Raw) -> tf.Tensor:
         """The target as float64: its value or its class's number, and NaN where it has none."""
@@ -88,11 +102,11 @@ class Preprocessor:
         return _numbering([ord(character) for character in column.vocabulary], commonest)
 
     def _column(self, column: Column, values: tf.Tensor) -> tf.Tensor:
-        """A missing number becomes the mean. A missing, rare or unknown category, and a missing time, are all zeros."""
+        """A category becomes its number. A missing number becomes the mean, and a missing time all zeros."""
+        values = values[..., None]
         if column.type == "category":
-            encoded = tf.one_hot(self.tables[column.name].lookup(values), len(categories(column)))
+            encoded = tf.cast(self.tables[column.name].lookup(values), tf.float32)
         else:
-            values = values[..., None]
             # In float64: large numbers that lie close together would be one and the same in float32.
             if column.type == "time":
                 angles = values * _float64([2 * math.pi / period for period in cycles(column)])
@@ -100,9 +114,19 @@ class Preprocessor:
             else:
                 scaled = (values - _float64(column.mean)) / _spread(column)
             encoded = tf.where(tf.math.is_finite(values), tf.cast(scaled, tf.float32), 0.0)
-        if column.length == 1:
-            return encoded
-        return tf.reshape(encoded, [-1, width(column)])
+        return encoded if column.length == 1 else tf.reshape(encoded, [-1, _encoded_width(column)])
+
+
+def _encoded_width(column: Column) -> int:
+    return column.length if column.type == "category" else width(column)
+
+
+def _one_hot(column: Column, encoded: tf.Tensor) -> tf.Tensor:
+    """A missing, rare or unknown category is all zeros. Other columns pass."""
+    if column.type != "category":
+        return encoded
+    rows = tf.gather(tf.eye(len(categories(column)) + 1)[:, 1:], tf.cast(encoded, tf.int32) + 1)
+    return tf.reshape(rows, tf.concat([tf.shape(encoded)[:-1], [width(column)]], axis=0))
 
 
 def _pixels(files: tf.Tensor, height: int, width: int, channels: int) -> tf.Tensor:

@@ -1,14 +1,18 @@
 """Puts people's files to an export. They are read as conversion reads them, and before TensorFlow is loaded."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
+from tpuline.components.convert.decoding import explained
+from tpuline.components.convert.examples import compression, read_examples
 from tpuline.components.convert.inputs import read_image, read_rows, read_text
+from tpuline.components.convert.records import HEADER_BYTES, header
 from tpuline.components.convert.sources import local_files
 from tpuline.job.card import Card
 from tpuline.job.errors import BadInput
@@ -31,8 +35,7 @@ def ask(model: Path, card: Card, paths: Sequence[Path]) -> list[Answer]:
     if not paths:
         wanted = "images" if manifest.image_shape else f"a file with the columns {', '.join(card.inputs)}"
         raise BadInput(f"Give {wanted} after the model's name.")
-    read = _image if manifest.image_shape else _series if manifest.window else _table
-    questions = [read(card, file) for path in paths for file in local_files(str(path))[1]]
+    questions = [_reader(card, file)(card, file) for path in paths for file in local_files(str(path))[1]]
     places = [place for each, _ in questions for place in each]
     if not places:
         raise BadInput(f"{paths[0]} holds no rows. Give a header and at least one row.")
@@ -65,6 +68,37 @@ def _load(model: Path) -> "Served":
     return Served(model)
 
 
+def _reader(card: Card, file: Path) -> Callable[[Card, Path], Question]:
+    if card.manifest.kind == "tfrecords" and _holds_records(file):
+        return _records
+    return _image if card.manifest.image_shape else _series if card.manifest.window else _table
+
+
+def _holds_records(file: Path) -> bool:
+    with explained(str(file)), pa.input_stream(file, compression(file) or None) as stream:
+        start = stream.read(HEADER_BYTES)
+    return start == header(int.from_bytes(start[:8], "little"))
+
+
+def _records(card: Card, file: Path) -> Question:
+    records = [features for features, _ in read_examples(file, str(file))]
+    columns = {}
+    for column in map(card.manifest.column, card.inputs):
+        numbers = column.type not in ("category", "image")
+        cells = []
+        for number, features in enumerate(records, 1):
+            kind, values = features.get(column.name, (None, [None] * column.length))
+            fits = (kind == "bytes_list") != (numbers or column.numbered) if kind else column.type != "image"
+            if not fits or len(values) != column.length:
+                raise BadInput(
+                    f"{file}, record {number}: '{column.name}' must hold {column.length} {column.type} value(s), "
+                    "as in training."
+                )
+            cells += [*map(str, values)] if column.numbered and kind else values
+        columns[column.name] = _raw(column, cells).reshape(len(records), *[column.length] * (column.length > 1))
+    return [{"file": str(file), "row": row + 1} for row in range(len(records))], columns
+
+
 def _image(card: Card, file: Path) -> Question:
     assert card.manifest.image_shape
     encoded = np.array([read_image(file, card.manifest.image_shape)], object)
@@ -73,7 +107,7 @@ def _image(card: Card, file: Path) -> Question:
 
 def _table(card: Card, file: Path) -> Question:
     if vectors := [name for name in card.inputs if card.manifest.column(name).length > 1]:
-        raise BadInput(f"'{vectors[0]}' holds several values a row, and a cell holds one. Call the SavedModel itself.")
+        raise BadInput(f"'{vectors[0]}' holds several values a row, and a cell holds one. Give TFRecords.")
     rows = read_rows(file, card.manifest, card.data)
     columns = {name: _raw(card.manifest.column(name), rows[name]) for name in card.inputs}
     count = len(next(iter(columns.values())))
@@ -95,7 +129,7 @@ def _series(card: Card, file: Path) -> Question:
 
 
 def _raw(column: Column, values: list[Any]) -> np.ndarray:
-    if column.type == "category":
+    if column.type in ("category", "image"):
         return np.array([value or "" for value in values], object)
     return np.array(values, np.float64)
 

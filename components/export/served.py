@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tpuline.job.card import read_card
+from tpuline.job.errors import BadInput
 
 
 class Served:
@@ -16,7 +17,11 @@ class Served:
 
     def __call__(self, columns: Mapping[str, object], signature: str = "serving_default") -> dict[str, np.ndarray]:
         inputs = {name: tf.constant(columns[column]) for column, name in self.card.inputs.items()}
-        return {name: values.numpy() for name, values in self.model.signatures[signature](**inputs).items()}
+        try:
+            return {name: values.numpy() for name, values in self.model.signatures[signature](**inputs).items()}
+        except tf.errors.InvalidArgumentError as error:
+            cause = error.message.strip().splitlines()[-2:][0][:300]
+            raise BadInput(f"The model cannot take these examples ({cause}). Compare them with its data.") from error
 
     def write(self, prompt: str, length: int, temperature: float, seed: int) -> str:
         """What follows the prompt. At temperature 0, always the likeliest character."""

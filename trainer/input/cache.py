@@ -1,5 +1,6 @@
 """Shards as local files, fetched through the bucket client and kept within a size."""
 
+import shutil
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -20,7 +21,9 @@ class ShardCache:
     """Past its limit it drops the shards that have lain unused longest. One that is being read stays."""
 
     def __init__(self, bucket: Bucket, dataset: str, folder: Path, limit: int) -> None:
-        self.bucket, self.dataset, self.folder, self.limit = bucket, dataset, folder, limit
+        self.bucket, self.dataset, self.folder = bucket, dataset, folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self.limit = min(limit, shutil.disk_usage(folder).free // 2)
         self.sizes: dict[Path, int] = {}
         """In order of last use."""
         self.readers: Counter[Path] = Counter()

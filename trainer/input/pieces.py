@@ -142,7 +142,7 @@ class Pieces:
                         arrays = {name: values.numpy() for name, values in self._prepare(batch).items()}
                     yield arrays
             except tf.errors.OpError as error:
-                cause = error.message.strip().splitlines()[-1][:300]
+                cause = error.message.strip().splitlines()[-2:][0][:300]
                 raise TpulineError(f"{self.cache.locate(shard)} cannot be read ({cause}). Replace it.") from error
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +31,8 @@ class Reader:
         self.manifest, self.spec, self.limits = manifest, describe(manifest), limits or Limits()
         self.cache = ShardCache(bucket, layout.dataset(manifest.digest), cache, self.limits.cache_bytes)
         self.preprocessor = Preprocessor(manifest)
-        values = math.prod(self.spec.input_shape) // (manifest.window or 1)
         # With the truth and the example's place, 8 bytes each. A text has neither for each character.
-        row_bytes = (values if manifest.image_shape else 4 * values) + (0 if manifest.task == "language" else 16)
+        row_bytes = self.preprocessor.row_bytes + (0 if manifest.task == "language" else 16)
         self.pieces = self._pieces(lambda raw: {ENCODED: self.preprocessor.encode(raw)}, row_bytes)
 
     def close(self) -> None:
@@ -83,7 +83,7 @@ class Reader:
     ) -> tuple[np.ndarray, np.ndarray]:
         encoded, windows = examples[ENCODED], bool(self.manifest.window)
         with tf.device(HOST):
-            x = np.asarray(change(self.preprocessor.widen(encoded[:, :-1] if windows else encoded)))
+            x = np.asarray(change(self._widen(tf.constant(encoded[:, :-1] if windows else encoded))))
             if self.spec.task == "regression":
                 values, history = (
                     (examples[TRUTH][:, -1], examples[TRUTH][:, :-1]) if windows else (examples[TRUTH], None)
@@ -92,6 +92,12 @@ class Reader:
         if self.spec.task == "language":
             return x, encoded[:, 1:]
         return x, examples.get(TRUTH, np.zeros(len(x))).astype(np.int32)
+
+    @cached_property
+    def _widen(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        dtype = tf.uint8 if self.manifest.image_shape else self.spec.input_dtype
+        encoded = tf.TensorSpec([None] * (1 + len(self.spec.input_shape)), dtype)
+        return tf.function(self.preprocessor.widen, autograph=False).get_concrete_function(encoded)
 
     def _pieces(self, prepare: Callable[[Raw], Raw], row_bytes: int) -> Pieces:
         manifest, target = self.manifest, self.preprocessor.target

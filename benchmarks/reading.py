@@ -1,0 +1,114 @@
+"""The input pipeline against the way in which tutorials read TFRecords.
+
+Both sides read the training shards of the conversion benchmark's table (1,000,000 seeded rows of 20 mixed columns,
+some values missing), from a local folder, in batches of 1,024, and parse the 19 columns that a model can use.
+
+tpuline's time covers one whole epoch from a new reader: the copy into its cache, the checksums, tracing, parsing,
+standardising, one-hot encoding and the shuffle. The peer does only this, on the first fifth of the rows, since its cost
+is the same for each row: TFRecordDataset, `parse_single_example` in a `map`, `batch`, `prefetch`. It is timed as
+tutorials write it, and again with `num_parallel_calls=AUTOTUNE`. Each side's best of three counts.
+
+Images: the 72 shared photos, 20 times over, converted to 224 x 224. tpuline decodes and scales them; so does the peer,
+in its `map`, in parallel. Decoding is most of the work on both sides.
+"""
+
+import argparse
+import shutil
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks.convert import PHOTOS, write_table
+from benchmarks.figures import report
+from tpuline.cloud.folder import FolderBucket
+from tpuline.components.convert.dataset import convert
+from tpuline.job import layout
+from tpuline.job.data import Data
+from tpuline.trainer.lean import import_keras
+
+
+def best_rate(read):
+    """Examples a second."""
+
+    def rate():
+        started = time.perf_counter()
+        return read() / (time.perf_counter() - started)
+
+    return max(rate() for _ in range(3))
+
+
+def our_epoch(bucket, manifest, batch_size):
+    from tpuline.trainer.blocks import capacity
+    from tpuline.trainer.input.reader import Reader
+
+    with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, manifest, Path(cache))) as reader:
+        feed, steps = reader.training(batch_size, 0), reader.steps_per_epoch(batch_size)
+        block = capacity(reader.spec, batch_size, steps)
+        return sum(len(feed.take(block)[0]) for _ in range(steps // block)) * batch_size
+
+
+def usual_epoch(bucket, manifest, batch_size, examples, parallel):
+    import tensorflow as tf
+
+    types = {"float": tf.float32, "integer": tf.int64, "category": tf.string, "image": tf.string}
+    columns = [manifest.column(name) for name in (*manifest.features, manifest.target)]
+    features = {
+        column.name: tf.io.FixedLenSequenceFeature([], types[column.type], allow_missing=True)
+        if column.missing
+        else tf.io.FixedLenFeature([], types[column.type])
+        for column in columns
+    }
+
+    def parse(record):
+        row = tf.io.parse_single_example(record, features)
+        for column in columns:
+            if column.missing:
+                row[column.name] = tf.concat([row[column.name], tf.zeros([1], types[column.type])], 0)[0]
+            if column.type == "image":
+                row[column.name] = tf.cast(tf.io.decode_jpeg(row[column.name], 3), tf.float32) / 255
+        return row
+
+    files = [bucket.locate(f"{layout.dataset(manifest.digest)}/{shard.path}") for shard in manifest.shards["train"]]
+    rows = tf.data.TFRecordDataset(files).take(examples).map(parse, tf.data.AUTOTUNE if parallel else None)
+    return sum(len(batch[manifest.target]) for batch in rows.batch(batch_size).prefetch(tf.data.AUTOTUNE))
+
+
+def table(folder, rows):
+    bucket, source = FolderBucket(folder / "bucket"), write_table(folder / "table.csv", rows)
+    manifest = convert(Data(kind="table", source=str(source), target="text_0"), bucket)
+    ours = best_rate(lambda: our_epoch(bucket, manifest, 1024))
+    report(f"Reading a table of {rows:,} rows", ours, "rows a second")
+    for name, parallel, target in ("a map", False, 5), ("a parallel map", True, None):
+        peer = best_rate(lambda parallel=parallel: usual_epoch(bucket, manifest, 1024, rows // 5, parallel))
+        report(f"  parse_single_example in {name}", peer, "rows a second")
+        report(f"  tpuline against {name}", ours / peer, "times", at_least=target)
+
+
+def images(folder, copies):
+    for photo in PHOTOS.glob("*/*.jpg"):
+        (kind := folder / "photos" / photo.parent.name).mkdir(parents=True, exist_ok=True)
+        for copy in range(copies):
+            shutil.copy(photo, kind / f"{copy}-{photo.name}")
+    bucket = FolderBucket(folder / "bucket")
+    manifest = convert(Data(kind="images", source=str(folder / "photos"), size=(224, 224)), bucket)
+    ours = best_rate(lambda: our_epoch(bucket, manifest, 32))
+    peer = best_rate(lambda: usual_epoch(bucket, manifest, 32, -1, True))
+    report("Reading images of 224 x 224", ours, "images a second")
+    report("  tpuline against a parallel map", ours / peer, "times")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--copies", type=int, default=20, help="of each photo")
+    options = parser.parse_args()
+    import_keras()
+    with tempfile.TemporaryDirectory() as folder:
+        table(Path(folder), options.rows)
+        if options.copies and PHOTOS.exists():
+            images(Path(folder), options.copies)
+
+
+if __name__ == "__main__":
+    main()
