@@ -27,9 +27,9 @@ KEYS: dict[Kind, set[str]] = {
 
 
 class Splits(Section):
-    validation: float = Field(0.1, ge=0, lt=1)
+    validation: float = Field(default=0.1, ge=0, lt=1)
     """The share that chooses the best weights."""
-    test: float = Field(0.1, ge=0, lt=1)
+    test: float = Field(default=0.1, ge=0, lt=1)
     """The share that scores the exported model."""
 
     @model_validator(mode="after")

@@ -1,6 +1,7 @@
 """From statistics to a manifest's columns, features and task."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -66,13 +67,11 @@ def _column(data: Data, name: str, kind: ColumnType, statistics: Statistics, row
             statistics.min,
             statistics.max,
         )
+    counts = statistics.counts or Counter()
     if kind == "integer" and _numbers_classes(data, name, statistics):
-        counts = statistics.counts or {}
-        vocabulary = sorted(counts, key=int)
-        numbered = {"type": "category", "numbered": True, "vocabulary": vocabulary}
-        return Column(name=name, missing=column.missing, counts=[counts[value] for value in vocabulary], **numbered)
+        column = Column(name=name, type="category", missing=column.missing, numbered=True)
+        column.vocabulary = sorted(counts, key=int)
     if kind in ("category", "text"):
-        counts = statistics.counts or {}
         # A class that training lacks still needs an output, so that the test split can be scored.
         vocabulary = sorted(value for value, count in counts.items() if count or name == data.target)
         repeats = len(vocabulary) <= min(MAX_INFERRED_CATEGORIES, max(20, statistics.count // 2))
@@ -80,7 +79,7 @@ def _column(data: Data, name: str, kind: ColumnType, statistics: Statistics, row
         column.type = "text"
         if statistics.counts is not None and data.types.get(name) != "text" and (repeats or wanted):
             column.type, column.vocabulary = "category", vocabulary
-            column.counts = [counts[value] for value in vocabulary]
+    column.counts = [counts[value] for value in column.vocabulary]
     return column
 
 
@@ -93,7 +92,7 @@ def _numbers_classes(data: Data, name: str, statistics: Statistics) -> bool:
 def _with_units(data: Data, statistics: Mapping[str, Statistics]) -> Iterator[str]:
     for name, found in statistics.items():
         values = list(found.counts or ())
-        if len(values) > 5 and name not in data.types and all(map(WITH_UNIT.fullmatch, values)):
+        if len(values) > 5 and name not in (*data.types, data.target) and all(map(WITH_UNIT.fullmatch, values)):
             yield f"'{name}' counts as text, since values such as '{min(values)}' have a unit. Remove the unit."
 
 

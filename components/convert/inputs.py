@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from tpuline.components.convert.binary import absent, numbers_of
@@ -69,15 +68,11 @@ def _wanted(column: Column) -> str | None:
     """None leaves the type to the survey, which reads True and TRUE as the training data's true."""
     if column.type == "category" and set(column.vocabulary) <= {"false", "true"}:
         return None
-    # New values of a whole-number column may have fractions. Only one too large for that is read as it was.
-    if column.type == "integer" and max(abs(column.min or 0), abs(column.max or 0)) < 2**53:
-        return "float"
-    return column.type
+    # New values of a whole-number column may have fractions.
+    return "float" if column.type == "integer" else column.type
 
 
 def _plain(values: pa.Array) -> list[Any]:
     if pa.types.is_timestamp(values.type):
         values = pa.array(numbers_of(values), mask=absent(values))
-    elif pa.types.is_floating(values.type) and np.all(numbers_of(values) % 1 == 0):
-        return [value if value is None else int(value) for value in values.to_pylist()]
     return values.to_pylist()

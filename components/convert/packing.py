@@ -66,4 +66,4 @@ def _stored(kind: pa.DataType) -> np.dtype:
 def _cut(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, missing: np.ndarray | None = None) -> pa.BinaryArray:
     offsets = np.empty(2 * len(starts), np.int32)
     offsets[::2], offsets[1::2] = starts, ends
-    return binary(offsets, data).take(pa.array(np.arange(0, len(offsets), 2, np.int32), mask=missing))
+    return binary(offsets, data).take(pa.array(np.arange(0, len(offsets), 2, dtype=np.int32), mask=missing))

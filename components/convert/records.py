@@ -6,7 +6,7 @@ TFRecord's header. So each is built once for each distinct length, and Arrow joi
 
 import struct
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from typing import TypeVar
 
 import google_crc32c
@@ -44,7 +44,7 @@ def encode(columns: Mapping[str, pa.Array]) -> pa.BinaryArray:
     pieces = [piece for name in sorted(columns) if name not in floats for piece in _feature(name, columns[name])]
     if floats:
         pieces.append(_floats(floats))
-    lengths = sum(map(lengths_of, pieces), np.int32(0))
+    lengths = reduce(np.add, map(lengths_of, pieces))
     room = pa.array([bytes(CHECKSUM_BYTES)]), np.zeros_like(lengths)
     records = joined([_by_length(lengths, _opening), *pieces, room])
     checksums = checksums_of(pc.binary_slice(records, HEADER_BYTES, -CHECKSUM_BYTES))

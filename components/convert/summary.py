@@ -1,5 +1,6 @@
 """What a person wants to know of a converted dataset."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from tpuline.job.manifest import Column, Manifest
@@ -17,7 +18,11 @@ def sizes(manifest: Manifest) -> str:
 
 def column_rows(manifest: Manifest) -> list[tuple[str, ...]]:
     """A row for each column, under HEADERS."""
-    uses = {"time": [manifest.time], "target": [manifest.target], "feature": manifest.features}
+    uses: dict[str, Sequence[str | None]] = {
+        "time": [manifest.time],
+        "target": [manifest.target],
+        "feature": manifest.features,
+    }
     return [
         (
             column.name,

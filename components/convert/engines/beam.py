@@ -111,10 +111,10 @@ def _deal(piled: Any, total: Any) -> Iterator[tuple[tuple[str, int], Any]]:
 
 
 def _write(gathered: Any, total: Any, scratch: tuple[str, str], folder: str) -> Any:
-    (name, pieces), (bucket, work) = gathered, _opened(scratch)
+    ((split, index), pieces), (bucket, work) = gathered, _opened(scratch)
     _, lengths, packed = zip(*sorted(pieces, key=lambda piece: piece[0]), strict=True)
     dealt = binary(np.concatenate([[0], *lengths]).cumsum(), b"".join(packed))
-    return name[0], write_shard(bucket, folder, *name, mix(dealt, total.slot, work.seed, name))
+    return split, write_shard(bucket, folder, split, index, mix(dealt, total.slot, work.seed, (split, index)))
 
 
 def _report(shards: list[Any], total: Any, scratch: tuple[str, str]) -> None:

@@ -114,7 +114,8 @@ def convert(conversion: Conversion) -> Manifest:
 
 
 def _in_class_folders(conversion: Conversion) -> bool:
-    paths = (file.name.split("/") for file in conversion.files)
+    named = [file for file in conversion.files if _named_as_image(file.name)]
+    paths = (file.name.split("/") for file in named or conversion.files)
     folders = {parts[0]: len(parts) for parts in paths if len(parts) > 1}
     if folders and {folder.lower() for folder in folders} <= SPLIT_FOLDERS and max(folders.values()) > 2:
         raise BadInput(

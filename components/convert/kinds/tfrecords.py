@@ -65,7 +65,8 @@ class Census:
 
 
 def convert(conversion: Conversion) -> Manifest:
-    census, shards = Census(conversion.data), []
+    census = Census(conversion.data)
+    shards: list[tuple[Split, Shard]] = []
     for split, file in _files(conversion):
         with file.on_disk() as path:
             count = 0
@@ -124,8 +125,8 @@ def _describe(census: Census, source: str) -> dict[str, Any]:
         data.features = [image.name]
         if data.target and census.features[data.target].type == "integer":
             data.types.setdefault(data.target, "category")
-    for name in data.target, image and image.name:
-        if name and name in census.gaps:
+    for name in filter(None, [data.target, image.name if image else None]):
+        if name in census.gaps:
             raise BadInput(f"{census.gaps[name]}: '{name}' is missing, and every record needs it. Remove such records.")
     usable = {name: feature for name, feature in sorted(census.features.items()) if not feature.flaw}
     types = {name: feature.type for name, feature in usable.items()}

@@ -67,7 +67,7 @@ class Schema:
                 doubted.add(name)
                 if not self.data.features or name in named:
                     rows = np.flatnonzero(unreadable & ~bad)
-                    batch.skipped.add(len(rows), (_note(batch, row, name, cells, reading) for row in rows))
+                    batch.skipped.add(len(rows), (_note(batch, int(row), name, cells, reading) for row in rows))
                     bad |= unreadable
         batch.columns = columns
         batch.keep(~empty)
