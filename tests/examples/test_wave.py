@@ -10,6 +10,7 @@ from PIL import Image
 
 from support import ROOT, tpuline, tpuline_json
 from support.node import running_node
+from tpuline.cloud.emulator.state import read_journal
 
 EXAMPLE = ROOT / "examples" / "wave"
 ERRORS = ["error_128", "error_256", "error_512"]
@@ -54,10 +55,13 @@ def test_eight_devices_give_what_one_gives(one_device, tmp_path):
     assert_same(metrics, one_device[0])
 
 
-def test_a_slice_of_two_hosts_gives_what_one_device_gives(one_device, tmp_path):
+def test_a_slice_of_two_hosts_on_a_chosen_runtime_gives_what_one_device_gives(one_device, tmp_path, home):
     tpuline("init", "wave", tmp_path / "wave")
-    result = tpuline_json("run", tmp_path / "wave" / "job.yaml", "--set", "tpu.type=v4-16", "--replicas", 2)
+    settings = ["--set", "tpu.type=v4-16", "--set", "tpu.runtime=tpu-vm-v4-base"]
+    result = tpuline_json("run", tmp_path / "wave" / "job.yaml", *settings, "--replicas", 2)
     assert (result["status"], result["nodes_left"]) == ("succeeded", 0)
     assert (result["metrics"]["hosts"], result["metrics"]["devices"]) == (2, 4)
     assert_same(result["metrics"], one_device[0])
     assert (tmp_path / result["output"] / "wave.png").is_file()
+    creations = [call for call in read_journal(home) if call["method"] == "POST" and call["path"].endswith("/nodes")]
+    assert [call["body"]["runtimeVersion"] for call in creations] == ["tpu-vm-v4-base"]

@@ -3,7 +3,7 @@
 import re
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -22,6 +22,8 @@ Pins = dict[str, str]
 
 NODE = ("--python-version", "3.11", "--python-platform", "x86_64-manylinux_2_35")
 TPU_BUILD = "tensorflow-tpu"
+NEXT_LIBTPU = "0.0.14"
+"""The first that tensorflow-tpu 2.20 allows. It also allows newer ones, with which it aborts on import."""
 RIVAL_BUILDS = {
     "tensorflow-cpu",
     "tensorflow-gpu",
@@ -78,17 +80,17 @@ class RequirementsFile:
             # JAX or PyTorch/XLA drives the TPU, and any TensorFlow only reads data.
             return Lock(file=self.name, pins=pins)
         self._refuse_rivals(pins)
-        if "tensorflow" in pins:
+        if pins.keys() & {"tensorflow", TPU_BUILD}:
             version = pins.get(TPU_BUILD, node_pins()[TPU_BUILD])
             pins = self._resolve(
-                f"would replace the TPU's TensorFlow, {TPU_BUILD} {version}. Write `tensorflow` with no version, "
-                "and loosen any package that needs another",
+                f"conflicts with the TPU's TensorFlow, {TPU_BUILD} {version}. Write `tensorflow` with no version, "
+                "and loosen the line at fault",
                 added=[TPU_BUILD],
                 constraints={"tensorflow": version, TPU_BUILD: version},
             )
             return Lock(file=self.name, pins=pins, added=[TPU_BUILD], left_out=["tensorflow"])
         for framework, extra in TPU_EXTRAS.items():
-            if framework in pins and TPU_BUILD not in pins:
+            if framework in pins:
                 return Lock(file=self.name, pins=self._resolve(unresolvable, added=[extra]), added=[extra])
         return Lock(file=self.name, pins=pins)
 
@@ -99,9 +101,11 @@ class RequirementsFile:
                 "Write `tensorflow` in its place, or remove the package that needs it."
             )
 
-    def _resolve(self, problem: str, added: Iterable[str] = (), constraints: Pins | None = None) -> Pins:
+    def _resolve(self, problem: str, added: Sequence[str] = (), constraints: Pins | None = None) -> Pins:
         # libtpu's version follows the framework's.
         preferred = {name: version for name, version in node_pins().items() if name != "libtpu"}
+        if TPU_BUILD in added:
+            preferred["libtpu"] = NEXT_LIBTPU
         try:
             return resolve(self.code, self.name, *NODE, added=added, preferred=preferred, constraints=constraints)
         except UvFailed as error:
@@ -121,12 +125,9 @@ def resolve(
         extra, pinned = Path(scratch, "added.in"), Path(scratch, "pinned.txt")
         extra.write_text("\n".join(added))
         pinned.write_text("\n".join(pin_lines(preferred)))  # uv keeps what it can of the pins that it finds there.
-        uv(
-            code,
-            *("pip", "compile", f"./{name}", extra, "--output-file", pinned, "--python", sys.executable, *platform),
-            constraints=pin_lines(constraints or {}),
-            excludes=left_out,
-        )
+        options = ["--output-file", str(pinned), "--python", sys.executable, *platform]
+        limits = pin_lines(constraints or {})
+        uv(code, "pip", "compile", f"./{name}", extra, *options, constraints=limits, excludes=left_out)
         return parse_pins(pinned.read_text(encoding="utf-8"))
 
 

@@ -40,8 +40,9 @@ def test_a_scripts_plain_tensorflow_becomes_the_tpu_build(check, line):
     assert lock.pins["libtpu"] == "0.0.10"
 
 
-def test_an_unpinned_tpu_build_gets_the_release_that_works(check):
-    assert check("tensorflow-tpu").pins["libtpu"] == "0.0.10"
+@pytest.mark.parametrize(("line", "libtpu"), [("tensorflow-tpu", "0.0.10"), ("tensorflow-tpu==2.20.0", "0.0.14")])
+def test_a_tpu_build_gets_a_library_with_which_it_imports(check, line, libtpu):
+    assert check(line).pins["libtpu"] == libtpu
 
 
 @pytest.mark.parametrize("sections", [SCRIPT, MODEL], ids=["script", "model"])

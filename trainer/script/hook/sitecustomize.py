@@ -42,4 +42,4 @@ class LocalResolver(importlib.machinery.SourceFileLoader):
 
 faulthandler.enable()
 faulthandler.register(signal.SIGUSR1)
-sys.meta_path.insert(0, LocalResolver)  # type: ignore[arg-type]
+sys.meta_path.insert(0, LocalResolver)
