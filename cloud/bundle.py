@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import tpuline
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
 from tpuline.job.base import digest
@@ -18,7 +17,7 @@ from tpuline.job.errors import BadInput
 MAX_BYTES = 500 * 2**20
 MAX_FILES = 20_000
 
-PACKAGE = Path(tpuline.__file__).parent
+PACKAGE = Path(__file__).parents[1]
 OWN_FOLDERS = ("cloud", "components", "job", "pipelines", "requirements", "trainer")
 # The last two are tpuline's own output, which would make every run look new.
 NOT_CODE = (".*", "__pycache__", "node_modules", "report-*.html", "pipeline.yaml")
