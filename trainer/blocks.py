@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -25,7 +25,7 @@ def capacity(spec: Spec, batch_size: int, batches: int) -> int:
     return max(1, min(BLOCK_BYTES // batch_bytes, MAX_BATCHES, batches))
 
 
-def training_blocks(feed: Feed, size: int, steps: int) -> Iterator[Block]:
+def training_blocks(feed: Feed, size: int, steps: int) -> Generator[Block, None, None]:
     """Enough full blocks for so many steps."""
     return _read_ahead(feed.take(size) for _ in range(0, steps, size))
 
@@ -92,7 +92,7 @@ def _divisors_adding_to(total: int, share: int) -> list[int]:
     return parts
 
 
-def _read_ahead(source: Iterator[Arrays]) -> Iterator[Block]:
+def _read_ahead(source: Iterator[Arrays]) -> Generator[Block, None, None]:
     with ThreadPoolExecutor(1) as reading:
         ahead = reading.submit(next, source, None)
         while arrays := ahead.result():

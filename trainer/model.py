@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras.src.optimizers.base_optimizer import BaseOptimizer
+from pydantic import TypeAdapter, ValidationError
 
 from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.schema import Job
@@ -108,10 +109,19 @@ def _arguments(build: Callable[..., Any], origin: str, job: Job, steps: int) -> 
                 advice = suggest(option, choices) if choices else "It takes none."
                 raise BadInput(f"model.options: {origin} has no option '{option}'. {advice}")
     arguments: dict[str, Any] = {"steps": steps} if "steps" in parameters else {}
-    arguments |= job.model.options
+    for option, value in job.model.options.items():
+        arguments[option] = _validated(parameters[option], value) if job.model.recipe else value
     if job.train.learning_rate and "learning_rate" in parameters:
         arguments["learning_rate"] = job.train.learning_rate
     return arguments
+
+
+def _validated(parameter: inspect.Parameter, value: object) -> object:
+    try:
+        return TypeAdapter(parameter.annotation).validate_python(value)
+    except ValidationError as error:
+        wanted = error.errors()[-1 if isinstance(value, list) else 0]["msg"].removeprefix("Input ")
+        raise BadInput(f"model.options.{parameter.name} is {value!r}, and {wanted}.") from None
 
 
 def _set_rate(model: keras.Model, origin: str, rate: float) -> None:

@@ -4,6 +4,7 @@ import math
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
@@ -60,7 +61,8 @@ def train(
         # On a slice, TensorFlow would put the reader's tables in host 0's gRPC worker, away from the reading threads.
         with tf.device("/job:localhost"):
             reader = Reader(bucket, manifest, Path(cache))
-        return Training(bucket, run, plan, manifest, strategy, report, control or Control(), reader, code).run()
+        with closing(reader):
+            return Training(bucket, run, plan, manifest, strategy, report, control or Control(), reader, code).run()
 
 
 class Training:
@@ -135,6 +137,7 @@ class Training:
             elif self.history.step > self.saved_step:
                 self._checkpoint()
         finally:
+            blocks.close()
             self.checkpoints.wait()
         self.progress.phase = "finished" if self._done() else "stopped"
         self._report()

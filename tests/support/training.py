@@ -37,21 +37,14 @@ class Preempted(BaseException):
 
 @dataclass
 class Attempt:
-    bucket: FolderBucket
     run: str
     reports: list[Progress]
+    weights: list[np.ndarray] | None = None
+    curves: Curves | None = None
 
     @property
     def progress(self):
         return self.reports[-1]
-
-    @property
-    def weights(self):
-        return read_arrays(self.bucket.root / layout.weights(self.run))
-
-    @property
-    def curves(self):
-        return self.bucket.load(layout.curves(self.run), Curves)
 
     def same_as(self, other):
         """Bit for bit, in weights and in every loss."""
@@ -79,7 +72,7 @@ class Dataset:
         return Plan(job=job, tpuline="", code=code)
 
     def train(self, plan, run=None, replicas=1, preempt_at=None, stop_after=None, strategy=None):
-        attempt = Attempt(self.bucket, run or uuid.uuid4().hex, [])
+        attempt = Attempt(run or uuid.uuid4().hex, [])
 
         def preempt():
             raise Preempted
@@ -93,6 +86,9 @@ class Dataset:
         with suppress(Preempted):
             strategy = strategy or mirrored_strategy(replicas)
             train(self.bucket, attempt.run, plan, self.manifest, strategy, report, control)
+        if attempt.progress.phase == "finished":
+            attempt.weights = read_arrays(self.bucket.root / layout.weights(attempt.run))
+            attempt.curves = self.bucket.load(layout.curves(attempt.run), Curves)
         return attempt
 
     def model(self, plan, weights=None):

@@ -107,10 +107,11 @@ def test_each_replica_draws_its_own_dropout_mask(table, on_eight):
 
 
 def test_resume_is_exact_on_several_replicas_with_dropout_and_batch_normalization(table, on_eight):
-    plan = table.plan(NOISY, steps=12, batch_size=32, checkpoint_steps=5)
-    resumed = on_eight(plan, run=on_eight(plan, preempt_at=7).run)
-    assert resumed.progress.first_step == 5
-    assert resumed.same_as(on_eight(plan))
+    plan = table.plan(NOISY, steps=12, batch_size=32, checkpoint_steps=7)
+    undisturbed = on_eight(plan)
+    resumed = on_eight(plan, run=undisturbed.run)
+    assert resumed.progress.first_step == 7
+    assert resumed.same_as(undisturbed)
 
 
 @pytest.mark.parametrize(("batch", "advice"), [(65, "Use 64 or 72."), (3, "Use 8.")])

@@ -25,7 +25,7 @@ def table(tmp_path_factory):
 
 
 def start(table, folder, *options, python=sys.executable, env=os.environ):
-    table.bucket.save(layout.plan("plan"), table.plan({"recipe": "mlp"}, steps=10**8))
+    table.bucket.save(layout.plan("plan"), table.plan({"recipe": "mlp", "options": {"units": [4]}}, steps=10**8))
     assignment = Assignment(id="a", run=folder.name, plan="plan", dataset=table.manifest.digest)
     (folder / "assignment.json").write_text(assignment.model_dump_json())
     (folder / "progress.json").write_text("{}")
@@ -38,8 +38,9 @@ def progress(folder):
     return Progress.model_validate_json((folder / "progress.json").read_bytes())
 
 
-def test_it_logs_its_versions_and_stacks_and_on_sigterm_ends_with_a_checkpoint(table, tmp_path):
-    worker = start(table, tmp_path, "--stand-in", "0")
+def test_in_the_tpu_vms_environment_it_trains_logs_and_on_sigterm_ends_with_a_checkpoint(table, tmp_path):
+    # Two replicas, since that TensorFlow has no XLA for the CPU, which one replica would use.
+    worker = start(table, tmp_path, "--stand-in", "2", python=tpu_vm_python(), env=tpu_vm_variables(tmp_path))
     try:
         until(lambda: progress(tmp_path).step or worker.poll() is not None)
         worker.send_signal(signal.SIGUSR1)
@@ -50,7 +51,7 @@ def test_it_logs_its_versions_and_stacks_and_on_sigterm_ends_with_a_checkpoint(t
     last = progress(tmp_path)
     assert (worker.returncode, last.phase) == (0, "stopped"), log
     assert table.checkpoints(tmp_path.name).newest().history.step == last.step > 0
-    assert f"'tensorflow': '{tf.__version__}'" in log
+    assert all(f"'{package}': " in log for package in ("tensorflow-tpu", "libtpu", "keras"))
     assert "most recent call first" in log
 
 

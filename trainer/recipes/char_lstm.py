@@ -1,20 +1,21 @@
 """Stacked LSTMs that predict a text's next character."""
 
 import keras
+from pydantic import PositiveFloat, PositiveInt
 
 from tpuline.trainer.layers.rnn import HoistedLSTM
-from tpuline.trainer.recipes.parts import finish, warm_cosine
+from tpuline.trainer.recipes.parts import Share, finish, warm_cosine
 from tpuline.trainer.spec import Spec
 
 
 def build(
     spec: Spec,
     steps: int,
-    units: int = 256,
-    layers: int = 2,
-    embedding: int = 64,
-    dropout: float = 0,
-    learning_rate: float = 6e-3,
+    units: PositiveInt = 256,
+    layers: PositiveInt = 2,
+    embedding: PositiveInt = 64,
+    dropout: Share = 0,
+    learning_rate: PositiveFloat = 6e-3,
 ) -> keras.Model:
     # Keras's small default embedding leaves the first LSTM with next to no signal.
     stack = [keras.layers.Embedding(spec.outputs, embedding, keras.initializers.RandomNormal(stddev=1.0))]

@@ -1,16 +1,22 @@
 """A convolutional network for small images."""
 
 import keras
+from pydantic import PositiveFloat, PositiveInt
 
 from tpuline.job.errors import BadInput
-from tpuline.trainer.recipes.parts import finish, warm_cosine
+from tpuline.trainer.recipes.parts import Share, finish, warm_cosine
 from tpuline.trainer.spec import Spec
 
 LAST_SIDE = 7
 
 
 def build(
-    spec: Spec, steps: int, filters: int = 32, dense: int = 128, dropout: float = 0.3, learning_rate: float = 3e-3
+    spec: Spec,
+    steps: int,
+    filters: PositiveInt = 32,
+    dense: PositiveInt = 128,
+    dropout: Share = 0.3,
+    learning_rate: PositiveFloat = 3e-3,
 ) -> keras.Model:
     if len(spec.input_shape) != 3:
         raise BadInput("The recipe cnn takes images, and these records hold none. Use the recipe mlp.")

@@ -5,6 +5,7 @@ import math
 import keras
 import tensorflow as tf
 from keras import layers
+from pydantic import PositiveFloat, PositiveInt
 
 from tpuline.job.errors import BadInput
 from tpuline.trainer.spec import Spec
@@ -43,7 +44,9 @@ class Gan(keras.Model):
         return {"generator_loss": fooling * replicas, "discriminator_loss": judging * replicas}
 
 
-def build(spec: Spec, latent: int = 32, filters: int = 16, learning_rate: float = 1e-3) -> keras.Model:
+def build(
+    spec: Spec, latent: PositiveInt = 32, filters: PositiveInt = 16, learning_rate: PositiveFloat = 1e-3
+) -> keras.Model:
     if len(spec.input_shape) != 3:
         raise BadInput("The recipe dcgan takes images, and these records hold none. Use the recipe mlp.")
     height, width, channels = spec.input_shape
@@ -51,13 +54,25 @@ def build(spec: Spec, latent: int = 32, filters: int = 16, learning_rate: float 
     widths = [filters * min(2**level, 8) for level in range(doublings)]
     first = (math.ceil(height / 2**doublings), math.ceil(width / 2**doublings), widths[-1])
 
-    generator = [keras.Input((latent,)), layers.Dense(math.prod(first), "relu"), layers.Reshape(first)]
-    generator += [layers.Conv2DTranspose(count, 4, 2, "same", activation="relu") for count in widths[-2::-1]]
+    generator = [keras.Input((latent,)), *_normalized(layers.Dense, math.prod(first)), layers.Reshape(first)]
+    for count in widths[-2::-1]:
+        generator += _normalized(layers.Conv2DTranspose, count, 4, 2, "same")
     generator += [
         layers.Conv2DTranspose(channels, 4, 2, "same", activation="sigmoid", dtype="float32"),
         layers.Cropping2D(((0, -height % 2**doublings), (0, -width % 2**doublings)), dtype="float32"),
     ]
     discriminator = [keras.Input(spec.input_shape), layers.Rescaling(2, -1)]
-    discriminator += [layers.Conv2D(count, 4, 2, "same", activation="leaky_relu") for count in widths]
+    discriminator += [_small(layers.Conv2D, filters, 4, 2, "same"), layers.LeakyReLU(0.2)]
+    for count in widths[1:]:
+        discriminator += _normalized(layers.Conv2D, count, 4, 2, "same", leak=0.2)
     discriminator += [layers.Flatten(), layers.Dense(1, dtype="float32")]
     return Gan(keras.Sequential(generator), keras.Sequential(discriminator), learning_rate)
+
+
+def _small(kind: type[keras.Layer], *arguments: int | str) -> keras.Layer:
+    return kind(*arguments, use_bias=False, kernel_initializer=keras.initializers.RandomNormal(stddev=0.02))
+
+
+def _normalized(kind: type[keras.Layer], *arguments: int | str, leak: float = 0) -> list[keras.Layer]:
+    """Without normalization on both sides, the generator soon draws one image only."""
+    return [_small(kind, *arguments), layers.BatchNormalization(momentum=0.9), layers.ReLU(negative_slope=leak)]

@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 
 import keras
+from pydantic import PositiveFloat, PositiveInt
 
-from tpuline.trainer.recipes.parts import finish, warm_cosine
+from tpuline.trainer.recipes.parts import Share, finish, warm_cosine
 from tpuline.trainer.spec import Spec
 
 
 def build(
-    spec: Spec, steps: int, units: int | Sequence[int] = (64, 64), dropout: float = 0.1, learning_rate: float = 3e-3
+    spec: Spec,
+    steps: int,
+    units: PositiveInt | Sequence[PositiveInt] = (64, 64),
+    dropout: Share = 0.1,
+    learning_rate: PositiveFloat = 3e-3,
 ) -> keras.Model:
     layers = [keras.layers.Flatten()]
     for width in [units] * 2 if isinstance(units, int) else units:

@@ -1,9 +1,14 @@
 """What the recipes share."""
 
+from typing import Annotated
+
 import keras
+from pydantic import Field
 
 from tpuline.job.errors import BadInput
 from tpuline.trainer.spec import Spec
+
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 def finish(spec: Spec, layers: list[keras.Layer], optimizer: keras.Optimizer) -> keras.Model:

@@ -1,20 +1,21 @@
 """A small recurrent network that forecasts a series' next value."""
 
 import keras
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tpuline.trainer.layers.rnn import HoistedSimpleRNN
-from tpuline.trainer.recipes.parts import finish, warm_cosine
+from tpuline.trainer.recipes.parts import Share, finish, warm_cosine
 from tpuline.trainer.spec import Spec
 
 
 def build(
     spec: Spec,
     steps: int,
-    units: int = 32,
-    dense: int = 16,
-    dropout: float = 0,
-    weight_decay: float | None = None,
-    learning_rate: float = 1e-3,
+    units: PositiveInt = 32,
+    dense: PositiveInt = 16,
+    dropout: Share = 0,
+    weight_decay: NonNegativeFloat | None = None,
+    learning_rate: PositiveFloat = 1e-3,
 ) -> keras.Model:
     layers = [
         HoistedSimpleRNN(units, activation="relu"),

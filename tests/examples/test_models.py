@@ -1,0 +1,46 @@
+"""The examples that train a model, as `tpuline init` writes them."""
+
+import pytest
+
+from support import tpuline, tpuline_json
+from tpuline.cloud.folder import FolderBucket
+from tpuline.components.convert.dataset import convert
+from tpuline.pipelines.plan import make_plan
+from tpuline.trainer.model import build_model
+from tpuline.trainer.spec import describe
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    return FolderBucket(tmp_path_factory.mktemp("bucket"))
+
+
+@pytest.mark.parametrize(
+    ("example", "task", "at_least"),
+    [
+        ("mlp", "classification", 200),
+        ("digits", "classification", 3500),
+        ("gan", "classification", 3500),
+        ("shakespeare", "language", 900_000),
+    ],
+)
+def test_an_example_brings_its_data_and_a_job_that_fits_it(bucket, tmp_path, example, task, at_least):
+    tpuline("init", example, tmp_path)
+    job = make_plan(tmp_path / "job.yaml").plan.job
+    manifest = convert(job.data, bucket)
+    assert (manifest.task, manifest.skipped) == (task, 0)
+    assert manifest.examples["train"] >= at_least
+    assert build_model(job, describe(manifest), None).trainable_weights
+
+
+def test_own_model_goes_through_the_pipeline_and_a_fault_in_it_rents_nothing(bucket, tmp_path):
+    tpuline("init", "own-model", tmp_path / "job")
+    run = ["run", tmp_path / "job" / "job.yaml", "--set", "train.steps=150", "--set", "train.precision=bfloat16"]
+    done = tpuline_json(*run, TPULINE_HOME=bucket.url)
+    assert done["metrics"]["accuracy"] > 0.8
+    assert (done["model"]["promoted"], done["nodes_left"]) == (True, 0)
+
+    (tmp_path / "job" / "model.py").write_text("def build(spec, **options):\n    raise KeyError('width')\n")
+    refused = tpuline(*run, "--json", status=2, TPULINE_HOME=bucket.url)
+    assert "model.py, line 2: KeyError" in refused.stdout + refused.stderr
+    assert '"attempts": 0' in refused.stdout
