@@ -155,11 +155,12 @@ def _skip(batch: Batch, line: int, text: str, dialect: Dialect) -> None:
 
 def _drop_footer(batch: Batch) -> None:
     """A spreadsheet pads its closing remarks and totals to the table's width, so they parse as rows."""
-    end = len(batch)
+    end, labels = len(batch), next(iter(batch.columns.values()))
     for row in reversed(range(max(1, end - MAX_FOOTER), end)):
         first, *rest = ((cells[row].as_py() or "").strip() for cells in batch.columns.values())
         remark = rest and not any(rest) and re.search(r"^#|[^\W\d]{2}.*[ :]", first)
-        if not (remark or (rest and TOTAL.fullmatch(first)) or not any([first, *rest])):
+        total = rest and TOTAL.fullmatch(first) and pc.index(labels, labels[row]).as_py() == row
+        if not (remark or total or not any([first, *rest])):
             break
         end = row
     batch.keep(np.arange(len(batch)) < end)

@@ -14,6 +14,7 @@ from tpuline.job.errors import BadInput
 SEPARATORS = "\t;|,"
 SAMPLE_LINES = 100
 NUMERIC = re.compile(r"[-+]?[\d.,:/ -]*\d")
+FRACTION = re.compile(r"[-+]?\d+[.,]\d+")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ def find_dialect(path: Path, name: str, data: Data) -> Dialect:
     names = list(filter(None, dialect.names))
     if len(dialect.names) > MAX_COLUMNS:
         raise BadInput(f"{place}: {len(dialect.names):,} columns, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
-    if all(map(NUMERIC.fullmatch, names)) and not wanted.intersection(names):
+    numeric = all(map(NUMERIC.fullmatch, names)) or 2 * len(list(filter(FRACTION.fullmatch, names))) > len(names)
+    if numeric and not wanted.intersection(names):
         raise BadInput(f"{place}: there is no header. Add a first line that names the columns.")
     repeated, times = Counter(names).most_common(1)[0]
     if times > 1:

@@ -18,6 +18,11 @@ from tpuline.job.errors import BadInput
 PROBE = 100
 FRACTION = r"\.(\d?[1-9]|\d{3,}[1-9])$"
 """Neither a whole number, nor one with a point between its thousands."""
+LOOKS = {
+    **dict.fromkeys(".,", r"^[^a-df-z]*\d[^a-df-z]*$"),
+    **dict.fromkeys(["dmy", "mdy", "ymd"], r"\d\D+\d|\d{8}|[a-z]{3}\W+\d|\d\W+[a-z]{3}"),
+}
+"""By convention, what all of a reading's cells match. Trying a reading costs far more than this test."""
 EXACT_IN_FLOAT32 = 2**24
 
 
@@ -88,6 +93,8 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
     probe = present.take(np.arange(0, len(present), len(present) // PROBE + 1))
     found: dict[Reading, pa.Array] = {}
     for reading in candidates:
+        if not pc.match_substring_regex(probe, LOOKS.get(reading.convention, ""), ignore_case=True).true_count:
+            continue
         # A reading that fails on much of the probe cannot win, and is not tried on every cell.
         best = max((len(values) - values.null_count for values in found.values()), default=0)
         if best == len(present) and not any(_kin(reading, other) for other in found):

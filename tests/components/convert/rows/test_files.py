@@ -89,6 +89,7 @@ REFUSED = {
     "empty.csv": ("\n", "is empty"),
     "header.csv": (HEADER, "no rows below its header"),
     "headless.csv": ("1,2\n3,4\n", "no header"),
+    "irises.csv": ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "no header"),
     "twice.csv": ("a,a\n1,2\n", "2 columns are named 'a'"),
     "utf16.csv": (CLEAN.encode("utf-16"), "set data.encoding"),
     "late latin.csv": (table(2000).encode() + b"1,1,caf\xe9\n", "set data.encoding"),
@@ -141,6 +142,10 @@ def test_a_bad_row_is_named_by_its_line_in_any_block(convert, written, small_par
     )
     notes = convert(written(text)).manifest.skipped_notes
     assert [note.partition(":")[0] for note in notes] == ["data.csv, line 1503", "data.csv, line 2503"]
+
+
+def test_a_last_row_is_no_total_where_its_word_is_an_ordinary_value(convert, written):
+    assert sorted(convert(written("step,n\nsum,1\nsort,2\nsum,3\n"), split=ALL_TRAINING).values("n")) == [1, 2, 3]
 
 
 def test_a_bad_json_line_is_named_and_nested_fields_become_columns(convert, written):
