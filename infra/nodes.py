@@ -43,6 +43,6 @@ class Node(Component):
             },
             service_account={"email": site.node_account, "scopes": [SCOPE]},
             metadata=node_metadata(site.bucket, node.id, bundle),
-            opts=self.child(),
+            opts=self.child(delete_before_replace=True),  # The name is taken until then.
         )
         self.register_outputs({})

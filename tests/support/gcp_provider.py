@@ -103,7 +103,6 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         return pb.DiffResponse(
             changes=pb.DiffResponse.DIFF_SOME if changed else pb.DiffResponse.DIFF_NONE,
             replaces=changed if kind_of(request.urn) != "storage.Bucket" else [],
-            deleteBeforeReplace=kind_of(request.urn) == "tpu.V2Vm",
         )
 
     def Create(self, request, context):
