@@ -31,7 +31,9 @@ class Kubeflow:
             case "POST", "runs":
                 self.runs[new] = body | {"run_id": new, "state": "RUNNING"}
                 if self.execute:
-                    self.drivers[new] = replay.start(body["pipeline_spec"], body["runtime_config"]["parameters"], self.account)
+                    self.drivers[new] = replay.start(
+                        body["pipeline_spec"], body["runtime_config"]["parameters"], self.account
+                    )
                 return 200, self.runs[new]
             case "GET", "runs", run if run in self.runs:
                 if run in self.drivers and self.drivers[run].poll() is not None:
