@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.node import NODE, Node, store_plan, until
+from support.tpu_vm import bare_variables
 from tpuline.cloud import bundle
 from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.emulator.storage import serve_storage
@@ -68,7 +69,7 @@ class Machine(Node):
         with serve_metadata(worker, endpoints) as server:
             variables = {"GCE_METADATA_HOST": server, "TPULINE_ROOT": str(self.root), "TEST_NODE": self.mark}
             script = subprocess.Popen(
-                ["bash", script], env=os.environ | variables | {"PATH": path}, stdout=subprocess.PIPE, text=True
+                ["bash", script], env=bare_variables() | variables | {"PATH": path}, stdout=subprocess.PIPE, text=True
             )
             self.agents.append(script)
             try:

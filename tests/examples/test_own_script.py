@@ -27,7 +27,8 @@ def test_a_preempted_script_goes_on_from_its_checkpoint_and_leaves_a_model_versi
     assert (epochs.count(1), epochs[-1]) == (1, 20)
 
 
-def test_on_a_node_the_usual_opening_means_this_hosts_tpu_and_asks_no_api(tmp_path):
+def test_on_a_node_the_usual_opening_means_this_hosts_tpu_and_asks_no_api(tmp_path, monkeypatch):
+    monkeypatch.delenv("TPU_LIBRARY_PATH", raising=False)  # An earlier import of JAX sets it.
     host = Host("node", 0, ("127.0.0.1",), stand_in=None)
     variables = script_variables(Script(run="true"), host, "attempt", tmp_path, tpu_vm_python().parents[1])
     opening = """

@@ -17,6 +17,11 @@ from tpuline.job.base import digest
 PINS = ROOT / "requirements" / "tpu-vm.txt"
 
 
+def bare_variables():
+    """Importing JAX puts this environment's libtpu in a variable, and the TPU VM's TensorFlow aborts on that."""
+    return {name: value for name, value in os.environ.items() if name != "TPU_LIBRARY_PATH"} | NO_METADATA
+
+
 @functools.cache
 def tpu_vm_python():
     """The interpreter of an environment that holds the pins and nothing else. It is made once, and kept."""
@@ -29,7 +34,7 @@ def tpu_vm_python():
             subprocess.run([*uv, "pip", "sync", "--python", python, PINS], check=True)
             # uv compiles nothing, and an import of uncompiled TensorFlow costs twice as much.
             warm = [python, "-I", "-c", "import tensorflow, keras, pydantic"]
-            subprocess.run(warm, env=os.environ | NO_METADATA, check=True)
+            subprocess.run(warm, env=bare_variables(), check=True)
             (folder / "whole").touch()
     return python
 
@@ -38,4 +43,4 @@ def tpu_vm_variables(folder):
     """Environment variables with which that interpreter imports tpuline from its bundle, as a node does."""
     bucket = FolderBucket(folder / "bundles")
     code = bundle.unpack(bucket, bundle.store(bucket, bundle.pack_tpuline()), folder / "tpuline-code")
-    return os.environ | {"PYTHONPATH": str(code)}
+    return bare_variables() | {"PYTHONPATH": str(code)}

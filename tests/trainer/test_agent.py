@@ -82,7 +82,7 @@ def test_a_worker_that_dies_is_reported_with_its_cause(node, ending, phase, caus
 
 def test_a_new_assignment_starts_only_when_all_of_the_old_one_has_ended(node, tmp_path):
     take_device = f"import fcntl; device = open({str(tmp_path / 'device')!r}, 'w'); fcntl.flock(device, 6)\n"
-    assign_worker(node, take_device + "os.fork() or os.setsid(); report(phase='training'); time.sleep(900)")
+    assign_worker(node, take_device + "os.fork() or (os.setsid(), report(phase='training')); time.sleep(900)")
     node.wait_for(lambda progress: progress.phase == "training")
     assign_worker(node, take_device + "report(phase='finished')")
     assert node.wait_for().phase == "finished"
