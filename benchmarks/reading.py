@@ -9,7 +9,7 @@ is the same for each row: TFRecordDataset, `parse_single_example` in a `map`, `b
 tutorials write it, and again with `num_parallel_calls=AUTOTUNE`. Each side's best of three counts.
 
 Images: the 72 shared photos, 20 times over, converted to 224 x 224. tpuline decodes and scales them; so does the peer,
-in its `map`, in parallel. Decoding is most of the work on both sides.
+in its `map`, in parallel, with no copy, checksum or shuffle. Decoding is most of the work on both sides.
 """
 
 import argparse

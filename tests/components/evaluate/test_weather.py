@@ -20,6 +20,5 @@ def test_the_forecast_beats_tomorrow_equals_today(seed, tmp_path):
     plan = weather.plan(job.model, **job.train.model_dump())
     write_export(weather.model(plan, weather.train(plan).weights), weather.manifest, tmp_path / "export")
     scores = score(tmp_path / "export", weather.bucket, weather.manifest)
-    print(f"seed {seed}: {scores.value:.3f}")
     assert (len(scores.losses), round(scores.baseline, 3)) == (147, 2.868)
     assert scores.value < scores.baseline
