@@ -85,7 +85,7 @@ def _records(card: Card, file: Path) -> Question:
     columns = {}
     for column in map(card.manifest.column, card.inputs):
         numbers = column.type not in ("category", "image")
-        cells = []
+        cells: list[Any] = []
         for number, features in enumerate(records, 1):
             kind, values = features.get(column.name, (None, [None] * column.length))
             fits = (kind == "bytes_list") != (numbers or column.numbered) if kind else column.type != "image"
