@@ -35,6 +35,7 @@ class Loop:
         self.test_capacity = test_capacity
         self.names: list[str] = []
         """The figures that a training step returns, once it is traced."""
+        self._traces: dict[Any, Any] = {}
 
         def train(x: tf.Tensor, y: tf.Tensor, step: tf.Tensor) -> Logs:
             logs = train_step(model, x, y, step, seed)
@@ -60,7 +61,10 @@ class Loop:
         return self._call(self.test_function, block, 0, count, 0).sum(axis=0, dtype=np.float64)
 
     def _call(self, function: Any, block: Sequence[tf.Tensor], begin: int, count: int, step: int) -> np.ndarray:
-        return function(tf.constant(np.array([begin, count, step], np.int32)), *block).numpy()[:count]
+        # Looking up the trace at each call would cost as much as ten steps of a small model.
+        if function not in self._traces:
+            self._traces[function] = function.get_concrete_function()
+        return self._traces[function](tf.constant(np.array([begin, count, step], np.int32)), *block).numpy()[:count]
 
     def _repeated(self, replica_step: Callable[..., Logs], batch: list[tf.TensorSpec], capacity: int) -> Any:
         strategy = self.strategy
