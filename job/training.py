@@ -62,7 +62,7 @@ class Train(Section):
     """Batches to train on, in place of epochs."""
     batch_size: PositiveInt | None = None
     """Examples in a step, over all replicas together."""
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Fixes the first weights, the order of examples and dropout."""
     learning_rate: PositiveFloat | None = None
     """Replaces the model's own rate."""

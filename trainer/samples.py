@@ -11,7 +11,7 @@ SAMPLES = 64
 def image_generator(model: keras.Model) -> keras.Model | None:
     """The model's attribute `generator`, if that turns one tensor of noise into images."""
     generator = getattr(model, "generator", None)
-    inputs, outputs = getattr(generator, "inputs", ()), getattr(generator, "outputs", ())
+    inputs, outputs = getattr(generator, "inputs", []), getattr(generator, "outputs", [])
     draws = len(inputs) == len(outputs) == 1 and outputs[0].shape[3:] in ((1,), (3,))
     return generator if draws and None not in inputs[0].shape[1:] else None
 
