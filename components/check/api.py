@@ -37,10 +37,10 @@ def check(
 ) -> Verdict:
     """Compile the model's training step for a TPU type, with no TPU. Print the result, or read its `ok`.
 
-    `x` and `y` are arrays or TensorSpecs, nested as for `fit`, of any number of rows: only their shapes and types
-    count. `x` may also be a batched tf.data.Dataset. By default they follow from the model's inputs, outputs and loss. `batch_size` is over all replicas; by
-    default each gets 32, or what the model fixes. A model that is not compiled is checked with Adam and a squared loss.
-    The weights are left as they are.
+    `x` and `y` are arrays or TensorSpecs, nested as for `fit`, or `x` is a batched tf.data.Dataset. Only the shape and
+    type of a row count. By default they follow from the model's inputs, outputs and loss. `batch_size` is over all
+    replicas; by default each gets 32, or what the model fixes. A model that is not compiled is checked with Adam and a
+    squared loss. The weights are left as they are.
     """
     kind = accelerator(tpu)
     if not isinstance(model, keras.Model) or keras.backend.backend() != "tensorflow":

@@ -42,7 +42,6 @@ def examine(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool) -> Ver
         # A later trial's complaint is mostly an echo of an earlier one's.
         while verdict.ok and (outcome := next(outcomes, None)):
             verdict.ok, verdict.problems, verdict.crashed = outcome.ok, outcome.problems, outcome.crashed
-            verdict.warnings += outcome.warnings
             verdict.unproven += outcome.unproven
         verdict.seconds = time.perf_counter() - started
         return verdict

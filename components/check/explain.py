@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -59,7 +60,6 @@ LATE_VARIABLE = (
 )
 OP_FIXES = {
     "ImageProjectiveTransform": "Take the layer out of the model and set train.augment, which runs on the host.",
-    "CudnnRNN": "Set use_cudnn=False on the layer, or use tpuline.make_static(model).",
     "LookupTable": "Look the values up before the model, in the input pipeline. In a job, tpuline encodes categories.",
     "PrintV2": "Remove tf.print, and return the value as a metric.",
 }
@@ -117,7 +117,7 @@ def explain_lowering(error: str, graph: tf.Graph, model: keras.Model, code: Path
         # A gradient's stack is the tape's, so look for the forward operation that its name begins with.
         scopes = name.removeprefix("gradient_tape/").split("/")
         starts = ("/".join(scopes[:end]) for end in range(len(scopes), 0, -1))
-        frames = next((operations[start].traceback for start in starts if start in operations), [])
+        frames: Any = next((operations[start].traceback for start in starts if start in operations), [])
         return with_line(place_of_operation(name, model), [(frame.filename, frame.lineno) for frame in frames], code)
 
     # One problem for each layer, told by its last op: tf.print formats a string, and then prints it.

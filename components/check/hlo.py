@@ -99,7 +99,7 @@ def _evaluate(computations: dict[int, Any], computation: Any, arguments: Sequenc
             case "conditional":
                 cost = max((_evaluate(computations, branch, [])[1] for branch in called), key=lambda cost: cost[0])
             case "while":
-                value, cost = _loop(computations, *called, operands[0])
+                value, cost = _loop(computations, called[0], called[1], operands[0])
             case "dot" | "convolution":
                 cost = _product(each, *(shapes[operand] for operand in each.operand_ids))
         values[each.id] = value

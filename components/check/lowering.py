@@ -34,7 +34,11 @@ def lower(subject: Subject, batch: int) -> bytes:
     def function(*tensors: tf.Tensor) -> Any:
         return subject.step(*keras.tree.pack_sequence_as(nested, tensors))
 
-    with mock.patch.object(gen_image_ops, "resize_nearest_neighbor_grad", _like_resize_gradient):
+    with (
+        mock.patch.object(gen_image_ops, "resize_nearest_neighbor_grad", _like_resize_gradient),
+        # A TPU VM has no GPU, so Keras would not choose cuDNN there.
+        mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", return_value=False),
+    ):
         graph = function.get_concrete_function(*arguments).graph
     try:
         return function.experimental_get_compiler_ir(*arguments)(stage="hlo_serialized")

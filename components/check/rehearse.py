@@ -13,7 +13,6 @@ from tpuline.components.export.saved_model import write_export
 from tpuline.job.manifest import Manifest
 from tpuline.job.verdict import Problem
 from tpuline.trainer.spec import Spec
-from tpuline.trainer.step import can_validate
 
 HOST = "/job:localhost/replica:0/task:0"
 
@@ -42,8 +41,6 @@ def export_and_reload(model: keras.Model, manifest: Manifest) -> None:
 
 def first_loss_warnings(model: keras.Model, spec: Spec, rows: int) -> list[Problem]:
     """Only a warning, since the batch is made up: a verdict does not depend on the data's values."""
-    if not can_validate(model):
-        return []
     random = np.random.default_rng(0)
     x = random.uniform(0, 1 if spec.input_dtype == "float32" else spec.outputs, (rows, *spec.input_shape))
     y = random.uniform(0, spec.outputs, (rows, *spec.target_shape))

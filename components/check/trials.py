@@ -1,6 +1,7 @@
 """The three trials of a job's model. Each builds it afresh, in a process of its own, and may raise Refusal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -10,7 +11,7 @@ from tpuline.cloud.accelerators import Accelerator, accelerator
 from tpuline.components.check.assess import assess
 from tpuline.components.check.child import Child
 from tpuline.components.check.explain import explained
-from tpuline.components.check.lowering import Subject
+from tpuline.components.check.lowering import Subject, lower
 from tpuline.components.check.rehearse import described_strategy, export_and_reload, first_loss_warnings
 from tpuline.components.check.weights import blank_weights
 from tpuline.job.manifest import Manifest
@@ -19,12 +20,13 @@ from tpuline.job.verdict import Verdict, size
 from tpuline.trainer.loop import Loop
 from tpuline.trainer.model import build_model
 from tpuline.trainer.spec import Spec, describe
-from tpuline.trainer.step import clip_after_summing, train_step
+from tpuline.trainer.step import can_validate, clip_after_summing, test_step, train_step
 
 REHEARSED_REPLICAS = 2
 """Each holds a copy of the weights, and more would show nothing new."""
 REHEARSED_ROWS = 4
 REHEARSED_BYTES = 2**30
+"""The most that a rehearsal may write to the disk, or compute with."""
 
 UNDER_STRATEGY = (
     "It fails under TPUStrategy.",
@@ -45,7 +47,17 @@ def job_subject(job: Job, spec: Spec, code: Path | None) -> Subject:
         x = tf.TensorSpec((batch, *spec.input_shape), spec.input_dtype)
         return x, tf.TensorSpec((batch, *spec.target_shape), spec.target_dtype), tf.TensorSpec([], tf.int32)
 
-    return Subject(model, lambda x, y, step: train_step(model, x, y, step), arguments, code)
+    return Subject(model, partial(train_step, model), arguments, code)
+
+
+def validating(training: Subject) -> Subject:
+    """The same model's validation step, which also runs on the TPU, and may take other branches."""
+
+    def arguments(batch: int) -> tuple[tf.TensorSpec, ...]:
+        x, y, step = training.arguments(batch)
+        return x, y, tf.TensorSpec([batch]), step
+
+    return replace(training, step=partial(test_step, training.model), arguments=arguments)
 
 
 @dataclass(frozen=True)
@@ -61,9 +73,16 @@ class Trials:
         return accelerator(self.job.tpu.type)
 
     def compile(self) -> Verdict:
-        with explained(self.code), blank_weights(self.tpu):
-            subject = job_subject(self.job, describe(self.manifest), self.code)
-            return assess(subject, self.tpu, self.job.batch_size, self.compiler, self.search)
+        spec = describe(self.manifest)
+        with explained(self.code), blank_weights(self.tpu) as made:
+            subject = job_subject(self.job, spec, self.code)
+            verdict = assess(subject, self.tpu, self.job.batch_size, self.compiler, self.search)
+            if verdict.ok and can_validate(subject.model):
+                batch = self.job.batch_size // self.tpu.replicas
+                lower(validating(subject), batch)
+                if not made.blank and (verdict.temporary_bytes or 0) * REHEARSED_ROWS / batch < REHEARSED_BYTES:
+                    verdict.warnings += first_loss_warnings(subject.model, spec, REHEARSED_ROWS)
+        return verdict
 
     def distribute(self) -> Verdict:
         spec, replicas = describe(self.manifest), self.tpu.replicas
@@ -82,9 +101,7 @@ class Trials:
             if made.bytes > REHEARSED_BYTES:
                 return Verdict(ok=True, unproven=[f"Export was not tried, since it would write {size(made.bytes)}."])
             export_and_reload(model, self.manifest)
-        if made.blank:
-            return Verdict(ok=True)
-        return Verdict(ok=True, warnings=first_loss_warnings(model, describe(self.manifest), REHEARSED_ROWS))
+        return Verdict(ok=True)
 
     def _build(self) -> keras.Model:
         return build_model(self.job, describe(self.manifest), self.code)

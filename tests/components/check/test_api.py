@@ -100,7 +100,9 @@ def test_the_largest_batch_compiles_and_the_next_that_the_replicas_divide_does_n
     assert rest == 0
     assert oracle.objection(model, *batch_for(model, rows), "v5e") is None
     assert oracle.objection(model, *batch_for(model, rows + 1), "v5e") == "compiler"
-    assert tpuline.check(model, tpu="v5litepod-4", largest_batch=True).largest_batch == refused.largest_batch
+    fitting = tpuline.check(model, tpu="v5litepod-4", batch_size=refused.largest_batch - 8, largest_batch=True)
+    assert fitting.largest_batch == refused.largest_batch
+    assert 0.95 < fitting.hbm_bytes / fitting.hbm_limit < 1
 
 
 def test_memory_counts_padding_and_a_wasteful_tensor_is_named():

@@ -131,6 +131,20 @@ def test_a_callback_is_refused_with_its_layer_file_and_line(examine):
     assert "Python" in problem.why
 
 
+def test_a_callback_that_only_validation_reaches_is_refused(examine):
+    problem = refusal(
+        examine("""
+        class Tidy(keras.Layer):
+            def call(self, x, training=False):
+                return x if training else tf.ensure_shape(tf.py_function(abs, [x], tf.float32), x.shape)
+
+        def build(spec):
+            return chain(spec, Tidy(name="tidy"))
+    """)
+    )
+    assert (problem.where, "Python" in problem.why) == (f"layer 'tidy' (Tidy), {line(3)}", True)
+
+
 def test_a_python_branch_on_a_tensor_is_a_refusal_and_not_a_fault_of_the_file(examine):
     problem = refusal(
         examine("""

@@ -40,3 +40,15 @@ def test_memory_that_grows_evenly_takes_a_handful_of_probes():
 
     assert largest_size(probe, 100_000) == 4500
     assert len(probed) <= 8
+
+
+def test_a_plateau_just_above_the_limit_is_crossed_with_one_whole_compilation():
+    fitted = []
+
+    def probe(size):
+        share = 0.0081 * (8 * math.ceil(size / 8) if size > 124 else size)
+        fitted.extend([size] if share <= 1 else [])
+        return share <= 1, share
+
+    assert largest_size(probe, 512) == 123
+    assert fitted == [123]
