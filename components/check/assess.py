@@ -6,7 +6,7 @@ from typing import Any
 
 from tpuline.cloud.accelerators import ACCELERATORS, Accelerator
 from tpuline.components.check import hlo
-from tpuline.components.check.cautions import cautions
+from tpuline.components.check.cautions import cautions, tight_fit
 from tpuline.components.check.child import Child
 from tpuline.components.check.compiler import Compilation, compiler_name
 from tpuline.components.check.explain import explain_compilation
@@ -50,6 +50,8 @@ def assess(subject: Subject, tpu: Accelerator, batch_size: int, compiler: Child 
         verdict.ok, verdict.compiler = not compiled.error, compiler_name()
         verdict.hbm_bytes, verdict.hbm_limit = compiled.needed, compiled.limit
         verdict.temporary_bytes = compiled.temporary
+        if compiled.allotted > compiled.limit:
+            verdict.warnings.append(tight_fit(compiled.allotted))
         if compiled.error and not compiled.needed:
             verdict.problems = [_compiler_error(compiled.error, subject, module)]
             return verdict
@@ -60,7 +62,7 @@ def assess(subject: Subject, tpu: Accelerator, batch_size: int, compiler: Child 
     verdict.tensors = _largest_tensors(shown, subject)
     if not verdict.ok:
         verdict.problems = [_too_large(verdict, tpu)]
-    verdict.warnings = list(cautions(subject.model, module, verdict, tpu))
+    verdict.warnings += cautions(subject.model, module, verdict, tpu)
     return verdict
 
 

@@ -59,5 +59,14 @@ def cautions(model: keras.Model, module: Any, verdict: Verdict, tpu: Accelerator
         )
 
 
+def tight_fit(allotted: int) -> Problem:
+    return Problem(
+        where="the training step",
+        why=f"Its peak fits, so the compiler takes it, but its arguments and temporaries add up to {size(allotted)}. "
+        "A node may be unable to load it.",
+        fix="Lower the batch size until this warning goes.",
+    )
+
+
 def _is_mostly_padding(tensor: Tensor) -> bool:
     return tensor.padded_bytes - tensor.bytes >= max(WASTED_BYTES, WASTED_SHARE * tensor.padded_bytes)

@@ -28,6 +28,8 @@ class Compilation:
     limit: int
     needed: int | None
     temporary: int | None = None
+    allotted: int = 0
+    """Arguments, results and temporaries together, as if none shared memory with another."""
     program: bytes = b""
     """An HloModuleProto, with the layouts that the compiler chose."""
     error: str | None = None

@@ -36,9 +36,11 @@ def compile_for(generation: str, hlo: bytes) -> Compilation:
     except _jax.JaxRuntimeError as error:
         return Compilation(limit, _bytes_wanted(str(error)), error=str(error))
     stats = executable.get_compiled_memory_stats()
+    kept = stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
+    allotted = kept + stats.temp_size_in_bytes
     program = executable.hlo_modules()[0].as_serialized_hlo_module_proto()
     # The peak is what the compiler holds against the limit. The sum of the other figures can pass that, and still fit.
-    return Compilation(limit, stats.peak_memory_in_bytes, stats.temp_size_in_bytes, program)
+    return Compilation(limit, stats.peak_memory_in_bytes, stats.temp_size_in_bytes, allotted, program)
 
 
 @functools.cache

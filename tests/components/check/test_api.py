@@ -13,6 +13,7 @@ from support import zoo
 from support.oracle import Oracle
 from support.tpu_vm import tpu_vm_python
 from tpuline.cloud.accelerators import accelerator
+from tpuline.trainer.layers.rnn import HoistedSimpleRNN
 
 TYPES = ("v2-8", "v3-8", "v4-8", "v5litepod-1", "v5p-8", "v6e-1")
 TYPE_OF = dict(zip(zoo.MODELS, itertools.cycle(TYPES)))
@@ -103,6 +104,13 @@ def test_the_largest_batch_compiles_and_the_next_that_the_replicas_divide_does_n
     fitting = tpuline.check(model, tpu="v5litepod-4", batch_size=refused.largest_batch - 8, largest_batch=True)
     assert fitting.largest_batch == refused.largest_batch
     assert 0.95 < fitting.hbm_bytes / fitting.hbm_limit < 1
+
+
+def test_a_step_that_fits_only_at_its_peak_passes_with_a_warning():
+    verdict = tpuline.check(zoo.chain((8, 9), HoistedSimpleRNN(32), layers.Dense(1)), batch_size=5_183_218)
+    assert verdict.ok
+    assert verdict.hbm_bytes < verdict.hbm_limit
+    assert warned(verdict, "unable to load") == ["the training step"]
 
 
 def test_memory_counts_padding_and_a_wasteful_tensor_is_named():

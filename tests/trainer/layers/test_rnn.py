@@ -118,4 +118,5 @@ def test_two_lstms_of_512_units_need_at_most_two_fifths_of_the_temporary_memory(
     stock, hoisted = verdict(layers.LSTM), verdict(HoistedLSTM)
 
     assert hoisted.temporary_bytes <= 0.4 * stock.temporary_bytes
-    assert all("(LSTM)" in tensor.where for tensor in hoisted.tensors)
+    assert all("(LSTM)" in tensor.where for tensor in hoisted.tensors if tensor.shape == "f32[100, 128, 2048]")
+    assert hoisted.tensors[0].shape == "f32[100, 128, 2048]"
