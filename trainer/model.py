@@ -40,6 +40,11 @@ def build_model(job: Job, spec: Spec, code: Path | None, steps: int | None = Non
                 raise BadInput(f"{origin} returned {type(model).__name__}. End it with `return model`, a keras.Model.")
             if not model.compiled:
                 raise BadInput(f"{origin} returned a model that is not compiled. Call model.compile(optimizer, loss).")
+            if any(optimizer.gradient_accumulation_steps for optimizer in optimizers(model)):
+                raise BadInput(
+                    f"{origin} sets gradient_accumulation_steps, which Keras cannot run on mirrored replicas. "
+                    "Remove it, and raise train.batch_size."
+                )
             if job.train.learning_rate and "learning_rate" not in arguments:
                 _set_rate(model, origin, job.train.learning_rate)
             _build_variables(model, origin, spec, job.batch_size)

@@ -132,6 +132,7 @@ def test_the_jobs_rate_replaces_the_models(table):
         (sequential("layers.Dense(4)"), r"output of shape \(4,\), but the data needs \(1,\)"),
         (sequential("keras.Input((9,)), layers.Dense(1)"), r"inputs of shape \(3,\).*spec.input_shape"),
         (sequential("layers.Dense(1, trainable=False)"), r"nothing to train"),
+        (sequential(compiled="keras.optimizers.SGD(gradient_accumulation_steps=2), 'mse'"), r"raise train.batch_size"),
         (sequential(compiled="'adam', 'categorical_crossentropy'"), r"Use sparse_categorical_crossentropy"),
     ],
 )
