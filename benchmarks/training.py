@@ -3,7 +3,8 @@
 Speed: tpuline's `train` reads converted shards, validates and reports as in a run; its figure is steps over the
 run's own `train_seconds`. Each peer loads the same model with Keras's stock layers, in a new process, and runs `fit`
 over the same batches, already in memory and with no validation. Compilation is left out on both sides. "Tuned" is
-`jit_compile=True` with `steps_per_execution`. Where a peer is slow, it is timed for a few seconds only.
+`jit_compile=True` with `steps_per_execution`. Each peer is timed for a few seconds. On a CPU, XLA can slow
+Keras's LSTM and convolutions down, so judge those two models by the fastest of their peers.
 
 Checkpoints: a model with 100 MB of weights (and twice that in Adam's state) trains with a checkpoint in every other
 stretch of steps. A checkpoint's cost is the extra time of such a stretch, so it counts the copy and what the
@@ -93,7 +94,7 @@ def speed(folder: Path, name: str, scale: float) -> None:
 
     build_model(plan.job, describe(manifest), None, steps).save(folder / "model.keras")
     epoch = steps // 10 // together * together
-    x, y = Reader(bucket, manifest, folder / "cache").training(batch, 0).take(epoch)
+    x, y = Reader(bucket, manifest, folder / recipe).training(batch, 0).take(epoch)
     np.save(folder / "x.npy", x)
     np.save(folder / "y.npy", y)
     plain, tuned = peers(folder, "tensorflow", 4 * scale, (False, 1, epoch), (True, together, epoch))
