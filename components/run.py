@@ -43,4 +43,9 @@ class Run:
 
     def note(self, **fields: object) -> Record:
         """Set fields of the record."""
-        return self.update(lambda record: [setattr(record, name, value) for name, value in fields.items()])
+
+        def assign(record: Record) -> None:
+            for name, value in fields.items():
+                setattr(record, name, value)
+
+        return self.update(assign)

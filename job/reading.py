@@ -162,7 +162,7 @@ def _explain(schema: type[BaseModel], error: ErrorDetails, origins: dict[Place, 
 def _keys(schema: type[BaseModel], place: Place) -> list[str]:
     for name in place:
         if name in schema.model_fields:
-            annotation = schema.model_fields[str(name)].annotation
+            annotation: Any = schema.model_fields[str(name)].annotation
             kinds = (annotation, *get_args(annotation))
             schema = next((kind for kind in kinds if hasattr(kind, "model_fields")), schema)
     return list(schema.model_fields)

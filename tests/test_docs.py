@@ -1,4 +1,4 @@
-"""The manual's commands and job files. `sh` blocks are run; `console` blocks need a cloud or much time, and are parsed."""
+"""The manual's commands and job files. `sh` blocks are run; `console` ones need a cloud or time, and are parsed."""
 
 import os
 import re

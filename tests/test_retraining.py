@@ -47,7 +47,7 @@ def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_mode
         return stored_request(site, draft)
 
     deliver(1)
-    usual, ruinous = schedule(), schedule("train.learning_rate=3")
+    usual, ruinous = schedule(), schedule("train.learning_rate=0.5")
     records, rented, served = {}, {}, {}
     for month in range(1, 13):
         if month != NO_NEW_DATA:

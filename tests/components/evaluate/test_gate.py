@@ -43,8 +43,8 @@ def test_a_script_is_judged_by_a_figure_that_both_versions_report():
 
 
 def dataset(test=0.1, **fields):
-    fixed = dict(digest="", kind="table", task="regression", columns=[], features=[], shards={}, examples={})
-    return Manifest(**fixed, split=Splits(test=test), **fields)
+    empty = {"digest": "", "columns": [], "features": [], "shards": {}, "examples": {}}
+    return Manifest(kind="table", task="regression", split=Splits(test=test), **empty, **fields)
 
 
 def test_models_are_compared_only_on_examples_that_neither_trained_on():
