@@ -1,8 +1,8 @@
 """How long the check takes, and what hoisting saves by the TPU compiler's count.
 
 The small RNN is the temperature example, through the whole `tpuline check` command on data that is already
-converted. Its imports are a process that loads the same modules and does nothing else. Each time is the median of
-interleaved rounds. The other figures come from `tpuline.check` for a v5litepod-1, with the compiler already started.
+converted. Its imports are two processes that load the same modules, TensorFlow's beside JAX's, and do nothing else.
+Each time is the median of interleaved rounds. Temporary memory comes from `tpuline.check` for a v5litepod-1.
 """
 
 import argparse
@@ -22,10 +22,12 @@ from tpuline.trainer.lean import import_keras
 
 TPULINE = [sys.executable, "-m", "tpuline"]
 IMPORTS = """
-import os, tpuline.cli.main, tpuline.pipelines.plan, tpuline.components.convert.dataset, tpuline.trainer.lean
+import os, subprocess, sys
+import tpuline.cli.main, tpuline.pipelines.plan, tpuline.components.convert.dataset, tpuline.trainer.lean
+compiler = subprocess.Popen([sys.executable, "-c", "import os, tpuline.components.check.libtpu; os._exit(0)"])
 tpuline.trainer.lean.import_keras()
 import tpuline.components.check.examine, tpuline.components.check.trials
-os._exit(0)
+os._exit(compiler.wait())
 """
 
 
@@ -50,7 +52,7 @@ def small_rnn(rounds: int) -> None:
     report("small RNN, cached, whole command", cached, "s", at_most=1)
 
 
-def large_models() -> None:
+def hoisting() -> None:
     import_keras()
     import keras
 
@@ -65,12 +67,6 @@ def large_models() -> None:
         report(f"2 x 512 LSTM at 128 x 100, {name}, temporary memory", temporaries[-1] / 1e6, "MB")
     report("hoisted / Keras's temporary memory", temporaries[1] / temporaries[0], at_most=0.4)
 
-    model = keras.applications.ResNet50(weights=None)
-    model.compile("sgd", "sparse_categorical_crossentropy")
-    verdict = tpuline.check(model, batch_size=32)
-    report("ResNet50 at 32 x 224 x 224, check", verdict.seconds, "s")
-    report("ResNet50 at 32 x 224 x 224, memory", verdict.hbm_bytes / 1e6, "MB")
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -80,7 +76,7 @@ def main() -> None:
     os.environ.update(NO_METADATA, KERAS_BACKEND="tensorflow")
     small_rnn(options.rounds)
     if not options.small:
-        large_models()
+        hoisting()
 
 
 if __name__ == "__main__":

@@ -10,12 +10,10 @@ from types import FrameType
 
 import keras
 
-import tpuline
-
 LIBRARIES = [
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")),
     Path(keras.__file__).parents[1],
-    *(Path(tpuline.__file__).parent / name for name in ("components", "trainer")),
+    *(Path(__file__).parents[2] / name for name in ("components", "trainer")),
 ]
 
 

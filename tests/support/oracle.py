@@ -21,10 +21,8 @@ LIBTPU = {
 
 
 class Oracle:
-    def __init__(self, tpu_vm_python):
+    def __init__(self, tpu_vm_python, variables):
         command = [tpu_vm_python, "-P", __file__, "kernels"]
-        # Importing JAX points TPU_LIBRARY_PATH at this environment's libtpu, on which the other's TensorFlow aborts.
-        variables = {name: value for name, value in os.environ.items() if name != "TPU_LIBRARY_PATH"}
         self.kernels = set(json.loads(subprocess.check_output(command, env=variables | {"TPU_SKIP_MDS_QUERY": "1"})))
         self.compiler = None
 

@@ -9,6 +9,9 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
+UNROLLED_STEPS = 16
+"""In a window so short, the loop's own work is much of a small layer's time."""
+
 Tensors = Sequence[tf.Tensor]
 Gates = Callable[[tf.Tensor, Tensors], Tensors]
 """The elementwise part of a cell: from the pre-activation and the states to the next states, the output first."""
@@ -72,7 +75,13 @@ def _scan(
     reverse: bool = False,
 ) -> tuple[Tensors, Tensors]:
     """What is carried out of the last step, and what the steps emitted, stacked. `emits` is a sample of the latter."""
-    length = sequences[0].shape[0] or tf.shape(sequences[0])[0]
+    if (length := sequences[0].shape[0]) and length <= UNROLLED_STEPS:
+        rows, steps = list(zip(*map(tf.unstack, sequences), strict=True)), {}
+        for time in reversed(range(length)) if reverse else range(length):
+            carried, steps[time] = step(carried, rows[time])
+        return list(carried), [tf.stack(each) for each in zip(*(steps[time] for time in range(length)), strict=True)]
+
+    length = length or tf.shape(sequences[0])[0]
     sources = [tf.TensorArray(sequence.dtype, length).unstack(sequence) for sequence in sequences]
 
     def body(count: tf.Tensor, carried: Tensors, stacks: list[tf.TensorArray]) -> tuple:

@@ -11,7 +11,7 @@ from keras import layers
 import tpuline
 from support import zoo
 from support.oracle import Oracle
-from support.tpu_vm import tpu_vm_python
+from support.tpu_vm import bare_variables, tpu_vm_python
 from tpuline.cloud.accelerators import accelerator
 from tpuline.trainer.layers.rnn import HoistedSimpleRNN
 
@@ -44,7 +44,7 @@ LESSONS = {
 
 @pytest.fixture(scope="module")
 def oracle():
-    oracle = Oracle(tpu_vm_python())
+    oracle = Oracle(tpu_vm_python(), bare_variables())
     yield oracle
     oracle.close()
 

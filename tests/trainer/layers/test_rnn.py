@@ -42,7 +42,7 @@ def assert_same(found, expected, tolerance=1e-5):
 
 
 @PAIRS
-@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(("training", "window"), [(True, 7), (True, 17), (False, 17)])
 @pytest.mark.parametrize(
     "options",
     [
@@ -56,15 +56,16 @@ def assert_same(found, expected, tolerance=1e-5):
     ],
     ids=str,
 )
-def test_outputs_and_gradients_are_those_of_keras(stock, hoisted, options, training):
+def test_outputs_and_gradients_are_those_of_keras(stock, hoisted, options, training, window):
     expected, found = (
-        outputs_and_gradients(layer, normal(3, 7, 2), training=training) for layer in twins(stock, hoisted, **options)
+        outputs_and_gradients(layer, normal(3, window, 2), training=training)
+        for layer in twins(stock, hoisted, **options)
     )
     assert_same(found, expected)
 
 
 @PAIRS
-@pytest.mark.parametrize("window", [1, 7])
+@pytest.mark.parametrize("window", [1, 7, 20])
 def test_they_are_the_same_from_a_given_state_when_compiled(stock, hoisted, window):
     states = [normal(3, 4), -normal(3, 4)][: 2 if stock is layers.LSTM else 1]
     original, ours = twins(stock, hoisted, return_sequences=True, return_state=True)
