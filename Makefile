@@ -29,7 +29,7 @@ demo: demo/job.yaml install
 
 test: install
 	.ci/tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

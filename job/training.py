@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validat
 
 from tpuline.job.augment import Augment
 from tpuline.job.base import Section
-from tpuline.job.errors import suggest
+from tpuline.job.errors import BadInput, suggest
 
 
 @dataclass(frozen=True)
@@ -85,3 +85,12 @@ class Train(Section):
         if self.steps:
             self.epochs = None
         return self
+
+
+def check_batch(batch_size: int, replicas: int, where: str) -> None:
+    if batch_size % replicas:
+        below = batch_size - batch_size % replicas
+        raise BadInput(
+            f"train.batch_size: the {replicas} replicas of {where} cannot share a batch of {batch_size} evenly. "
+            f"Use {f'{below} or ' if below else ''}{below + replicas}."
+        )

@@ -16,6 +16,7 @@ from tpuline.job.plan import Plan
 from tpuline.job.reading import read_job
 from tpuline.job.schema import Job
 from tpuline.job.site import DeclaredNode
+from tpuline.job.training import check_batch
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ def check_machine(job: Job, replicas: int | None, nodes: Mapping[str, DeclaredNo
         _adopt_declared_node(job, nodes)
     check_tpu(job.tpu)
     if job.model:
-        _check_batch(job, replicas)
+        check_batch(job.batch_size, replicas or 1, "this machine")
+        check_batch(job.batch_size, accelerator(job.tpu.type).replicas, job.tpu.type)
 
 
 def _adopt_declared_node(job: Job, nodes: Mapping[str, DeclaredNode]) -> None:
@@ -105,17 +107,6 @@ def _adopt_declared_node(job: Job, nodes: Mapping[str, DeclaredNode]) -> None:
     machine = node.tpu.model_dump(include={"type", "spot", "preemptible", "runtime"}) | {"zones": [node.zone]}
     asked = {key: getattr(job.tpu, key) for key in job.tpu.model_fields_set}
     job.tpu = node.tpu.model_copy(update=asked | machine)
-
-
-def _check_batch(job: Job, replicas: int | None) -> None:
-    cores = accelerator(job.tpu.type).replicas
-    for count, whose in ((replicas or 1, "on this machine"), (cores, job.tpu.type)):
-        if remainder := job.batch_size % count:
-            below = job.batch_size - remainder
-            nearest = " or ".join(str(size) for size in (below, below + count) if size)
-            raise BadInput(
-                f"train.batch_size: {count} replicas ({whose}) do not divide {job.batch_size}. Use {nearest}."
-            )
 
 
 def _check_code(job: Job, folder: Path) -> bool:

@@ -63,7 +63,7 @@ def test_job_files_are_valid(page, tmp_path):
 
 def test_the_manual_names_every_job_key_and_command():
     manual, schema = "".join(page.read_text() for page in PAGES), Job.model_json_schema()
-    keys = {key for section in (schema, *schema["$defs"].values()) for key in section["properties"]}
+    keys = {key for section in (schema, *schema["$defs"].values()) for key in section.get("properties", ())}
     assert {
         key for key in keys if not re.search(rf"`([\w.]+\.)?{key}[`:]", (ROOT / "docs/job.md").read_text())
     } == set()

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tpuline.job.errors import BadInput
 from tpuline.trainer.spec import Spec
 from tpuline.trainer.step import Logs, can_validate, clip_after_summing, test_step, train_step
 from tpuline.trainer.strategy import device_kind
@@ -97,12 +96,3 @@ class Loop:
             return False
         # On a CPU, XLA's convolutions are some ten times slower than TensorFlow's own.
         return device != "CPU" or not any("Conv" in type(layer).__name__ for layer in layers)
-
-
-def check_batch(batch_size: int, replicas: int) -> None:
-    if batch_size % replicas:
-        below = batch_size - batch_size % replicas
-        raise BadInput(
-            f"train.batch_size: {replicas} replicas cannot share a batch of {batch_size} evenly. "
-            f"Use {f'{below} or ' if below else ''}{below + replicas}."
-        )

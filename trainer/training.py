@@ -18,12 +18,13 @@ from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.node import Progress
 from tpuline.job.plan import Plan
+from tpuline.job.training import check_batch
 from tpuline.trainer.blocks import Block, Validation, capacity, training_blocks, validation_batches
 from tpuline.trainer.checkpoints import Checkpoint, Checkpoints, upload_arrays
 from tpuline.trainer.code import open_code
 from tpuline.trainer.history import History
 from tpuline.trainer.input.reader import Reader
-from tpuline.trainer.loop import Loop, check_batch
+from tpuline.trainer.loop import Loop
 from tpuline.trainer.model import assign, averaged, build_model, optimizers
 from tpuline.trainer.samples import image_generator, sample_grid
 from tpuline.trainer.spec import describe
@@ -55,7 +56,7 @@ def train(
     control: Control | None = None,
 ) -> Progress:
     """Train from the run's newest whole checkpoint, and leave its best weights and its curves in the bucket."""
-    check_batch(plan.job.batch_size, strategy.num_replicas_in_sync)
+    check_batch(plan.job.batch_size, strategy.num_replicas_in_sync, "this machine")
     code = open_code(bucket, plan)
     with tempfile.TemporaryDirectory() as cache, blame(code):
         # On a slice, TensorFlow would put the reader's tables in host 0's gRPC worker, away from the reading threads.

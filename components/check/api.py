@@ -17,8 +17,8 @@ from tpuline.components.check.explain import NO_WINDOW, STRINGS, explained, prob
 from tpuline.components.check.lowering import Subject
 from tpuline.components.check.places import name_layer
 from tpuline.job.errors import BadInput
+from tpuline.job.training import check_batch
 from tpuline.job.verdict import Refusal, Verdict
-from tpuline.trainer.loop import check_batch
 
 OPEN_SHAPE = (
     "One of its axes has no fixed length, and a TPU compiles for shapes that are fixed in advance.",
@@ -55,7 +55,7 @@ def check(
     if not isinstance(batch_size, Integral) or batch_size < 1:
         raise BadInput(f"batch_size is {batch_size}. Give a positive whole number.")
     batch_size = int(batch_size)
-    check_batch(batch_size, kind.replicas)
+    check_batch(batch_size, kind.replicas, kind.name)
     x, y = _examples(x, y)
 
     started = time.perf_counter()

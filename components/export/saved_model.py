@@ -41,7 +41,8 @@ def _trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:
     def serve(**tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         return signature.answer({column: tensors[spec.name] for column, spec in signature.inputs.items()})
 
-    return tf.function(serve).get_concrete_function(**{spec.name: spec for spec in signature.inputs.values()})
+    arguments = {spec.name: spec for spec in signature.inputs.values()}
+    return tf.function(serve, autograph=False).get_concrete_function(**arguments)
 
 
 def _by_column(signature: Signature, traced: tf.types.experimental.ConcreteFunction) -> object:

@@ -12,7 +12,7 @@ OWN_MODEL = JOB.replace("recipe: simple_rnn", 'build: "model.py:build"')
     ("overrides", "replicas", "expected"),
     [
         (["train.batch_size=20"], 8, "Use 16 or 24."),
-        (["train.batch_size=3", "tpu.type=v3-8"], None, r"8 replicas \(v3-8\) do not divide 3. Use 8."),
+        (["train.batch_size=3", "tpu.type=v3-8"], None, r"8 replicas of v3-8 cannot share a batch of 3 evenly. Use 8."),
         (["data.source=dayz.csv"], None, r"dayz\.csv"),
         (["tpu.node=big"], None, "Declare it in tpuline:nodes"),
         (["model={build: 'absent.py:build'}"], None, r"model\.build: .*absent\.py does not exist"),

@@ -19,7 +19,9 @@ PINS = ROOT / "requirements" / "tpu-vm.txt"
 
 def bare_variables():
     """Importing JAX puts this environment's libtpu in a variable, and the TPU VM's TensorFlow aborts on that."""
-    return {name: value for name, value in os.environ.items() if name != "TPU_LIBRARY_PATH"} | NO_METADATA
+    inherited = {name: value for name, value in os.environ.items() if name != "TPU_LIBRARY_PATH"}
+    # Tests that run side by side stand for separate machines, so libtpu's lock must not make them take turns.
+    return inherited | NO_METADATA | {"ALLOW_MULTIPLE_LIBTPU_LOAD": "1"}
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import pytest
 
 from support.training import new_process, numbers
 from tpuline.job.errors import BadInput
-from tpuline.trainer.loop import check_batch
+from tpuline.job.training import check_batch
 
 AWKWARD = """
     import keras
@@ -117,4 +117,4 @@ def test_resume_is_exact_on_several_replicas_with_dropout_and_batch_normalizatio
 @pytest.mark.parametrize(("batch", "advice"), [(65, "Use 64 or 72."), (3, "Use 8.")])
 def test_a_batch_that_the_replicas_do_not_divide_is_refused_with_the_nearest_that_they_do(batch, advice):
     with pytest.raises(BadInput, match=advice):
-        check_batch(batch, 8)
+        check_batch(batch, 8, "v3-8")

@@ -21,6 +21,7 @@ from tpuline.trainer.node.processes import ProcessGroup
 
 POLLS_PER_LOG_PART = 5
 LAST_WORDS_SECONDS = 3
+STACKS_SECONDS = 1
 
 
 class Work:
@@ -58,6 +59,9 @@ class Work:
             self.request = request
             if request == "stacks":
                 self.processes.send(signal.SIGUSR1)
+                # Before the next heartbeat, since the train step deletes the node once it has heard a few.
+                time.sleep(STACKS_SECONDS)
+                self.log.ship()
             if request == "stop" and self.main:
                 self.asked_to_stop = True
                 self.main.terminate()

@@ -53,7 +53,7 @@ def datasets(tmp_path_factory):
     return {
         "simple_rnn": made("timeseries", "timeseries/daily-min-temperatures.csv", target="Temp"),
         "mlp": made("table", "tables/penguins.csv", target="species"),
-        "char_lstm": made("text", "text/alice-gutenberg-11-0.txt", window=16),
+        "char_lstm": made("text", "text/alice-gutenberg-11-0.txt", window=20),
         "cnn": digits,
         "dcgan": digits,
     }
