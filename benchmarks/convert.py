@@ -15,7 +15,7 @@ first rows, since their cost is the same for each row and the whole file would t
 Scale: the same rows ten times over, each with an id of its own, converted once. Memory is that process's peak
 resident size.
 
-Images: the 72 shared photos (348 pixels a side) 20 times over, and the same photos enlarged to 1,392 pixels, as a
+Images: 72 photos of GroceryStoreDataset (348 pixels a side) 20 times over, and the same photos enlarged to 1,392 pixels, as a
 stand-in for a camera's; both to 224 x 224. The peer opens, resizes and saves each with Pillow, with tpuline's filter
 and JPEG quality, and writes an Example. Each side's best of three counts.
 

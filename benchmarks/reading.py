@@ -8,7 +8,7 @@ standardising, one-hot encoding and the shuffle. The peer does only this, on the
 is the same for each row: TFRecordDataset, `parse_single_example` in a `map`, `batch`, `prefetch`. It is timed as
 tutorials write it, and again with `num_parallel_calls=AUTOTUNE`. Each side's best of three counts.
 
-Images: the 72 shared photos, 20 times over, converted to 224 x 224. tpuline decodes and scales them; so does the peer,
+Images: 72 photos of GroceryStoreDataset, 20 times over, converted to 224 x 224. tpuline decodes and scales them; so does the peer,
 in its `map`, in parallel, with no copy, checksum or shuffle. Decoding is most of the work on both sides.
 """
 

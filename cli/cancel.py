@@ -30,6 +30,6 @@ def cancel(
         while is_live(find_record(bucket, record.run), site) and time.monotonic() < deadline:
             time.sleep(0.5)
         record = settle(bucket, record.run, stack)
-    print_summary(bucket, record, as_json, emulated=stack is None)
+    print_summary(bucket, record, as_json, stack)
     if record.listing is None or record.listing.left:
         raise typer.Exit(1)

@@ -21,7 +21,7 @@ def compare(job: JobFile, overrides: Overrides = None, stack: History = None, as
     from tpuline.job.errors import BadInput
     from tpuline.pipelines.submit import read_records
 
-    bucket, plan, manifest = prepare(job, overrides)
+    bucket, plan, manifest = prepare(job, overrides, stack)
     if manifest is None:
         raise BadInput(f"{job}: compare times a model's step, and a script has none that it can see. Give a `model`.")
     history = find_bucket(stack)

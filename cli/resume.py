@@ -25,12 +25,12 @@ def resumed(
     if record.status in ("succeeded", "unchanged"):
         raise BadInput(f"Run {record.run} has ended as {record.status}. To train again, use --force without --resume.")
     if is_live(record, site):
-        raise BadInput(f"Run {record.run} is still going. Follow it with `tpuline logs --follow`, or cancel it.")
+        raise BadInput(f"Run {record.run} is still going. Wait for it, or cancel it.")
     plan = bucket.load(layout.plan(record.plan), Plan)
     if replicas and replicas != (plan.replicas or 1):
         raise BadInput(f"Run {record.run} began with {plan.replicas or 1} replicas, and resumes so. Drop --replicas.")
     changed = overridden(plan.job, overrides)
-    for key in ("model", "train", "script"):
+    for key in ("name", "data", "model", "train", "script"):
         if getattr(changed, key) != getattr(plan.job, key):
             raise BadInput(f"--set {key}: a resumed run can change only {', '.join(MAY_CHANGE)}. Start a new run.")
     if job_file:

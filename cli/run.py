@@ -74,8 +74,8 @@ def run(
     record.submission = submit(bucket, record, on, backend)
     if not detach:
         record = follow(bucket, record, backend, stack)
-    print_summary(bucket, record, as_json, emulated=stack is None)
+    print_summary(bucket, record, as_json, site.stack if stack == "" else stack)
     if record.failure:
         raise typer.Exit(record.failure.exit_status)
-    if require_promotion and record.status == "succeeded" and not (record.model and record.model.promoted):
+    if require_promotion and not (record.model and record.model.promoted):
         raise typer.Exit(1)

@@ -1,5 +1,7 @@
 """A run's closing summary, for people and as JSON."""
 
+import shlex
+
 from tpuline.cli.output import err, out, print_json
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
@@ -37,7 +39,8 @@ def summarise(bucket: Bucket, record: Record) -> dict[str, object]:
     }
 
 
-def print_summary(bucket: Bucket, record: Record, as_json: bool, emulated: bool) -> None:
+def print_summary(bucket: Bucket, record: Record, as_json: bool, stack: str | None) -> None:
+    """With no stack, the run was on the emulator."""
     summary = summarise(bucket, record)
     if record.failure:
         err.print(f"Error in {record.failure.step}: {record.failure.message}", style="red")
@@ -45,20 +48,23 @@ def print_summary(bucket: Bucket, record: Record, as_json: bool, emulated: bool)
         print_json(summary)
         return
     out.print(f"\nRun {record.run}: {record.status}", style="bold")
-    for label, value in _lines(record, summary, emulated):
+    for label, value in _lines(record, summary, stack):
         if value:
             out.print(f"  {label:<11}{value}")
 
 
-def _lines(record: Record, summary: dict, emulated: bool) -> list[tuple[str, object]]:
+def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, object]]:
+    emulated, where = stack is None, f" --stack {shlex.quote(stack)}" if stack else ""
+    on = f" --on {record.submission.on}" if record.submission and record.submission.on != "local" else ""
     receipt, evaluation, model = record.receipt, record.evaluation, record.model
     if record.status == "running":
-        return [("Follow", f"tpuline logs {record.run} --follow")]
+        return [("Follow", f"tpuline logs {record.run} --follow{where}")]
     device = f"{receipt.replicas} x {receipt.device}" if receipt.replicas else receipt.device
     if emulated:
         device += ", standing in for the TPU"
     cost = f"about ${receipt.usd:.2f}" + (" on Google Cloud; nothing was billed" if emulated else "")
     resumed = ", ".join(f"{step:,}" for step in receipt.resumed_from)
+    refused = [f"{node.zone} ({node.outcome})" for node in receipt.nodes if node.outcome in ("stockout", "quota")]
     broke = record.failure and record.failure.exit_status == 1
     drifted = [f"{each.column}: {each.detail}" for each in record.drift if each.distance >= NOTABLE_DRIFT]
     return [
@@ -70,16 +76,17 @@ def _lines(record: Record, summary: dict, emulated: bool) -> list[tuple[str, obj
         ("Output", summary["output"]),
         ("Device", receipt.device and device),
         ("Attempts", resumed and f"{receipt.attempts}, resumed from step {resumed}"),
+        ("Refused", ", ".join(dict.fromkeys(refused))),
         ("Cost", receipt.attempts and cost),
         (
             "Nodes left",
-            "not confirmed: run `tpuline tpu list`" if record.listing is None else str(summary["nodes_left"]),
+            f"not confirmed: run `tpuline tpu list{where}`" if record.listing is None else str(summary["nodes_left"]),
         ),
         *(("Drift", line) for line in drifted),
         *(("Warning", line) for line in summary["warnings"]),
         ("Report", summary["report"]),
-        ("Log", broke and f"tpuline logs {record.run}"),
-        ("Resume", broke and receipt.attempts and f"tpuline run --resume {record.run}"),
+        ("Log", broke and f"tpuline logs {record.run}{where}"),
+        ("Resume", broke and receipt.attempts and f"tpuline run --resume {record.run}{on}{where}"),
     ]
 
 

@@ -39,7 +39,7 @@ class Run:
         return self.bucket.update(layout.record(self.id), Record, lambda record: self.owns(record) and change(record))
 
     def owns(self, record: Record) -> bool:
-        return record.execution in (None, self.execution)
+        return record.execution in (None, self.execution) and self.execution not in record.superseded
 
     def note(self, **fields: object) -> Record:
         """Set fields of the record."""

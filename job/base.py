@@ -2,7 +2,7 @@
 
 import hashlib
 from datetime import UTC, datetime
-from typing import get_args
+from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
 
@@ -18,19 +18,25 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _empty_keys_take_their_defaults(cls, values: object) -> object:
+    def _known_keys(cls, values: object) -> object:
+        """A key may be in any letter case, and an empty one takes its default."""
         if not isinstance(values, dict):
             return values
+        # Of `Model` beside `model`, the first stays unknown, and is reported.
+        spelt = {key: str(key).lower() for key in values if str(key).lower() in cls.model_fields.keys() - values.keys()}
+        values = {spelt.get(key, key): value for key, value in values.items()}
         return {key: value for key, value in values.items() if value is not None or key not in cls.model_fields}
 
     @field_validator("*", mode="before")
     @classmethod
-    def _only_switches_are_true(cls, value: object, info: ValidationInfo) -> object:
-        # pydantic would read `early_stopping: true` as 1.
+    def _as_meant(cls, value: object, info: ValidationInfo) -> object:
         annotation = cls.model_fields[str(info.field_name)].annotation
-        if isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
+        kinds = (annotation, *get_args(annotation))
+        # pydantic would read `early_stopping: true` as 1.
+        if isinstance(value, bool) and bool not in kinds:
             raise ValueError("this is no switch: give it a value, or leave it out; quote a name such as 'true'")
-        return value
+        choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+        return value.lower() if isinstance(value, str) and value.lower() in choices else value
 
 
 class Part(BaseModel):

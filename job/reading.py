@@ -70,7 +70,8 @@ def _read(schema: type[Read], file: Path, overrides: Sequence[str]) -> Read:
         raise BadInput(f"{file}: expected keys such as 'name', 'data' and 'model'. `tpuline init` writes an example.")
     origins = {place: f"{file}, line {line}" for place, line in lines.items()}
     for override in overrides:
-        origins[_override(values, override)] = f"{file}, --set {override}"
+        place, origin = _override(values, override), f"{file}, --set {override}"
+        origins = {place[:1]: origin} | origins | {place: origin}
     job = validate(schema, values, {(): str(file), **origins})
     if job.data:
         job.data = job.data.anchored(file.absolute().parent)
@@ -133,13 +134,19 @@ def _override(values: dict[str, Any], override: str) -> Place:
         raise BadInput(f"--set {override}: write KEY=VALUE, as in --set train.epochs=3.")
     *parents, last = key.strip().split(".")
     for parent in parents:
+        parent = _spelt(values, parent)
         if values.get(parent) is None:
             values[parent] = {}
         values = values[parent]
         if not isinstance(values, dict):
             raise BadInput(f"--set {override}: '{parent}' has no keys inside it. Set '{parent}' as a whole.")
-    values[last] = _parse(text, f"--set {override}")[0]
+    values[_spelt(values, last)] = _parse(text, f"--set {override}")[0]
     return (*parents, last)
+
+
+def _spelt(values: dict[str, Any], key: str) -> str:
+    """A key in the letter case that the file gives it."""
+    return key if key in values else next((other for other in values if str(other).lower() == key.lower()), key)
 
 
 def _explain(schema: type[BaseModel], error: ErrorDetails, origins: dict[Place, str]) -> str:

@@ -66,6 +66,8 @@ class Record(Stored):
     plan: str
     execution: str | None = None
     """The KFP job that owns the run. Resuming starts another."""
+    superseded: list[str] = []
+    """Earlier executions, whose steps may outlive their cancellation."""
     submission: Submission | None = None
     status: Literal["running", "succeeded", "unchanged", "failed"] = "running"
     started: datetime = Field(default_factory=now)

@@ -42,6 +42,7 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
+        self.recipe = self.recipe and self.recipe.lower()
         if (self.recipe is None) == (self.build is None):
             raise ValueError("give either 'recipe: simple_rnn' or 'build: model.py:build'")
         if self.build is not None and not re.fullmatch(r".+\.py:\w+", self.build):

@@ -54,6 +54,7 @@ def reopen(bucket: Bucket, run: str, plan: str) -> Record:
     """Make a failed run ready for another execution. Its dataset, checkpoints and receipt stay."""
 
     def reset(record: Record) -> None:
+        record.superseded += [record.execution] if record.execution else []
         record.status, record.plan, record.steps = "running", plan, {}
         record.execution = record.submission = record.failure = record.ended = record.listing = None
 

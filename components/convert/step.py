@@ -71,7 +71,10 @@ def _earlier_run(run: Run, name: str) -> Record | None:
 
 
 def _end_unchanged(run: Run, earlier: Record) -> None:
-    model = earlier.model and earlier.model.model_copy(update={"promoted": False, "reason": "nothing is new"})
+    model, current = earlier.model, read_registry(run.bucket, run.plan.job.name).current
+    if model and model.promoted != (current is not None and current.version == model.version):
+        model.promoted = not model.promoted
+        model.reason = "it was chosen by hand" if model.promoted else "another version has taken its place"
     run.note(status="unchanged", same_as=earlier.run, evaluation=earlier.evaluation, model=model)
     # Mends a promotion that was killed between the registry and the serving config.
     point_serving(run.bucket, run.plan.job.name)
@@ -91,7 +94,8 @@ def _compare_with_current(run: Run, new: Manifest) -> None:
         raise TpulineError(
             f"{opening}: {'; '.join(broken)}. Mend the source or, if that is meant, list the columns in data.features."
         )
-    if drifts and (worst := drifts[0]).distance > job.gate.max_drift:
+    worst = next((drift for drift in drifts if drift.column in (*new.features, new.target)), None)
+    if worst and worst.distance > job.gate.max_drift:
         raise TpulineError(
             f"{opening}: column '{worst.column}' moved {worst.distance:.1f} standard deviations ({worst.detail}). "
             f"Mend the source or, if that is meant, raise gate.max_drift above {worst.distance:.1f}."

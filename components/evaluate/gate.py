@@ -63,6 +63,9 @@ def unseen_by_both(new: Manifest, old: Manifest) -> list[Manifest]:
         return []
 
     def held_out_of(other: Manifest, dataset: Manifest) -> bool:
+        if dataset.kind == "tfrecords":
+            seen = {shard.crc32c for split, shards in other.shards.items() if split != "test" for shard in shards}
+            return seen.isdisjoint(shard.crc32c for shard in dataset.shards["test"])
         if dataset.test_start is not None and other.test_start is not None:
             return dataset.test_start >= other.test_start
         return dataset.split.test <= other.split.test

@@ -86,3 +86,8 @@ def test_a_script_is_not_compiled_and_cannot_be_compared(tmp_path):
     job = write_job(tmp_path, job="name: own\nscript: {run: echo hello}\n")
     assert "not compiled" in tpuline("check", job).stdout
     assert "a script has none" in tpuline("compare", job, status=2).stderr
+
+
+def test_a_declared_node_is_not_taken_for_the_default_type(tmp_path):
+    tpuline("init", "temperature", tmp_path)
+    assert "Give --stack" in tpuline("check", tmp_path / "job.yaml", "--set", "tpu={node: lab}", status=2).stderr

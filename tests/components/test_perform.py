@@ -1,8 +1,10 @@
 import pytest
 
 from support.runs import new_run, write_job
+from tpuline.cli.resume import resumed
 from tpuline.components.perform import as_parameter, attempt, begin, conclude, open_run
 from tpuline.job.errors import BadInput, TpulineError
+from tpuline.pipelines.submit import reopen
 
 
 @pytest.fixture
@@ -54,3 +56,19 @@ def test_a_successful_release_does_not_hide_a_failed_step(run):
 def test_a_step_that_died_with_no_word_fails_the_run(run):
     conclude(run)
     assert (run.record().status, run.record().failure.step) == ("failed", "convert")
+
+
+def test_a_cancelled_step_that_ends_late_cannot_fail_the_resumed_run(run):
+    old = begin(*parameters(run), run.id, "old")
+    reopen(run.bucket, run.id, run.plan_digest)
+    conclude(old)
+    record = begin(*parameters(run), run.id, "new").record()
+    assert (record.status, record.execution, record.ended) == ("running", "new", None)
+
+
+@pytest.mark.parametrize("override", ["data.window=4", "train.epochs=9", "name=other"])
+def test_a_resumed_run_refuses_a_change_that_its_checkpoints_do_not_allow(run, override):
+    conclude(run)
+    with pytest.raises(BadInput, match=f"--set {override.partition('=')[0].partition('.')[0]}: a resumed run"):
+        resumed(run.bucket, run.site, run.id, None, [override], None)
+    assert resumed(run.bucket, run.site, run.id, None, ["budget.usd=5"], None)[0].status == "running"

@@ -64,11 +64,12 @@ def test_three_keys_make_a_job_with_the_recipes_defaults(read):
         f"---\n# A title\n\n{JOB}\n\n".encode(),
         json.dumps(yaml.safe_load(JOB)).encode(),
         f"{JOB}train:\ntpu:\n".encode(),
+        JOB.title().replace("Demo", "demo").replace("Days.Csv", "days.csv").replace("High", "high").encode(),
     ],
-    ids=["crlf", "bom", "utf-16", "title", "json", "empty sections"],
+    ids=["crlf", "bom", "utf-16", "title", "json", "empty sections", "capitals"],
 )
 def test_a_job_reads_the_same_however_it_was_saved(read, saved):
-    assert read(saved) == read(JOB)
+    assert read(saved, "data.target=low") == read(JOB, "data.target=low")
 
 
 @pytest.mark.parametrize("column", ["no", "on", "2024-01-01", "2024", "12:30", "010", "1.10", "1_000"])
@@ -86,7 +87,8 @@ def test_overrides_are_typed_and_reach_sections_that_the_file_lacks(read):
     ("text", "overrides", "expected"),
     [
         (JOB.replace("target", "tagret"), (), "line 5: unknown key 'data.tagret'. Did you mean 'target'?"),
-        (JOB.replace("model", "Model"), (), "line 6: unknown key 'Model'. Did you mean 'model'?"),
+        (JOB + "Model: {}", (), "line 8: unknown key 'Model'. Did you mean 'model'?"),
+        (JOB, ["trian.epochs=3"], "--set trian.epochs=3: unknown key 'trian'. Did you mean 'train'?"),
         (JOB.replace("simple_rnn", "simple-rnn"), (), "Did you mean 'simple_rnn'?"),
         (JOB.replace("simple_rnn", "cnn"), (), "set model.recipe to simple_rnn or mlp"),
         (JOB + "name: again", (), "line 8: 'name' is also on line 1"),

@@ -1,14 +1,14 @@
 import os
+import re
 from pathlib import Path
 
 import yaml
-from kfp import compiler, components, dsl
+from kfp import compiler, components
 
-from support import tpuline_json
+from support import ROOT, tpuline_json
 from support.runs import write_job
-from tpuline.components.check.component import check
-from tpuline.components.convert.component import convert
 from tpuline.components.declare import BOOTSTRAP
+from tpuline.job.record import STEPS
 from tpuline.pipelines.graph import compiled
 
 GOLDEN = Path(__file__).with_name("pipeline.yaml")
@@ -46,10 +46,10 @@ def test_compile_writes_a_spec_that_kfp_loads_with_the_job_as_its_defaults(tmp_p
 
 def test_the_components_go_into_a_pipeline_of_ones_own(tmp_path):
 
-    @dsl.pipeline
-    def own(bucket: str, plan: str):
-        common = {"bucket": bucket, "plan": plan, "execution": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
-        check(**common, dataset=convert(**common).outputs["dataset"])
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)[1], manual := {})
+    compiler.Compiler().compile(manual["mine"], str(tmp_path / "own.yaml"))
 
-    compiler.Compiler().compile(own, str(tmp_path / "own.yaml"))
-    assert tasks(yaml.safe_load((tmp_path / "own.yaml").read_text()))["check"]["dependentTasks"] == ["convert"]
+    def order(spec):
+        return {name: tasks(spec)[name].get("dependentTasks") for name in STEPS}
+
+    assert order(yaml.safe_load((tmp_path / "own.yaml").read_text())) == order(compiled())

@@ -27,7 +27,7 @@ def retrain(tmp_path):
 def test_the_same_data_code_and_job_are_unchanged(retrain):
     record = retrain(days(300))
     assert (record.status, record.evaluation.metrics) == ("unchanged", {"rmse": 4})
-    assert (record.model.version, record.model.promoted) == (1, False)
+    assert (record.model.version, record.model.promoted) == (1, True)
 
 
 @pytest.mark.parametrize("override", ["schedule.cron=0 3 * * 1", "gate.max_drift=7"])
@@ -74,3 +74,9 @@ def test_a_model_that_could_not_be_scored_is_not_trained(tmp_path, override, fix
     failure = attempt(convert, new_run(write_job(tmp_path), f"data.{override}")).failure
     assert failure.exit_status == 2
     assert fix in failure.message
+
+
+def test_drift_in_a_column_that_the_model_does_not_use_stops_nothing(retrain):
+    header, *rows = days(330)
+    record = retrain([header, *([*row[:2], row[2] + 50, row[3]] for row in rows)], "data.features=[high]")
+    assert (record.failure, record.drift[0].column) == (None, "wind")

@@ -43,8 +43,13 @@ def test_a_script_is_judged_by_a_figure_that_both_versions_report():
 
 
 def dataset(test=0.1, **fields):
-    empty = {"digest": "", "columns": [], "features": [], "shards": {}, "examples": {}}
-    return Manifest(kind="table", task="regression", split=Splits(test=test), **empty, **fields)
+    plain = {"kind": "table", "digest": "", "columns": [], "features": [], "shards": {}, "examples": {}}
+    return Manifest(task="regression", split=Splits(test=test), **plain | fields)
+
+
+def records(**checksums):
+    shards = {split: [{"path": "", "examples": 1, "bytes": 1, "crc32c": crc}] for split, crc in checksums.items()}
+    return dataset(kind="tfrecords", shards=shards)
 
 
 def test_models_are_compared_only_on_examples_that_neither_trained_on():
@@ -53,3 +58,4 @@ def test_models_are_compared_only_on_examples_that_neither_trained_on():
     narrow, wide = dataset(0.1), dataset(0.3)
     assert gate.unseen_by_both(wide, narrow) == [narrow]
     assert gate.unseen_by_both(dataset(split_key=["id"]), dataset(split_key=["day"])) == []
+    assert gate.unseen_by_both(records(train=3, test=1), records(train=1, test=2)) == [records(train=1, test=2)]
