@@ -7,9 +7,13 @@ from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from google.api_core.exceptions import GoogleAPICallError
+import google.auth
+import google.cloud.common  # Registers the type of an operation's metadata, without which no operation can be parsed.
+from google.api_core.exceptions import GoogleAPICallError, from_http_response
 from google.auth import credentials, exceptions
+from google.auth.transport.requests import AuthorizedSession
 from google.cloud import tpu_v2
+from google.protobuf.json_format import ParseError
 from requests import RequestException
 
 from tpuline.cloud.accelerators import region_of
@@ -61,6 +65,8 @@ def _translated() -> Iterator[None]:
         raise _meaning(int(error.code or 500), error.message) from error
     except (RequestException, exceptions.TransportError) as error:
         raise Busy(f"Google Cloud did not answer: {error}") from error
+    except ParseError as error:  # As when a reply is lost, the call may have taken effect.
+        raise Busy(f"Google Cloud's answer could not be read: {error}") from error
     except exceptions.GoogleAuthError as error:
         raise ApiError(f"{error} Run `gcloud auth application-default login`.") from error
 
@@ -91,6 +97,11 @@ class Apis:
     @cached_property
     def _tasks(self) -> "tasks_v2.CloudTasksClient":
         return tasks_client(self.site.pipeline_account)
+
+    @cached_property
+    def _session(self) -> AuthorizedSession:
+        named = _connection(self.site.pipeline_account).get("credentials")
+        return AuthorizedSession(named or google.auth.default([SCOPE])[0])
 
     @_translated()
     def create(self, order: Order) -> str:
@@ -124,10 +135,15 @@ class Apis:
     @_translated()
     def result(self, operation: str) -> str | None:
         """None while it runs; then its error, or "" for success."""
-        found = self._tpu.get_operation({"name": operation}, **ONCE)
-        if not found.done:
+        # A finished operation holds the whole node, and the client's get_operation fails on any field newer than it.
+        reply = self._session.get(f"{self._tpu.transport.host}/v2/{operation}", timeout=ONCE["timeout"])
+        if not reply.ok:
+            raise from_http_response(reply)
+        found = reply.json()
+        if not found.get("done"):
             return None
-        return (found.error.message or f"error {found.error.code}") if found.error.code else ""
+        error = found.get("error", {})
+        return (error.get("message") or f"error {error['code']}") if error.get("code") else ""
 
     def get(self, name: str) -> Node | None:
         with suppress(Missing), _translated():

@@ -147,6 +147,7 @@ class TpuApi:
             "id": str(uuid.uuid4().int >> 66),
             "state": "CREATING",
             "apiVersion": "V2",
+            "bootDiskConfig": {},  # Like Google, send a field that its Python client lacks.
             "createTime": timestamp(time.time()),
             "networkEndpoints": [{"ipAddress": "127.0.0.1", "port": 8470}]
             * ACCELERATORS[node["acceleratorType"]].hosts,
@@ -167,7 +168,7 @@ class TpuApi:
     def _begin(self, verb: str, target: str, changes: Json | None = None, error: Json | None = None) -> Json:
         """An operation that will soon change some resources' fields, or delete those that map to None."""
         name, now = f"{target.rsplit('/', 2)[0]}/operations/operation-{uuid.uuid4().hex}", time.time()
-        metadata = {"@type": f"{TYPES}.cloud.tpu.v2.OperationMetadata", "createTime": timestamp(now)}
+        metadata = {"@type": f"{TYPES}.cloud.common.OperationMetadata", "createTime": timestamp(now)}
         metadata |= {"target": target, "verb": verb, "apiVersion": "v2"}
         self.state.resources[name] = {"name": name, "metadata": metadata, "done": False}
         change = {"at": now + LATENCY, "operation": name, "target": target, "set": changes or {}, "error": error}

@@ -9,6 +9,7 @@ from tpuline.cloud.emulator.local import local_site
 from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.nodes import ApiError, Busy, Exists, Missing, WrongState, refusal
 
+OPERATION = "projects/local/locations/us-west4-a/operations/operation-1"
 QUOTA = "Quota limit 'TPUV5sPodPerProjectPerZoneForTPUAPI' has been exceeded. Limit: 0 in zone us-east5-a"
 
 
@@ -50,6 +51,50 @@ def test_a_state_newer_than_the_client_is_unknown(apis, monkeypatch):
     with serve_json(lambda *_: (200, {"name": order("n").name, "state": 99})) as endpoint:
         monkeypatch.setenv(ENDPOINT, endpoint)
         assert apis.get(order("n").name).state == "UNKNOWN"
+
+
+def operation(metadata="google.cloud.common.OperationMetadata", **fields):
+    return {"name": OPERATION, "metadata": {"@type": f"type.googleapis.com/{metadata}", "verb": "create"}, **fields}
+
+
+@pytest.mark.parametrize(
+    ("fields", "result"),
+    [
+        ({}, None),
+        ({"done": True, "response": {"@type": "type.googleapis.com/google.cloud.tpu.v2.Node", "novelty": 1}}, ""),
+        ({"done": True, "error": {"code": 8, "message": "No room", "details": [{"@type": "a/novel.Type"}]}}, "No room"),
+        ({"done": True, "error": {"code": 13}}, "error 13"),
+    ],
+)
+def test_an_operation_is_read_whatever_it_holds_that_is_newer_than_the_client(apis, monkeypatch, fields, result):
+    with serve_json(lambda *_: (200, operation("novel.Metadata", **fields))) as endpoint:
+        monkeypatch.setenv(ENDPOINT, endpoint)
+        assert apis.result(OPERATION) == result
+
+
+def test_an_operation_that_google_forgot_is_missing(apis, monkeypatch):
+    with serve_json(lambda *_: (404, {"error": {"message": "Not found"}})) as endpoint:
+        monkeypatch.setenv(ENDPOINT, endpoint)
+        with pytest.raises(Missing):
+            apis.result(OPERATION)
+
+
+@pytest.mark.parametrize("metadata", ["google.cloud.common.OperationMetadata", "google.cloud.tpu.v2.OperationMetadata"])
+def test_every_change_takes_either_type_of_metadata(apis, monkeypatch, metadata):
+    node, request = order("n"), order("n", queued=True, queue_seconds=60)
+    with serve_json(lambda *_: (200, operation(metadata))) as endpoint:
+        monkeypatch.setenv(ENDPOINT, endpoint)
+        assert [apis.create(node), apis.create(request), apis.start(node.name)] == [OPERATION] * 3
+        apis.stop(node.name)
+        apis.delete(node.name)
+        apis.delete(request.name)
+
+
+def test_a_reply_that_cannot_be_parsed_counts_as_lost(apis, monkeypatch):
+    with serve_json(lambda *_: (200, operation("novel.Metadata"))) as endpoint:
+        monkeypatch.setenv(ENDPOINT, endpoint)
+        with pytest.raises(Busy, match=r"novel\.Metadata"):
+            apis.create(order("n"))
 
 
 @pytest.mark.parametrize(

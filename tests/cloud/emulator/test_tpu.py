@@ -5,13 +5,14 @@ import time
 import pytest
 from google.api_core.exceptions import ResourceExhausted
 
+from support import discovery
 from support.emulated import ZONE, emulated, order, outcome
 from support.node import until
 from tpuline.cloud.clients import Apis, tpu_client
 from tpuline.cloud.emulator.faults import parse_faults
 from tpuline.cloud.emulator.local import serve
 from tpuline.cloud.emulator.processes import alive
-from tpuline.cloud.emulator.state import open_state
+from tpuline.cloud.emulator.state import open_state, read_journal
 from tpuline.cloud.nodes import ApiError, Exists, Missing, WrongState
 from tpuline.job.errors import BadInput
 
@@ -22,12 +23,21 @@ NODE = {"accelerator_type": "v5litepod-16", "runtime_version": "v2-alpha-tpuv5-l
 def test_operations_end_with_the_node_and_then_without_it(home):
     with emulated(home) as apis:
         client = tpu_client("someone")
-        node = client.create_node(parent=PARENT, node_id="a", node=NODE).result()
+        assert outcome(apis, client.create_node(parent=PARENT, node_id="a", node=NODE).operation.name) == ""
+        node = client.get_node(name=f"{PARENT}/nodes/a")
         assert (node.state.name, len(node.network_endpoints)) == ("READY", 4)
         client.delete_node(name=node.name).result()
         assert apis.get(node.name) is None
         with pytest.raises(Missing):
             apis.delete(node.name)
+
+
+def test_an_operation_is_asked_for_as_the_pipeline_and_as_google_documents(home):
+    with emulated(home) as apis:
+        assert outcome(apis, apis.create(order("a"))) == ""
+    asked = [request for request in read_journal(home) if "/operations/" in request["path"]]
+    assert {request["token"] for request in asked} == {apis.site.pipeline_account}
+    assert discovery.faults(["tpu.v2"], asked[0]) == []
 
 
 def test_a_stock_out_comes_in_the_finished_operation(home):
