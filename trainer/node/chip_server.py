@@ -12,7 +12,8 @@ from pathlib import Path
 
 from tpuline.trainer.node.variables import tpu_variables
 
-PORT = 8470
+PORT = 61470
+"""Not the customary 8470, which the image's tpu-runtime container may hold, and above Linux's ephemeral ports."""
 MESH_PORT = 8476
 
 

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tpuline.trainer.node.chip_server import mesh_variables
+from support import ROOT
+from tpuline.trainer.node.chip_server import PORT, mesh_variables
 
 COORDINATOR = """
 import sys, tensorflow as tf
@@ -36,6 +37,11 @@ def test_one_coordinator_computes_on_every_host_of_a_slice_and_refuses_one_with_
         lines = subprocess.check_output([sys.executable, "-P", "-c", COORDINATOR, *hosts], text=True).splitlines()
     assert f"finds no TPU on {', '.join(hosts)}" in lines[0]
     assert lines[1:] == [f"/job:worker/replica:0/task:{task}/device:CPU:0" for task in (0, 1)]
+
+
+def test_the_port_is_the_manuals_and_clear_of_the_images_services_and_of_outgoing_connections():
+    assert 60999 < PORT < 2**16  # Linux's ephemeral ports end at 60999. The TPU runtime's are far below.
+    assert f"port {PORT}" in (ROOT / "docs/scripts.md").read_text()
 
 
 # The bounds are those of tensorflow/python/tools/grpc_tpu_worker.py.
