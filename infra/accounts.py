@@ -19,7 +19,7 @@ class Accounts(Component):
         self,
         name: str,
         blueprint: Blueprint,
-        queue: pulumi.Input[str],
+        queue: gcp.cloudtasks.Queue,
         kubernetes_account: str | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
@@ -59,8 +59,8 @@ class Accounts(Component):
         gcp.cloudtasks.QueueIamMember(
             f"{name}-pipeline-deadlines",
             project=site.project,
-            location=site.region,
-            name=queue,
+            location=queue.location,
+            name=queue.name,
             role=self._custom_roles["deadlines"],
             member=self._accounts["pipeline"].member,
             opts=self.child(),

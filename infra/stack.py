@@ -34,7 +34,7 @@ class Tpuline(Component):
         storage = Storage(name, site, settings, self.child(depends_on=services))
         network = Network(name, site, self.child(depends_on=services))
         queue = Deadlines(name, site, self.child(depends_on=services)).queue
-        accounts = Accounts(name, blueprint, queue.name, settings.kubernetes_account, self.child(depends_on=storage))
+        accounts = Accounts(name, blueprint, queue, settings.kubernetes_account, self.child(depends_on=storage))
 
         finished = queue.id.apply(lambda full_name: site.model_copy(update={"queue": full_name}))
         self.site = finished.apply(lambda site: site.model_dump(mode="json"))

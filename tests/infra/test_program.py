@@ -85,6 +85,17 @@ def test_the_bucket_outlives_the_stack_unless_it_is_given_up(stack):
     assert stack.storage.objects == {}
 
 
+def test_a_region_without_cloud_tasks_has_its_queue_nearby(stack):
+    stack.configure()
+    stack.pulumi("config", "set", "gcp:region", "europe-west4")
+    stack.up()
+    [queue], [grant] = map(stack.provider.of_kind, ("cloudtasks.Queue", "cloudtasks.QueueIamMember"))
+    assert (queue["location"], grant["location"], grant["name"]) == ("europe-west1", "europe-west1", queue["name"])
+    site = stack.site()
+    assert site.region == "europe-west4"
+    assert site.queue == f"projects/{PROJECT}/locations/europe-west1/queues/{queue['name']}"
+
+
 def test_the_manuals_own_program_holds_the_stack_as_a_component(stack):
     [program] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cloud.md").read_text(), re.DOTALL)
     (stack.folder / "infra/__main__.py").write_text(program)
