@@ -1,9 +1,4 @@
-"""How long the check takes, and what hoisting saves by the TPU compiler's count.
-
-The small RNN is the temperature example, through the whole `tpuline check` command on data that is already
-converted. Its imports are two processes that load the same modules, TensorFlow's beside JAX's, and do nothing else.
-Each time is the median of interleaved rounds. Temporary memory comes from `tpuline.check` for a v5litepod-1.
-"""
+"""How long the check takes, and what hoisting saves. docs/benchmarks.md has the method."""
 
 import argparse
 import os

@@ -1,28 +1,4 @@
-"""Conversion against the ways in which people write TFRecords today.
-
-Table: a CSV of 1,000,000 seeded rows with 20 columns: 10 floats, 5 whole numbers, 4 categories and a unique id.
-Four of them lack 2% of their values. tpuline's time is the `seconds` of `tpuline convert --json` into an empty
-folder, the best of three. It covers the source's checksum, type inference, statistics, the split, the shuffle and
-the shards' checksums, none of which the peers do. The peers are told the types, and are timed once on the file's
-first rows, since their cost is the same for each row and the whole file would take them minutes:
-
-- the usual loop: csv.DictReader, a new tf.train.Example for each row, tf.io.TFRecordWriter (50,000 rows);
-- the same loop with one reused message (200,000 rows);
-- Beam: ReadFromText, an Example for each row, WriteToTFRecord, on the in-process runner with one worker, less
-  the time that the same pipeline takes for ten rows (50,000 rows);
-- parsing alone: pyarrow.csv.read_csv of the whole file on all cores, the best of three. That is the limit.
-
-Scale: the same rows ten times over, each with an id of its own, converted once. Memory is that process's peak
-resident size.
-
-Images: 72 photos of GroceryStoreDataset (348 pixels a side) 20 times over, and the same photos enlarged to 1,392 pixels, as a
-stand-in for a camera's; both to 224 x 224. The peer opens, resizes and saves each with Pillow, with tpuline's filter
-and JPEG quality, and writes an Example. Each side's best of three counts.
-
-Listing: the real storage client against a loopback server that holds as many objects as the table has rows.
-
-Imports are outside every timing. The ratios depend on the number of cores, which is printed.
-"""
+"""Conversion against the ways in which people write TFRecords today. docs/benchmarks.md has the method."""
 
 import argparse
 import csv
@@ -89,6 +65,11 @@ def timed(work, *arguments):
     started = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - started
+
+
+def best_of_three(*sides):
+    """The sides take turns, so that a slow minute of the machine's falls on them all."""
+    return [min(times) for times in zip(*([side() for side in sides] for _ in range(3)), strict=True)]
 
 
 def measured(*command):
@@ -183,22 +164,28 @@ def image_loop(tf, folder):
 
 def tables(tf, folder, rows):
     file = write_table(folder / "table.csv", rows)
-    seconds = min(convert(folder, rows, kind="table", source=str(file), target="text_0")[0] for _ in range(3))
+    few, more = rows // 20, rows // 5
+    seconds, usual, reused, beam, beam_start, parsing = best_of_three(
+        lambda: convert(folder, rows, kind="table", source=str(file), target="text_0")[0],
+        lambda: timed(usual_loop, tf, head(file, few)),
+        lambda: timed(reused_message, tf, head(file, more)),
+        lambda: timed(beam_pipeline, head(file, few)),
+        lambda: timed(beam_pipeline, head(file, 10)),
+        lambda: timed(arrow_csv.read_csv, file),
+    )
     report(f"Table of {rows:,} rows", rows / seconds, "rows a second")
 
     def against(name, count, peer_seconds, target=None):
         report(f"  {name}", count / peer_seconds, "rows a second")
         report(f"  tpuline against {name}", (rows / seconds) / (count / peer_seconds), "times", at_least=target)
 
-    few, more = rows // 20, rows // 5
-    against("the usual Example loop", few, timed(usual_loop, tf, head(file, few)), 30)
-    against("one reused message", more, timed(reused_message, tf, head(file, more)), 4)
-    start_up = min(timed(beam_pipeline, head(file, 10)) for _ in range(2))
-    against("Beam with an Example a row", few, timed(beam_pipeline, head(file, few)) - start_up, 20)
-    against("parsing the CSV alone", rows, min(timed(arrow_csv.read_csv, file) for _ in range(3)))
+    against("the usual Example loop", few, usual, 30)
+    against("one reused message", more, reused, 4)
+    against("Beam with an Example a row", few, beam - beam_start, 20)
+    against("parsing the CSV alone", rows, parsing)
 
     write_table(file, rows, times=10)
-    longer, peak = convert(folder, 10 * rows, kind="table", source=str(file), target="text_0")
+    longer, peak = min(convert(folder, 10 * rows, kind="table", source=str(file), target="text_0") for _ in range(3))
     report("Ten times the rows, time", longer / seconds, "times as long", at_most=11)
     report("Ten times the rows, peak memory", peak, "GB", at_most=1.5)
 
@@ -217,8 +204,10 @@ def images(tf, folder, enlarged, copies):
         for copy in range(copies):
             (source / photo.parent.name / f"{copy}-{photo.name}").write_bytes(content)
     count = len(photos) * copies
-    ours = min(convert(folder, count, kind="images", source=str(source), size=[SIDE, SIDE])[0] for _ in range(3))
-    peer = min(timed(image_loop, tf, source) for _ in range(3))
+    ours, peer = best_of_three(
+        lambda: convert(folder, count, kind="images", source=str(source), size=[SIDE, SIDE])[0],
+        lambda: timed(image_loop, tf, source),
+    )
     report(f"{count:,} JPEGs of {348 * enlarged:,} pixels a side", count / ours, "images a second")
     report("  tpuline against a plain loop", peer / ours, "times", at_least=2)
 

@@ -1,8 +1,4 @@
-"""The main job against a bare Keras script that trains and saves the same model.
-
-Both are whole commands, from a cold home: the pipeline converts, checks with the TPU compiler, leases a node from
-the emulator, trains, exports, scores and releases. Each figure is the median of interleaved rounds.
-"""
+"""The main job against a bare Keras script. docs/benchmarks.md has the method."""
 
 import argparse
 import os

@@ -1,11 +1,4 @@
-"""How much training survives preemption, in simulation. No TPU is involved, and no figure depends on the machine.
-
-The product's own controller runs on the tests' simulated cloud and clock: 50 seeded runs of 24 hours of training
-each, at the default checkpoint interval. A spot node's life is exponential, with a mean of 2 hours and no notice.
-The assumed times, none measured on Google Cloud: 3 minutes to create a node (not billed), 3 minutes to boot and
-install, 1 minute to compile, 30 seconds to upload a checkpoint and 1 minute to delete (not billed).
-Both shares come from the simulator's own books, and not from the run's receipt.
-"""
+"""How much training survives preemption, in simulation. docs/benchmarks.md has the method."""
 
 import argparse
 

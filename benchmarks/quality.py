@@ -1,10 +1,4 @@
-"""What the recipes' defaults reach on public data. Each figure is from a whole `tpuline run`, on its test split.
-
-Shakespeare is the tiny corpus with its last tenth held out, for 2,000 steps of 12 x 64 characters. The digits are
-MNIST's 10,000 test images, of which a tenth are held out. The GAN's distance is the Fréchet distance between
-Gaussians fitted to the pixels of held-out digits and of as many samples; the same distance from training digits shows
-the floor.
-"""
+"""What the recipes' defaults reach on public data. docs/benchmarks.md has the method."""
 
 import argparse
 import json

@@ -1,16 +1,4 @@
-"""The input pipeline against the way in which tutorials read TFRecords.
-
-Both sides read the training shards of the conversion benchmark's table (1,000,000 seeded rows of 20 mixed columns,
-some values missing), from a local folder, in batches of 1,024, and parse the 19 columns that a model can use.
-
-tpuline's time covers one whole epoch from a new reader: the copy into its cache, the checksums, tracing, parsing,
-standardising, one-hot encoding and the shuffle. The peer does only this, on the first fifth of the rows, since its cost
-is the same for each row: TFRecordDataset, `parse_single_example` in a `map`, `batch`, `prefetch`. It is timed as
-tutorials write it, and again with `num_parallel_calls=AUTOTUNE`. Each side's best of three counts.
-
-Images: 72 photos of GroceryStoreDataset, 20 times over, converted to 224 x 224. tpuline decodes and scales them; so does the peer,
-in its `map`, in parallel, with no copy, checksum or shuffle. Decoding is most of the work on both sides.
-"""
+"""The input pipeline against the way in which tutorials read TFRecords. docs/benchmarks.md has the method."""
 
 import argparse
 import shutil

@@ -1,15 +1,4 @@
-"""Training speed against Keras's own loop, and what checkpoints cost.
-
-Speed: tpuline's `train` reads converted shards, validates and reports as in a run; its figure is steps over the
-run's own `train_seconds`. Each peer loads the same model with Keras's stock layers, in a new process, and runs `fit`
-over the same batches, already in memory and with no validation. Compilation is left out on both sides. "Tuned" is
-`jit_compile=True` with `steps_per_execution`. Each peer is timed for a few seconds. On a CPU, XLA can slow
-Keras's LSTM and convolutions down, so judge those two models by the fastest of their peers.
-
-Checkpoints: a model with 100 MB of weights (and twice that in Adam's state) trains with a checkpoint in every other
-stretch of steps. A checkpoint's cost is the extra time of such a stretch, so it counts the copy and what the
-background upload, to a local folder, takes from training. The share is that cost over the default interval.
-"""
+"""Training speed against Keras's own loop, and what checkpoints cost. docs/benchmarks.md has the method."""
 
 import argparse
 import json

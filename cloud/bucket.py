@@ -4,8 +4,10 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from tpuline.job.base import Stored
@@ -67,6 +69,13 @@ class Bucket(ABC):
 
     def read(self, key: str) -> bytes:
         return self.read_with_generation(key)[0]
+
+    @contextmanager
+    def filling(self, key: str) -> Iterator[Path]:
+        """A file to write, which then becomes the object."""
+        with TemporaryDirectory(prefix="tpuline-") as scratch:
+            yield (file := Path(scratch, "object"))
+            self.upload(file, key)
 
     def upload_folder(self, source: Path, folder: str) -> None:
         files = (file for file in source.rglob("*") if file.is_file())

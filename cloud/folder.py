@@ -41,6 +41,11 @@ class FolderBucket(Bucket):
         with replacing(self.root / key) as partial:
             shutil.copyfile(file, partial)
 
+    @contextmanager
+    def filling(self, key: str) -> Iterator[Path]:
+        with replacing(self.root / key) as partial:
+            yield partial
+
     def download(self, key: str, file: Path) -> None:
         with replacing(file) as partial:
             shutil.copyfile(self.root / key, partial)

@@ -1,8 +1,6 @@
 """Stores rows as shards."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import google_crc32c
 import pyarrow as pa
@@ -22,13 +20,11 @@ def write_shard(
     bucket: Bucket, folder: str, split: Split, index: int, parts: Iterable[Mapping[str, pa.Array]]
 ) -> Shard:
     shard = Shard(path=f"{split}-{index:05d}.tfrecord", examples=0, bytes=0, crc32c=0)
-    with NamedTemporaryFile(prefix="tpuline-") as file:
+    with bucket.filling(f"{folder}/{shard.path}") as path, path.open("wb") as file:
         for records in map(encode, parts):
             shard.examples += len(records)
             shard.bytes += file.write(bytes_of(records).data)
             shard.crc32c = google_crc32c.extend(shard.crc32c, bytes_of(records))
-        file.flush()
-        bucket.upload(Path(file.name), f"{folder}/{shard.path}")
     return shard
 
 
