@@ -65,7 +65,7 @@ def hoisting() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--small", action="store_true", help="only the small RNN")
     options = parser.parse_args()
     os.environ.update(NO_METADATA, KERAS_BACKEND="tensorflow")

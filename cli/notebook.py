@@ -31,8 +31,12 @@ def run(
     if read_job(Path(job), settings).script:
         raise BadInput(f"{job}: a script opens its devices itself. Start it directly, or use `tpuline run`.")
 
+    import keras
+
     from tpuline.trainer.strategy import attached_strategy
 
+    if keras.backend.backend() != "tensorflow":
+        raise BadInput(f"Keras is running on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow, and restart.")
     strategy, bucket = attached_strategy(), local_bucket()
     local_site(bucket)
     record = new_record(bucket, make_plan(Path(job), settings, replicas=strategy.num_replicas_in_sync, force=force))

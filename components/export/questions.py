@@ -1,6 +1,7 @@
 """Puts people's files to an export. They are read as conversion reads them, and before TensorFlow is loaded."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -62,6 +63,7 @@ def draw(model: Path, count: int, seed: int, out: Path) -> Answer:
 
 
 def _load(model: Path) -> "Served":
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"  # There is no log here for its notices to go to.
     import_keras()
     from tpuline.components.export.served import Served
 

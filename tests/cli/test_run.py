@@ -30,7 +30,8 @@ def main(tmp_path_factory):
     tpuline("init", "temperature", folder)
 
     def command(*arguments, **options):
-        return tpuline(*arguments, cwd=folder, TPULINE_HOME=home, **options)
+        users_own = {"KERAS_BACKEND": "jax", "TF_CPP_MIN_LOG_LEVEL": 0}
+        return tpuline(*arguments, cwd=folder, TPULINE_HOME=home, **users_own, **options)
 
     def run(*arguments, **options):
         return command("run", job, "--set", f"name={json.dumps(NAME)}", *arguments, **options)
@@ -64,6 +65,13 @@ def test_a_pipe_gets_a_plain_line_for_each_step_and_the_log_gets_the_rest(main):
     assert steps == ["convert", "check", "train", "export", "evaluate", "release"]
     assert not re.search("\x1b|tensorflow|WARNING", main.display)
     assert f"finished: step {main.result['steps']}" in main.command("logs", main.result["run"]).stdout
+
+
+def test_predict_gives_a_winter_day_and_no_framework_noise(main):
+    done = main.command("predict", NAME, "seattle-weather.csv", "--json")
+    (answer,) = json.loads(done.stdout)["predictions"]
+    assert 3 < answer["prediction"] < 10
+    assert done.stderr == ""
 
 
 def test_a_hostile_name_stays_text(main):
