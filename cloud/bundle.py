@@ -11,7 +11,6 @@ from pathlib import Path
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
-from tpuline.job.base import digest
 from tpuline.job.errors import BadInput
 
 MAX_BYTES = 500 * 2**20
@@ -45,13 +44,6 @@ def pack_code(folder: Path, leave_out: Iterable[Path]) -> bytes:
                 f"is {largest}. Move data out of the folder, or name it in data.source."
             )
     return _pack(files)
-
-
-def store(bucket: Bucket, bundle: bytes) -> str:
-    name = digest(bundle)
-    if not bucket.exists(layout.bundle(name)):
-        bucket.write(layout.bundle(name), bundle)
-    return name
 
 
 def unpack(bucket: Bucket, name: str, target: Path) -> Path:

@@ -76,7 +76,8 @@ def work(options: argparse.Namespace, progress: ProgressFile, stop: Event) -> No
     plan = bucket.load(layout.plan(assignment.plan), Plan)
     manifest = bucket.load(layout.manifest(str(assignment.dataset)), Manifest)
     hosts = options.hosts.split(",") if "," in options.hosts else []
-    os.environ.update({} if options.stand_in is not None else tpu_environment(hosts), KERAS_BACKEND="tensorflow")
+    if options.stand_in is None:
+        os.environ.update(tpu_environment(hosts))
     import_keras()
 
     from tpuline.trainer.strategy import mirrored_strategy, tpu_strategy

@@ -61,7 +61,7 @@ def compare_job(
     verdict = judge(bucket, plan, manifest)
     if not verdict.work:
         raise Refusal(verdict.problems)
-    with Child.spawn(f"{__name__}:_time_here", {"KERAS_BACKEND": "tensorflow"}) as timer:
+    with Child.spawn(f"{__name__}:_time_here", {}) as timer:
         timer.ask(bucket, plan, manifest, _cpu_batch(verdict))
         try:
             steps, here = timer.answer()

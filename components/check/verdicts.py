@@ -14,7 +14,7 @@ from tpuline.job.verdict import Verdict
 from tpuline.trainer.spec import describe
 
 EXAMINE = "tpuline.components.check.examine:examine"
-ON_THE_CPU = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
+ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 
 
 def judge(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool = False) -> Verdict:

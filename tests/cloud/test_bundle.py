@@ -4,10 +4,9 @@ import zipfile
 
 import pytest
 
+from support import store_bundle
 from tpuline.cloud import bundle
 from tpuline.cloud.bucket import local_bucket
-from tpuline.job import layout
-from tpuline.job.base import digest
 from tpuline.job.errors import BadInput
 
 
@@ -38,9 +37,8 @@ def test_the_same_content_gives_the_same_bytes_anywhere_at_any_time(tmp_path):
 
 def test_a_script_is_still_executable_when_unpacked(tmp_path):
     (write(tmp_path / "code", "run.sh") / "run.sh").chmod(0o700)
-    packed = bundle.pack_code(tmp_path / "code", [])
-    local_bucket().write(layout.bundle(digest(packed)), packed)
-    assert os.access(bundle.unpack(local_bucket(), digest(packed), tmp_path / "node") / "run.sh", os.X_OK)
+    name = store_bundle(local_bucket(), bundle.pack_code(tmp_path / "code", []))
+    assert os.access(bundle.unpack(local_bucket(), name, tmp_path / "node") / "run.sh", os.X_OK)
 
 
 def test_the_home_folder_never_travels(tmp_path, monkeypatch):

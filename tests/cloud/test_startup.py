@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support import store_bundle
 from support.node import NODE, Node, store_plan, until
 from support.tpu_vm import bare_variables
 from tpuline.cloud import bundle
@@ -62,7 +63,7 @@ class Machine(Node):
 
     @contextmanager
     def booted(self, worker=0, endpoints=ONE_HOST):
-        code = bundle.store(self.bucket, bundle.pack_tpuline())
+        code = store_bundle(self.bucket, bundle.pack_tpuline())
         script = self.folder / "startup-script"
         script.write_text(node_metadata(self.bucket.url, self.name, code)["startup-script"])
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

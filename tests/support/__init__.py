@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tpuline.job import layout
+from tpuline.job.base import digest
+
 ROOT = Path(__file__).parents[2]
 TPULINE = str(Path(sys.executable).with_name("tpuline"))
 
@@ -18,6 +21,11 @@ def shared_data(name):
     if not path.exists():
         pytest.skip(f"{path} is not beside this checkout")
     return path
+
+
+def store_bundle(bucket, packed):
+    bucket.write(layout.bundle(digest(packed)), packed)
+    return digest(packed)
 
 
 def tpuline(*arguments, status=0, cwd=None, **env):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import psutil
 
+from support import store_bundle
 from tpuline.cloud import bundle
 from tpuline.cloud.folder import FolderBucket
 from tpuline.job import layout
@@ -37,8 +38,8 @@ def store_plan(bucket, folder, files=None, tpuline=None, **sections):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     plan = Plan(
         job=Job.model_validate({"name": "test"} | sections),
-        tpuline=bundle.store(bucket, tpuline or bundle.pack_tpuline()),
-        code=bundle.store(bucket, bundle.pack_code(folder, [])),
+        tpuline=store_bundle(bucket, tpuline or bundle.pack_tpuline()),
+        code=store_bundle(bucket, bundle.pack_code(folder, [])),
     )
     name = digest(plan.model_dump_json())
     bucket.save(layout.plan(name), plan)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from support import ROOT
+from support import ROOT, store_bundle
 from tpuline.cloud import bundle
 from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.offline import NO_METADATA
@@ -44,5 +44,5 @@ def tpu_vm_python():
 def tpu_vm_variables(folder):
     """Environment variables with which that interpreter imports tpuline from its bundle, as a node does."""
     bucket = FolderBucket(folder / "bundles")
-    code = bundle.unpack(bucket, bundle.store(bucket, bundle.pack_tpuline()), folder / "tpuline-code")
+    code = bundle.unpack(bucket, store_bundle(bucket, bundle.pack_tpuline()), folder / "tpuline-code")
     return bare_variables() | {"PYTHONPATH": str(code)}

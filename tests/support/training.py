@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from support import store_bundle
 from tpuline.cloud import bundle
 from tpuline.cloud.folder import FolderBucket
 from tpuline.components.convert.dataset import convert
@@ -67,7 +68,7 @@ class Dataset:
             folder = Path(tempfile.mkdtemp(dir=self.folder))
             for name, content in ({"model.py": textwrap.dedent(model)} | (files or {})).items():
                 (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-            model, code = {"build": "model.py:build"}, bundle.store(self.bucket, bundle.pack_code(folder, []))
+            model, code = {"build": "model.py:build"}, store_bundle(self.bucket, bundle.pack_code(folder, []))
         job = Job.model_validate({"name": "test", "data": self.data, "model": model, "train": train})
         return Plan(job=job, tpuline="", code=code)
 
