@@ -2,10 +2,8 @@
 
 import json
 import os
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest.mock import patch
 
@@ -14,6 +12,7 @@ import psutil
 from tpuline.cloud.accelerators import ZONES, region_of
 from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.emulator.faults import parse_faults
+from tpuline.cloud.emulator.loopback import QuietHandler, serving
 from tpuline.cloud.emulator.processes import alive
 from tpuline.cloud.emulator.routes import answer
 from tpuline.cloud.emulator.state import invalid, open_state
@@ -29,7 +28,7 @@ def serve(home: Path, faults: Iterable[str] = (), replicas: int | None = None) -
     """Yields the endpoint. The faults and the replicas hold for the nodes that start through this server."""
     home, rehearsed = home.absolute(), parse_faults(faults)
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def handle_request(self) -> None:
             data = self.rfile.read(int(self.headers.get("content-length") or 0))
             token = self.headers.get("authorization", "").removeprefix("Bearer ")
@@ -49,21 +48,17 @@ def serve(home: Path, faults: Iterable[str] = (), replicas: int | None = None) -
 
         do_GET = do_POST = do_PATCH = do_DELETE = handle_request
 
-        def log_message(self, format: str, *arguments: object) -> None:
-            pass
-
     with open_state(home) as state:
         summon(home, state)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
-        try:
-            with patch.dict(os.environ, NO_METADATA, TPULINE_API_ENDPOINT=endpoint, no_proxy=direct):
-                yield endpoint
-        finally:
-            server.shutdown()
-            _dismiss_warden(home)
+    direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+    try:
+        with (
+            serving(Handler) as endpoint,
+            patch.dict(os.environ, NO_METADATA, TPULINE_API_ENDPOINT=endpoint, no_proxy=direct),
+        ):
+            yield endpoint
+    finally:
+        _dismiss_warden(home)
 
 
 def _dismiss_warden(home: Path) -> None:

@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import google_crc32c
+
+from tpuline.cloud.emulator.loopback import QuietHandler, serving
 
 ROUTE = re.compile(
     r"(?:/as/(?P<account>[^/]+))?(?:/upload|/download)?/storage/v1/b/(?P<bucket>[^/]+)/o(?:/(?P<key>.+))?"
@@ -172,7 +173,7 @@ def serve_storage() -> Iterator[Storage]:
     """Meanwhile, gs:// means this stand-in, for this process and its children."""
     storage, lock = Storage(), threading.Lock()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
@@ -197,13 +198,5 @@ def serve_storage() -> Iterator[Storage]:
 
         do_GET = do_POST = do_PUT = do_DELETE = respond
 
-        def log_message(self, *_: object) -> None:
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            with patch.dict(os.environ, STORAGE_EMULATOR_HOST=f"http://127.0.0.1:{server.server_port}"):
-                yield storage
-        finally:
-            server.shutdown()
+    with serving(Handler) as endpoint, patch.dict(os.environ, STORAGE_EMULATOR_HOST=endpoint):
+        yield storage

@@ -4,9 +4,7 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -16,6 +14,7 @@ from support.node import NODE, Node, store_plan, until
 from support.tpu_vm import bare_variables
 from tpuline.cloud import bundle
 from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.emulator.loopback import QuietHandler, serving
 from tpuline.cloud.emulator.storage import serve_storage
 from tpuline.cloud.startup import node_metadata
 from tpuline.components.convert.dataset import convert
@@ -36,22 +35,15 @@ def serve_metadata(worker, endpoints):
         "service-accounts/default/token": json.dumps({"access_token": "made-up-token"}),
     }
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             answer = answers.get(self.path.removeprefix("/computeMetadata/v1/instance/"))
             self.send_response(200 if answer and self.headers["Metadata-Flavor"] == "Google" else 403)
             self.end_headers()
             self.wfile.write((answer or "").encode())
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with serving(Handler) as endpoint:
+        yield endpoint.removeprefix("http://")
 
 
 class Machine(Node):

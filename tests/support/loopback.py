@@ -1,17 +1,17 @@
 """A JSON server on loopback, for stand-ins of services."""
 
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
+
+from tpuline.cloud.emulator.loopback import QuietHandler, serving
 
 
 @contextmanager
 def serve_json(answer):
     """Yields the address. `answer(method, path, query, body, token)` returns a status and a reply."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def respond(self):
             url = urlsplit(self.path)
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
@@ -26,12 +26,5 @@ def serve_json(answer):
 
         do_GET = do_POST = do_DELETE = respond
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with serving(Handler) as endpoint:
+        yield endpoint
