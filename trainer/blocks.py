@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import tensorflow as tf
 
+from tpuline.trainer.input.order import read_ahead
 from tpuline.trainer.input.reader import Feed, Reader
 from tpuline.trainer.loop import Loop
 from tpuline.trainer.spec import Spec
@@ -27,7 +28,7 @@ def capacity(spec: Spec, batch_size: int, batches: int) -> int:
 
 def training_blocks(feed: Feed, size: int, steps: int) -> Generator[Block, None, None]:
     """Enough full blocks for so many steps."""
-    return _read_ahead(feed.take(size) for _ in range(0, steps, size))
+    return _as_blocks(feed.take(size) for _ in range(0, steps, size))
 
 
 def validation_batches(examples: int, batch_size: int, replicas: int) -> int:
@@ -42,7 +43,7 @@ class Validation:
         self.loop, self.reader, self.batch_size = loop, reader, batch_size
         self.replicas = loop.strategy.num_replicas_in_sync
         self.batches = validation_batches(reader.examples("validation"), batch_size, self.replicas)
-        self.first = next(_read_ahead(itertools.islice(self._arrays(), 1)))
+        self.first = next(_as_blocks(itertools.islice(self._arrays(), 1)))
 
     def compile(self) -> None:
         self.loop.test(self.first, 1)
@@ -53,7 +54,7 @@ class Validation:
             for weight in self.loop.model.non_trainable_weights:
                 weight.assign(weight.numpy())
         size, sums = self.loop.test_capacity, np.zeros(2)
-        blocks = [self.first] if self.batches <= size else _read_ahead(self._arrays())
+        blocks = [self.first] if self.batches <= size else _as_blocks(self._arrays())
         for left, block in zip(range(self.batches, 0, -size), blocks, strict=True):
             sums += self.loop.test(block, min(left, size))
             if left > size:
@@ -92,9 +93,7 @@ def _divisors_adding_to(total: int, share: int) -> list[int]:
     return parts
 
 
-def _read_ahead(source: Iterator[Arrays]) -> Generator[Block, None, None]:
-    with ThreadPoolExecutor(1) as reading:
-        ahead = reading.submit(next, source, None)
-        while arrays := ahead.result():
-            ahead = reading.submit(next, source, None)
+def _as_blocks(source: Iterator[Arrays]) -> Generator[Block, None, None]:
+    with closing(read_ahead(source)) as ahead:
+        for arrays in ahead:
             yield [tf.constant(array) for array in arrays]

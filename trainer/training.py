@@ -27,7 +27,6 @@ from tpuline.trainer.input.reader import Reader
 from tpuline.trainer.loop import Loop
 from tpuline.trainer.model import assign, averaged, build_model, optimizers
 from tpuline.trainer.samples import image_generator, sample_grid
-from tpuline.trainer.spec import describe
 from tpuline.trainer.strategy import device_kind
 from tpuline.trainer.usercode import blame
 
@@ -63,7 +62,7 @@ def train(
         with tf.device("/job:localhost"):
             reader = Reader(bucket, manifest, Path(cache))
         with closing(reader):
-            return Training(bucket, run, plan, manifest, strategy, report, control or Control(), reader, code).run()
+            return Training(bucket, run, plan, strategy, report, control or Control(), reader, code).run()
 
 
 class Training:
@@ -72,7 +71,6 @@ class Training:
         bucket: Bucket,
         run: str,
         plan: Plan,
-        manifest: Manifest,
         strategy: tf.distribute.Strategy,
         report: Callable[[Progress], None],
         control: Control,
@@ -85,7 +83,7 @@ class Training:
         epoch = reader.steps_per_epoch(self.batch_size)
         self.steps = self.settings.steps or epoch * (self.settings.epochs or 1)
         self.validate_every = self.settings.validate_every or epoch
-        self.checkpoints = Checkpoints(bucket, run, manifest.digest)
+        self.checkpoints = Checkpoints(bucket, run, reader.manifest.digest)
         restored = self.checkpoints.newest()
         self.history, self.best = (restored.history, restored.best) if restored else (History(), [])
         self.progress = Progress(
@@ -98,7 +96,7 @@ class Training:
         )
         self._report()
 
-        spec = describe(manifest)
+        spec = reader.spec
         with strategy.scope():
             self.model = build_model(plan.job, spec, code, self.steps)
         held_out = validation_batches(reader.examples("validation"), self.batch_size, self.progress.replicas)

@@ -25,14 +25,14 @@ Features = dict[str, tuple[str, list[Any]]]
 def compression(path: Path) -> Literal["", "GZIP"]:
     """By content. A plain file's first length may look like gzip's mark, but then its checksum fits."""
     start = first_bytes(path, HEADER_BYTES)
-    return "GZIP" if start.startswith(GZIP) and _length(start) is None else ""
+    return "GZIP" if start.startswith(GZIP) and record_length(start) is None else ""
 
 
 def read_examples(path: Path, address: str) -> Iterator[tuple[Features, int]]:
     """Each record, with its size."""
     with explained(address), pa.input_stream(path, compression(path) or None, BUFFER) as stream:
         for number, start in enumerate(iter(lambda: stream.read(HEADER_BYTES), b""), 1):
-            place, length = f"{address}, record {number}", _length(start)
+            place, length = f"{address}, record {number}", record_length(start)
             if length is None and number == 1:
                 raise BadInput(
                     f"{address} is no TFRecord file, plain or gzipped. Narrow data.source to those that are."
@@ -54,7 +54,7 @@ def read_examples(path: Path, address: str) -> Iterator[tuple[Features, int]]:
             yield {name: (kind, values[:]) for name, kind, values in lists if values}, length
 
 
-def _length(start: bytes) -> int | None:
+def record_length(start: bytes) -> int | None:
     length = int.from_bytes(start[:8], "little")
     return length if start == header(length) else None
 

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from tpuline.components.convert.decoding import explained
-from tpuline.components.convert.examples import compression, read_examples
+from tpuline.components.convert.examples import compression, read_examples, record_length
 from tpuline.components.convert.inputs import read_image, read_rows, read_text
-from tpuline.components.convert.records import HEADER_BYTES, header
+from tpuline.components.convert.records import HEADER_BYTES
 from tpuline.components.convert.sources import local_files
 from tpuline.job.card import Card
 from tpuline.job.errors import BadInput
@@ -78,8 +78,7 @@ def _reader(card: Card, file: Path) -> Callable[[Card, Path], Question]:
 
 def _holds_records(file: Path) -> bool:
     with explained(str(file)), pa.input_stream(file, compression(file) or None) as stream:
-        start = stream.read(HEADER_BYTES)
-    return start == header(int.from_bytes(start[:8], "little"))
+        return record_length(stream.read(HEADER_BYTES)) is not None
 
 
 def _records(card: Card, file: Path) -> Question:

@@ -17,6 +17,15 @@ from tpuline.job.manifest import Shard
 CHUNK_BYTES = 2**20
 
 
+def download_shard(bucket: Bucket, dataset: str, shard: Shard, file: Path) -> None:
+    """From the dataset's folder in the bucket or, for records read in place, from where they lie."""
+    if shard.in_place:
+        parent, _, name = shard.path.rpartition("/")
+        open_bucket(parent).download(name, file)
+    else:
+        bucket.download(f"{dataset}/{shard.path}", file)
+
+
 class ShardCache:
     """Past its limit it drops the shards that have lain unused longest. One that is being read stays."""
 
@@ -32,7 +41,7 @@ class ShardCache:
         self.closed = False
 
     def locate(self, shard: Shard) -> str:
-        return shard.path if shard.in_place else self.bucket.locate(self._key(shard))
+        return shard.path if shard.in_place else self.bucket.locate(f"{self.dataset}/{shard.path}")
 
     @contextmanager
     def opened(self, shard: Shard) -> Iterator[Path]:
@@ -67,9 +76,6 @@ class ShardCache:
             with fetching:
                 pass
 
-    def _key(self, shard: Shard) -> str:
-        return f"{self.dataset}/{shard.path}"
-
     def _make_room(self) -> None:
         excess = sum(self.sizes.values()) - self.limit
         for file in [file for file in self.sizes if not self.readers[file]]:
@@ -79,12 +85,8 @@ class ShardCache:
             file.unlink(missing_ok=True)
 
     def _fetch(self, shard: Shard, file: Path) -> None:
-        bucket, key = self.bucket, self._key(shard)
-        if shard.path.startswith("gs://"):
-            name, _, key = shard.path.removeprefix("gs://").partition("/")
-            bucket = open_bucket(f"gs://{name}")
         try:
-            bucket.download(key, file)
+            download_shard(self.bucket, self.dataset, shard, file)
         except FileNotFoundError:
             raise TpulineError(f"{self.locate(shard)} is gone. Start a new run, which converts again.") from None
         checksum = google_crc32c.Checksum()

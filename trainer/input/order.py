@@ -5,14 +5,17 @@ is shuffled in memory. The next pool is read while this one trains.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from tpuline.cloud.bucket import TRANSFERS
 from tpuline.trainer.input.pieces import Arrays, Piece, Pieces, join
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -65,13 +68,13 @@ def shuffled(pieces: Pieces, limits: Limits, seed: int, start: int) -> Iterator[
                 skip = 0
 
 
-def read_ahead(pieces: Iterator[Piece]) -> Iterator[Piece]:
+def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """The next item is made in a thread while this one is used."""
     with ThreadPoolExecutor(1) as thread:
-        ahead = thread.submit(next, pieces)
-        while True:
-            piece = ahead.result()
-            ahead = thread.submit(next, pieces)
-            yield piece
+        ahead = thread.submit(next, items, None)
+        while (item := ahead.result()) is not None:
+            ahead = thread.submit(next, items, None)
+            yield item
 
 
 def _groups(pieces: Pieces, order: list[int], limits: Limits) -> Iterator[list[int]]:

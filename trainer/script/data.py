@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket, in_parallel, open_bucket
+from tpuline.cloud.bucket import Bucket, in_parallel
 from tpuline.job import layout
 from tpuline.job.manifest import Manifest
+from tpuline.trainer.input.cache import download_shard
 
 
 def fetch_dataset(bucket: Bucket, dataset: str, folder: Path) -> None:
@@ -14,14 +15,6 @@ def fetch_dataset(bucket: Bucket, dataset: str, folder: Path) -> None:
     for split, shards in manifest.shards.items():
         for number, shard in enumerate(shards):
             name = f"{split}-{number:05}.tfrecord{'.gz' if shard.compression else ''}"
-            origins[name], shard.path = shard.path, name
-
-    def fetch(name: str) -> None:
-        if origins[name].startswith(("/", "gs://")):
-            parent, _, key = origins[name].rpartition("/")
-            open_bucket(parent).download(key, folder / name)
-        else:
-            bucket.download(f"{layout.dataset(dataset)}/{origins[name]}", folder / name)
-
-    in_parallel(fetch, origins)
+            origins[name], shard.path = shard.model_copy(), name
+    in_parallel(lambda name: download_shard(bucket, layout.dataset(dataset), origins[name], folder / name), origins)
     (folder / "manifest.json").write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
