@@ -1,4 +1,4 @@
-# Optional. The steps run on a bare python:3.11 too, where each first installs these packages.
+# Optional. The steps run on a bare python:3.11 too, where each first installs its share of these packages.
 # Push the image to a registry, and set TPULINE_IMAGE to its name for `pulumi up` and `tpuline run`.
 FROM python:3.11
 

@@ -1,15 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 # `make bench TOPICS=convert` runs one.
-TOPICS ?= pipeline convert reading training check preemption quality
+TOPICS ?= pipeline convert reading feeding training check preemption quality serving tables forecasts sweep tuning transfer
 
 # uv then trusts the system's certificates, as pip does behind a company's proxy.
 export UV_NATIVE_TLS := 1
 # A run is a dozen Python processes: without bytecode, each would compile its imports afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint bench smoke pins
+.PHONY: install demo test test-slow lint bench smoke pins
 
 install: $(INSTALLED)
 
@@ -29,7 +30,11 @@ demo: demo/job.yaml install
 
 test: install
 	.ci/tools
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	.ci/tools
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
@@ -44,8 +49,16 @@ bench: install
 smoke: install
 	$(BIN)/pytest --capture=no tests/smoke/real_project.py
 
+COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11
+FOR_STEPS := --python-platform x86_64-manylinux_2_31 --constraint requirements/dev.txt
+
+# KFP's executor needs none of KFP's dependencies, so a step's pins are installed with --no-deps.
 pins: install
-	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
-		--extra cloud --extra dev --universal --output-file requirements/dev.txt
-	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
-		--python-platform x86_64-manylinux_2_31 --constraint requirements/dev.txt --output-file requirements/steps.txt
+	$(COMPILE) pyproject.toml --extra cloud --extra examples --extra pretrained --extra dev --universal --output-file requirements/dev.txt
+	$(COMPILE) $(FOR_STEPS) pyproject.toml --extra pretrained > requirements/steps.txt
+	$(COMPILE) $(FOR_STEPS) requirements/jax-vm.in > requirements/jax-vm.txt
+	$(COMPILE) $(FOR_STEPS) requirements/cuda.in | grep -E '^(nvidia|jax-cuda)' > requirements/cuda.txt
+	for step in convert train export evaluate release serve; do \
+		{ $(COMPILE) $(FOR_STEPS) --group $$step && grep '^kfp==' requirements/dev.txt; } \
+			> requirements/steps/$$step.txt || exit 1; \
+	done

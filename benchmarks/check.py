@@ -1,6 +1,7 @@
 """How long the check takes, and what hoisting saves. docs/benchmarks.md has the method."""
 
 import argparse
+import json
 import os
 import shutil
 import statistics
@@ -8,20 +9,23 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 import tpuline
 from benchmarks.figures import report
 from tpuline.cloud.offline import NO_METADATA
-from tpuline.trainer.lean import import_keras
+from tpuline.models.lean import import_keras
 
 TPULINE = [sys.executable, "-m", "tpuline"]
 IMPORTS = """
 import os, subprocess, sys
-import tpuline.cli.main, tpuline.pipelines.plan, tpuline.components.convert.dataset, tpuline.trainer.lean
+import tpuline.cli.main, tpuline.pipelines.plan, tpuline.data.dataset, tpuline.models.lean
 compiler = subprocess.Popen([sys.executable, "-c", "import os, tpuline.components.check.libtpu; os._exit(0)"])
-tpuline.trainer.lean.import_keras()
-import tpuline.components.check.examine, tpuline.components.check.trials
+tpuline.models.lean.import_keras()
+import tpuline.components.check.step, tpuline.components.check.tensorflow.rehearsal
 os._exit(compiler.wait())
 """
 
@@ -51,7 +55,7 @@ def hoisting() -> None:
     import_keras()
     import keras
 
-    from tpuline.trainer.layers.rnn import HoistedLSTM
+    from tpuline.models.layers.rnn import HoistedLSTM
 
     temporaries = []
     for name, kind in (("Keras's", keras.layers.LSTM), ("hoisted", HoistedLSTM)):
@@ -63,6 +67,46 @@ def hoisting() -> None:
     report("hoisted / Keras's temporary memory", temporaries[1] / temporaries[0], at_most=0.4)
 
 
+def billion() -> None:
+    """Each is a whole command, whose memory is the most that its processes held together."""
+    wide = [f"--set=model.options.{option}" for option in ("units=2048", "layers=20", "heads=16")]
+    with tempfile.TemporaryDirectory() as folder:
+        seconds([*TPULINE, "init", "transformer", folder], folder)
+        for shard in "none", "auto":
+            command = [
+                *TPULINE,
+                "check",
+                "job.yaml",
+                "--json",
+                *wide,
+                f"--set=train.shard={shard}",
+                "--set=data.window=256",
+            ]
+            started, peak = time.perf_counter(), 0
+            with psutil.Popen(
+                command, cwd=folder, stdout=subprocess.PIPE, env=os.environ | {"TPULINE_HOME": "home"}
+            ) as check:
+                while check.poll() is None:
+                    with suppress(psutil.Error):
+                        peak = max(
+                            peak, sum(each.memory_info().rss for each in (check, *check.children(recursive=True)))
+                        )
+                    time.sleep(0.2)
+                verdict = json.load(check.stdout)
+            outcome = (
+                "not compiled, for want of libtpu"
+                if not verdict["compiler"]
+                else "fits"
+                if verdict["ok"]
+                else "refused"
+            )
+            print(f"A transformer of a billion weights on a v5litepod-8, shard: {shard}: {outcome}")
+            if verdict["hbm_bytes"]:
+                report("  on each device, by the compiler's count", verdict["hbm_bytes"] / 2**30, "GiB")
+            report("  the check's time", time.perf_counter() - started, "s")
+            report("  its memory", peak / 1e9, "GB", at_most=6 if verdict["compiler"] else None)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
@@ -71,6 +115,7 @@ def main() -> None:
     os.environ.update(NO_METADATA, KERAS_BACKEND="tensorflow")
     small_rnn(options.rounds)
     if not options.small:
+        billion()
         hoisting()
 
 

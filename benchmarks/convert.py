@@ -24,13 +24,13 @@ from pyarrow import csv as arrow_csv
 
 from benchmarks.figures import report
 from tpuline.cloud.offline import NO_METADATA
-from tpuline.components.convert.parallel import cores
-from tpuline.components.convert.pixels import JPEG_QUALITY
+from tpuline.data.parallel import cores
+from tpuline.data.pixels import JPEG_QUALITY
 
 PHOTOS = Path(__file__).parents[2] / "shared/data/images/photos"
 SIDE = 224
 PAGE = 1000
-LIST = "from tpuline.components.convert.sources import list_files; print(len(list_files('gs://many/photos', None)))"
+LIST = "from tpuline.data.sources import list_files; print(len(list_files('gs://many/photos', None)))"
 # A child's peak memory starts from its parent's size, so a small process stands between the two.
 MEASURED = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from benchmarks.distance import frechet_distance, generator_distance
 from benchmarks.figures import report
 from tpuline.cloud.folder import FolderBucket
-from tpuline.components.convert.dataset import convert
+from tpuline.data.dataset import convert
 from tpuline.job import layout
 from tpuline.job.reading import read_job
 
@@ -60,26 +61,27 @@ def penguins(folder: Path) -> None:
 
 
 def gan(folder: Path) -> None:
+    from tpuline.models.build import build_model
+    from tpuline.models.weights import load_weights
     from tpuline.trainer.input.reader import Reader
-    from tpuline.trainer.model import build_model, load_weights
 
     done = run(folder, DIGITS, "dcgan")
     job, bucket = read_job(folder / "job.yaml"), FolderBucket(folder / "home")
     reader = Reader(bucket, convert(job.data, bucket), folder / "cache")
-    real = np.concatenate([x[weight > 0] for x, _, weight in reader.evaluation("test", 64)])
+    real = np.concatenate(list(reader.inputs("test", 64)))
     model = build_model(job, reader.spec, None)
     untrained = generator_distance(model.generator, real)
     load_weights(model, bucket.root / layout.weights(done["run"]))
     trained = generator_distance(model.generator, real)
-    report("distance of training digits", frechet_distance(reader.training(len(real), 0).take(1)[0][0], real))
+    report("distance of training digits", frechet_distance(reader.sample(len(real)), real))
     report("distance of an untrained GAN", untrained)
     report("distance of the trained GAN", trained)
     report("trained / untrained", trained / untrained, at_most=0.5)
 
 
-def main() -> None:
-    topics = {topic.__name__: topic for topic in (temperature, shakespeare, digits, penguins, gan)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(description: str | None, *measures: Callable[[Path], None]) -> None:
+    topics = {topic.__name__: topic for topic in measures}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", choices=topics)
     only = parser.parse_args().only
     for name in [only] if only else topics:
@@ -88,4 +90,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, temperature, shakespeare, digits, penguins, gan)

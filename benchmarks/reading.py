@@ -1,19 +1,18 @@
 """The input pipeline against the way in which tutorials read TFRecords. docs/benchmarks.md has the method."""
 
 import argparse
-import shutil
 import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.convert import PHOTOS, write_table
+from benchmarks.convert import write_table
 from benchmarks.figures import report
 from tpuline.cloud.folder import FolderBucket
-from tpuline.components.convert.dataset import convert
+from tpuline.data.dataset import convert
 from tpuline.job import layout
 from tpuline.job.data import Data
-from tpuline.trainer.lean import import_keras
+from tpuline.models.lean import import_keras
 
 
 def best_rate(read):
@@ -39,7 +38,7 @@ def our_epoch(bucket, manifest, batch_size):
 def usual_epoch(bucket, manifest, batch_size, examples, parallel):
     import tensorflow as tf
 
-    types = {"float": tf.float32, "integer": tf.int64, "category": tf.string, "image": tf.string}
+    types = {"float": tf.float32, "integer": tf.int64, "category": tf.string}
     columns = [manifest.column(name) for name in (*manifest.features, manifest.target)]
     features = {
         column.name: tf.io.FixedLenSequenceFeature([], types[column.type], allow_missing=True)
@@ -53,8 +52,6 @@ def usual_epoch(bucket, manifest, batch_size, examples, parallel):
         for column in columns:
             if column.missing:
                 row[column.name] = tf.concat([row[column.name], tf.zeros([1], types[column.type])], 0)[0]
-            if column.type == "image":
-                row[column.name] = tf.cast(tf.io.decode_jpeg(row[column.name], 3), tf.float32) / 255
         return row
 
     files = [bucket.locate(f"{layout.dataset(manifest.digest)}/{shard.path}") for shard in manifest.shards["train"]]
@@ -73,29 +70,13 @@ def table(folder, rows):
         report(f"  tpuline against {name}", ours / peer, "times", at_least=target)
 
 
-def images(folder, copies):
-    for photo in PHOTOS.glob("*/*.jpg"):
-        (kind := folder / "photos" / photo.parent.name).mkdir(parents=True, exist_ok=True)
-        for copy in range(copies):
-            shutil.copy(photo, kind / f"{copy}-{photo.name}")
-    bucket = FolderBucket(folder / "bucket")
-    manifest = convert(Data(kind="images", source=str(folder / "photos"), size=(224, 224)), bucket)
-    ours = best_rate(lambda: our_epoch(bucket, manifest, 32))
-    peer = best_rate(lambda: usual_epoch(bucket, manifest, 32, -1, True))
-    report("Reading images of 224 x 224", ours, "images a second")
-    report("  tpuline against a parallel map", ours / peer, "times")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--copies", type=int, default=20, help="of each photo")
     options = parser.parse_args()
     import_keras()
     with tempfile.TemporaryDirectory() as folder:
         table(Path(folder), options.rows)
-        if options.copies and PHOTOS.exists():
-            images(Path(folder), options.copies)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,10 @@
 """Training speed against Keras's own loop, and what checkpoints cost. docs/benchmarks.md has the method."""
 
 import argparse
-import json
-import os
 import runpy
-import subprocess
-import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
@@ -15,85 +12,114 @@ from typing import Any
 import numpy as np
 
 from benchmarks.figures import report
+from benchmarks.processes import apart
 from tpuline.cloud.folder import FolderBucket
-from tpuline.components.convert.dataset import convert
+from tpuline.data.dataset import convert
+from tpuline.data.pretrained.source import take_snapshot
 from tpuline.job import layout
 from tpuline.job.plan import Plan
 from tpuline.job.schema import Job
 from tpuline.job.training import Train
-from tpuline.trainer.input.reader import Reader
-from tpuline.trainer.model import build_model
-from tpuline.trainer.spec import describe
-from tpuline.trainer.strategy import device_kind, mirrored_strategy
-from tpuline.trainer.training import train
+from tpuline.trainer.engine import Devices, open_engine
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SERIES = {"kind": "timeseries", "source": "seattle-weather.csv", "target": "temp_max", "window": 8}
+TEXT = {"kind": "text", "source": "text.txt", "split": {"validation": 0.005}}
 MODELS = {
     # The recipe, its data, the batch, tpuline's steps, and the tuned peers' steps_per_execution.
     "small RNN": ("simple_rnn", SERIES, 16, 20_000, 100),
-    "LSTM": ("char_lstm", {"kind": "text", "source": "text.txt", "split": {"validation": 0.005}}, 12, 100, 10),
+    "LSTM": ("char_lstm", TEXT, 12, 100, 10),
+    "transformer": ("transformer", TEXT, 12, 100, 10),
     "CNN": ("cnn", {"kind": "images", "source": "digits"}, 64, 250, 10),
 }
-PEER = """
-import json, sys, time
-import keras, numpy as np
-
-folder, seconds, modes = json.loads(sys.argv[1])
-x, y = np.load(f"{folder}/x.npy"), np.load(f"{folder}/y.npy")
-rates = []
-for jit_compile, steps_per_execution, steps in modes:
-    model = keras.models.load_model(f"{folder}/model.keras")
-    model.jit_compile, model.steps_per_execution = jit_compile, steps_per_execution
-    ends = []
-
-    class Clock(keras.callbacks.Callback):
-        def on_epoch_end(self, epoch, logs):
-            ends.append(time.perf_counter())
-            self.model.stop_training = ends[-1] - ends[0] > seconds
-
-    rows = [each[:steps].reshape(-1, *each.shape[2:]) for each in (x, y)]
-    model.fit(*rows, batch_size=x.shape[1], epochs=10**6, shuffle=False, verbose=0, callbacks=[Clock()])
-    rates.append(steps * (len(ends) - 1) / (ends[-1] - ends[0]))
-print(json.dumps(rates))
-"""
+SHORT_EPOCH = 15
 STRETCH = 30
 
 
 def prepared(folder: Path, data: dict[str, Any], model: dict[str, Any], **settings: Any) -> tuple:
-    """The first arguments of `train`."""
+    """A bucket, a plan and its dataset."""
     job = Job.model_validate({"name": "benchmark", "data": data, "model": model, "train": settings})
     bucket = FolderBucket(Path(tempfile.mkdtemp(dir=folder)))
-    return bucket, "run", Plan(job=job, tpuline=""), convert(job.data.anchored(folder), bucket)
+    manifest = convert(job.data.anchored(folder), bucket, pretrained=take_snapshot(job, bucket))
+    return bucket, Plan(job=job, tpuline=""), manifest
 
 
-def peers(folder: Path, backend: str, seconds: float, *modes: tuple[bool, int, int]) -> list[float]:
-    command = [sys.executable, "-c", PEER, json.dumps([str(folder), seconds, modes])]
-    variables = os.environ | {"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu"}
-    return json.loads(subprocess.check_output(command, env=variables))
+def trained(run: tuple, report_to: Any = lambda _: None, **train: Any) -> float:
+    """Steps a second. The first step's time counts as compilation."""
+    from tpuline.trainer import training
+
+    bucket, plan, manifest = run
+    job = plan.job.model_copy(update={"train": plan.job.train.model_copy(update=train)})
+    plan, engine = plan.model_copy(update={"job": job}), open_engine(job, Devices(virtual=1))
+    done = training.train(bucket, job.engine, plan, manifest, engine, report_to)
+    return (done.step - 1) / done.train_seconds
 
 
-def speed(folder: Path, name: str, scale: float) -> None:
+def on_jax(run: tuple) -> float:
+    return trained(run, engine="jax")
+
+
+def save_for_peers(folder: Path, run: tuple, steps: int) -> None:
+    """The model, which loads with Keras's own layers, and an epoch of batches."""
+    from tpuline.models.build import build_model
+    from tpuline.models.tasks import task_of
+    from tpuline.trainer.batches import prepared as as_seen
+    from tpuline.trainer.input.reader import Reader
+
+    bucket, plan, manifest = run
+    build_model(plan.job, task_of(manifest).spec, None).save(folder / "model.keras")
+    with closing(Reader(bucket, manifest, Path(tempfile.mkdtemp(dir=folder)))) as reader:
+        x, y = (np.asarray(each) for each in as_seen(reader.training(plan.job.batch_size, 0).take(steps)))
+        np.savez(folder / "batches.npz", x=x, y=y, held_out=reader.examples("validation"))
+
+
+def fit(folder: Path, seconds: float, jit_compile: bool, together: int, validates: bool = False) -> float:
+    """Steps a second, over the epochs after the first."""
+    import keras
+
+    model, ends = keras.models.load_model(folder / "model.keras"), []
+    model.jit_compile, model.steps_per_execution = jit_compile, together
+
+    class Clock(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch: int, logs: Any) -> None:
+            ends.append(time.perf_counter())
+            self.model.stop_training = ends[-1] - ends[0] > seconds
+
+    with np.load(folder / "batches.npz") as saved:
+        (steps, batch, *_), held_out = saved["x"].shape, int(saved["held_out"])
+        x, y = (saved[name].reshape(-1, *saved[name].shape[2:]) for name in "xy")
+    validation = (x[:held_out], y[:held_out]) if validates else None
+    model.fit(x, y, batch, 10**6, 0, [Clock()], validation_data=validation, shuffle=False)
+    return steps * (len(ends) - 1) / (ends[-1] - ends[0])
+
+
+def speed(folder: Path, name: str, scale: float, tensorflow: Any, jax: Any) -> None:
     recipe, data, batch, steps, together = MODELS[name]
     run = prepared(folder, data, {"recipe": recipe}, batch_size=batch, steps=int(steps * scale))
-    bucket, _, plan, manifest = run
-    done = train(*run, mirrored_strategy(1), lambda _: None)
-    # The first step's time counts as compilation.
-    ours = (done.step - 1) / done.train_seconds
-
-    build_model(plan.job, describe(manifest), None, steps).save(folder / "model.keras")
-    epoch = steps // 10 // together * together
-    x, y = Reader(bucket, manifest, folder / recipe).training(batch, 0).take(epoch)
-    np.save(folder / "x.npy", x)
-    np.save(folder / "y.npy", y)
-    plain, tuned = peers(folder, "tensorflow", 4 * scale, (False, 1, epoch), (True, together, epoch))
-    (jax,) = peers(folder, "jax", 4 * scale, (True, together, epoch))
-
+    tensorflow(save_for_peers, folder, run, steps // 10 // together * together)
+    ours = tensorflow(trained, run)
     targets = {"fit": 10, "tuned fit": 2.5} if recipe == "simple_rnn" else {}
     report(f"{name}, tpuline", ours, "steps/s")
-    for peer, rate in {"fit": plain, "tuned fit": tuned, "tuned fit on JAX": jax}.items():
-        report(f"{name}, {peer}", rate, "steps/s")
+    for peer, mode in {"fit": (False, 1), "tuned fit": (True, together)}.items():
+        report(f"{name}, {peer}", rate := tensorflow(fit, folder, 3 * scale, *mode), "steps/s")
         report(f"{name}, tpuline / {peer}", ours / rate, at_least=targets.get(peer))
+    if recipe != "cnn":
+        # In a scan, a larger model's steps can be slower than single ones.
+        peer = max(jax(fit, folder, 3 * scale, True, count) for count in (1, together))
+        report(f"{name}, tpuline on JAX", ours := jax(on_jax, run), "steps/s")
+        report(f"{name}, tuned fit on JAX", peer, "steps/s")
+        report(f"{name}, tpuline on JAX / tuned fit on JAX", ours / peer, at_least=1)
+
+
+def short_epochs(folder: Path, scale: float, tensorflow: Any) -> None:
+    rows = (folder / SERIES["source"]).read_text().splitlines(keepends=True)
+    (folder / "short.csv").write_text("".join(rows[: 1 + (SHORT_EPOCH * 16 + SERIES["window"]) * 10 // 8]))
+    run = prepared(folder, SERIES | {"source": "short.csv"}, {"recipe": "simple_rnn"}, epochs=int(1000 * scale))
+    tensorflow(save_for_peers, folder, run, SHORT_EPOCH)
+    ours, plain = tensorflow(trained, run), tensorflow(fit, folder, 3 * scale, False, 1, True)
+    report(f"small RNN, validated every {SHORT_EPOCH} steps, tpuline", ours, "steps/s")
+    report("  against fit, which validates too", ours / plain, at_least=20)
+    report("  against fit with no validation", ours / tensorflow(fit, folder, 3 * scale, False, 1))
 
 
 def checkpoints(folder: Path, scale: float) -> None:
@@ -102,11 +128,11 @@ def checkpoints(folder: Path, scale: float) -> None:
     # With no validation split, `validate_every` only makes the loop report every third step.
     run = prepared(folder, data, model, steps=7 * STRETCH, checkpoint_steps=2 * STRETCH, validate_every=3)
     reached: dict[int, float] = {}
-    train(*run, mirrored_strategy(1), lambda progress: reached.setdefault(progress.step, time.perf_counter()))
+    trained(run, lambda progress: reached.setdefault(progress.step, time.perf_counter()))
     # A stretch begins just before a checkpoint is due, so that it holds both the copy and the upload.
     seconds = np.diff([reached[step - 3] for step in range(STRETCH, 8 * STRETCH, STRETCH)])
     cost = seconds[1::2].mean() - seconds[::2].mean()
-    report("weights", (run[0].root / layout.weights("run")).stat().st_size / 1e6, "MB")
+    report("weights", (run[0].root / layout.weights("tensorflow")).stat().st_size / 1e6, "MB")
     report("time lost to a checkpoint", cost, "s")
     report("checkpoint stall at the default interval", 100 * cost / Train().checkpoint_seconds, "%", at_most=2)
 
@@ -114,19 +140,23 @@ def checkpoints(folder: Path, scale: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="a share of the full size")
-    parser.add_argument("--only", choices=[*MODELS, "checkpoints"])
+    parser.add_argument("--only", choices=(parts := [*MODELS, "short epochs", "checkpoints"]))
     options = parser.parse_args()
-    print(f"Arithmetic on the {device_kind(mirrored_strategy(1))}")
+    print("Arithmetic on the CPU")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for example in ("temperature", "digits"):
             runpy.run_path(str(EXAMPLES / example / "prepare.py"))["prepare"](folder)
         (folder / "text.txt").write_text("\n".join(topics.values()), "utf-8")
-        for name in [options.only] if options.only else [*MODELS, "checkpoints"]:
-            if name in MODELS:
-                speed(folder, name, options.scale)
-            else:
-                checkpoints(folder, options.scale)
+        for name in [options.only] if options.only else parts:
+            # In a process that has run other models, a peer can be many times slower.
+            with apart("tensorflow") as tensorflow, apart("jax") as jax:
+                if name in MODELS:
+                    speed(folder, name, options.scale, tensorflow, jax)
+                elif name == "short epochs":
+                    short_epochs(folder, options.scale, tensorflow)
+                else:
+                    tensorflow(checkpoints, folder, options.scale)
 
 
 if __name__ == "__main__":

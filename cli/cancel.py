@@ -16,18 +16,18 @@ def cancel(
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stop a run and delete its nodes. `run --resume` goes on with it later."""
-    from tpuline.cli.follow import request_cancel, settle
-    from tpuline.cli.place import find_bucket, find_site
+    """Stop a run, at a checkpoint, and delete its nodes. `run --resume` goes on with it later."""
+    from tpuline.cli.follow import settle
+    from tpuline.cli.place import find_bucket, find_deployment
     from tpuline.cli.summary import print_summary
-    from tpuline.pipelines.submit import find_record, is_live, open_backend
+    from tpuline.pipelines.submit import find_record, is_live, open_backend, request_cancel
 
-    bucket, site = find_bucket(stack), find_site(stack)
+    bucket, deployment = find_bucket(stack), find_deployment(stack)
     record = find_record(bucket, run)
     if record.ended is None:
-        request_cancel(bucket, record, open_backend(record.submission.on if record.submission else "local", site))
+        request_cancel(bucket, record, open_backend(record.submission.on if record.submission else "local", deployment))
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while is_live(find_record(bucket, record.run), site) and time.monotonic() < deadline:
+        while is_live(find_record(bucket, record.run), deployment) and time.monotonic() < deadline:
             time.sleep(0.5)
         record = settle(bucket, record.run, stack)
     print_summary(bucket, record, as_json, stack)

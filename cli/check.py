@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 LargestBatch = Annotated[
     bool, typer.Option("--largest-batch", help="Find the largest batch even if this one fits. It takes minutes.")
 ]
-Declaring = Annotated[str | None, typer.Option("--stack", help="The Pulumi stack that declares the job's tpu.node.")]
+Declaring = Annotated[
+    str | None, typer.Option("--stack", help="The Pulumi stack that has the job's tpu.node, or its parent.")
+]
 
 
 def check(
@@ -26,18 +28,26 @@ def check(
     stack: Declaring = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether the model compiles for the job's TPU and fits its memory. Nothing is rented."""
+    """Say whether the model compiles for the job's TPU or machine, and fits its memory. Nothing is rented."""
     from tpuline.cli.output import err, out, print_json
-    from tpuline.components.check.verdicts import judge
+    from tpuline.cli.place import find_bucket
+    from tpuline.cloud.accelerators import accelerator
+    from tpuline.components.check.step import job_verdict
     from tpuline.job.verdict import Verdict
 
     bucket, plan, manifest = prepare(job, overrides, stack)
+    rented = accelerator(plan.job.rented.type)
     if manifest is None:
-        verdict = Verdict(ok=True, tpu=plan.job.tpu.type, unproven=["A script is not compiled."])
+        verdict = Verdict(ok=True, tpu=rented.name, device=rented.device, unproven=["A script is not compiled."])
         text = "The script's requirements resolve. A script is not compiled, so nothing is known of its memory."
+        verdict.warnings = plan.job.exposed_secrets
+        text += "".join(f"\nWarning: {warning}" for warning in verdict.warnings)
     else:
-        with err.status(f"Compiling for {plan.job.tpu.type}"):
-            verdict = judge(bucket, plan, manifest, largest_batch)
+        if plan.job.train.start_from:
+            manifest = _as_started(find_bucket(stack), plan, manifest)
+        with err.status(f"Compiling for {rented.name}"):
+            verdict = job_verdict(bucket, plan, manifest, largest_batch)
+        verdict.warnings = [*manifest.warnings, *verdict.warnings]
         text = str(verdict)
         if verdict.ok and verdict.compiler and not verdict.largest_batch:
             text += "\n\nAdd --largest-batch to find the largest batch that fits."
@@ -49,21 +59,45 @@ def check(
         raise typer.Exit(1)
 
 
+def _as_started(versions: "Bucket", plan: "Plan", manifest: "Manifest") -> "Manifest":
+    from tpuline.cli.output import err
+    from tpuline.serving.parent import FROM_NOTHING, as_child_of, find_parent
+
+    if parent := find_parent(versions, plan.job):
+        return as_child_of(versions, plan.job.name, parent, manifest)
+    err.print(f"Warning: {FROM_NOTHING}")
+    return manifest
+
+
 def prepare(job: "Path", overrides: list[str] | None, stack: str | None) -> tuple["Bucket", "Plan", "Manifest | None"]:
     """Store the plan, resolve its requirements and convert its data. A script job gets no manifest."""
     from tpuline.cli.output import err
-    from tpuline.cli.place import find_bucket, find_site
-    from tpuline.components.check.script import check_requirements
-    from tpuline.components.convert.dataset import convert
+    from tpuline.cli.place import find_bucket, find_deployment
+    from tpuline.cloud.secrets import from_variables
+    from tpuline.components.check.step import check_requirements
+    from tpuline.data.dataset import convert
+    from tpuline.data.pretrained.source import take_snapshot
     from tpuline.job.errors import BadInput
+    from tpuline.models.tasks import task_of
     from tpuline.pipelines.plan import make_plan
 
-    draft = make_plan(job, overrides or (), nodes=None if stack is None else find_site(stack).nodes)
+    draft = make_plan(job, overrides or (), nodes=None if stack is None else find_deployment(stack).nodes)
     if (tpu := draft.plan.job.tpu).node and stack is None and "type" not in tpu.model_fields_set:
         raise BadInput(f"{job}: only its stack knows the type of node '{tpu.node}'. Give --stack, or set tpu.type.")
+    given = from_variables(draft.plan.job.secrets)
+    if (
+        draft.plan.job.model
+        and draft.plan.job.model.build
+        and (missing := [name for name in draft.plan.job.secrets if name not in given])
+    ):
+        err.print(f"Warning: `build` runs without {', '.join(missing)}: here, secrets come from your own variables.")
     bucket = find_bucket(None)
     draft.store(bucket)
     with err.status("Reading the data and the requirements"):
         check_requirements(bucket, draft.plan)
         data = draft.plan.job.model and draft.plan.job.data
-        return bucket, draft.plan, convert(data, bucket) if data else None
+        snapshot = take_snapshot(draft.plan.job, bucket, weights=False)
+        manifest = convert(data, bucket, pretrained=snapshot) if data else None
+    if manifest and manifest.target:
+        task_of(manifest).check(draft.plan.job)
+    return bucket, draft.plan, manifest

@@ -18,8 +18,8 @@ def compare(job: JobFile, overrides: Overrides = None, stack: History = None, as
     from tpuline.cli.output import err, out, print_json, print_table
     from tpuline.cli.place import find_bucket
     from tpuline.components.check.comparison import compare_job
+    from tpuline.components.run import read_records
     from tpuline.job.errors import BadInput
-    from tpuline.pipelines.submit import read_records
 
     bucket, plan, manifest = prepare(job, overrides, stack)
     if manifest is None:
@@ -47,6 +47,11 @@ def compare(job: JobFile, overrides: Overrides = None, stack: History = None, as
         ),
     )
     out.print("".join(f"\n{line}" for line in comparison.method))
+    if choice := comparison.choice:
+        cost = f"about {_duration(3600 * choice.hours)} with its start-up, for {_dollars(choice.usd)}"
+        out.print(f"\n{choice.reason}: {cost}.")
+        out.print("Put this in the job, in place of its `tpu` or `machine` section, and check it again:\n")
+        out.print("\n".join(choice.lines), soft_wrap=True)
 
 
 def _duration(seconds: float | None) -> str:

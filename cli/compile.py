@@ -19,22 +19,22 @@ def compile_pipeline(
     import yaml
 
     from tpuline.cli.output import print_json
-    from tpuline.cli.place import find_site
+    from tpuline.cli.place import find_deployment
     from tpuline.cloud.bucket import open_bucket
     from tpuline.components.perform import as_parameter
     from tpuline.pipelines.plan import make_plan
 
-    site = find_site(stack)
-    draft = make_plan(job, overrides or (), nodes=site.nodes if stack else None)
-    draft = draft.hosted(site.bucket) if stack else draft
-    draft.store(open_bucket(site.bucket))
+    deployment = find_deployment(stack)
+    draft = make_plan(job, overrides or (), nodes=deployment.nodes if stack else None)
+    draft = draft.hosted(deployment.bucket) if stack else draft
+    draft.store_pinned(open_bucket(deployment.bucket), "compiled")
 
     from tpuline.pipelines.graph import compiled
 
-    parameters = {"bucket": as_parameter(site.bucket), "plan": draft.digest}
+    parameters = {"bucket": as_parameter(deployment.bucket), "plan": draft.digest}
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(yaml.safe_dump(compiled(**parameters)))
+    out.write_text(yaml.safe_dump(compiled(deployment.convert_cpus, **parameters)))
     if as_json:
         print_json({"path": out, "parameters": parameters})
     else:
-        print(f"Wrote {out}, for plan {draft.digest} in {site.bucket}.")
+        print(f"Wrote {out}, for plan {draft.digest} in {deployment.bucket}.")

@@ -23,24 +23,26 @@ def convert(
 ) -> None:
     """Convert the job's data to TFRecords, and summarise it. Nothing is rented."""
     from tpuline.cli import output
-    from tpuline.cli.place import find_site
+    from tpuline.cli.place import find_deployment
     from tpuline.cloud.bucket import local_bucket, open_bucket
-    from tpuline.job.reading import read_data
+    from tpuline.job.reading import read_sections
 
-    data = read_data(job, overrides or ())
+    sections, data = read_sections(job, overrides or ())
     if out and "://" not in out and Path(out).is_file():
         raise BadInput(f"--out: {out} is a file. Name a folder.")
 
-    from tpuline.components.convert import dataset, summary
+    from tpuline.data import dataset, summary
+    from tpuline.data.pretrained.source import take_snapshot
     from tpuline.job import layout
 
-    site = None if stack is None else find_site(stack)
-    address = out or (site and site.bucket)
+    deployment = None if stack is None else find_deployment(stack)
+    address = out or (deployment and deployment.bucket)
     bucket = open_bucket(address) if address else local_bucket()
     dataset.kind_of(data)  # Importing it is start-up, which `seconds` leaves out.
     started = time.perf_counter()
-    with output.err.status("Converting") as status:
-        manifest = dataset.convert(data, bucket, site=site, progress=status.update)
+    with output.err.working("Converting") as tell:
+        snapshot = take_snapshot(sections, bucket, weights=False)
+        manifest = dataset.convert(data, bucket, deployment=deployment, progress=tell, pretrained=snapshot)
     seconds = time.perf_counter() - started
     folder = bucket.locate(layout.dataset(manifest.digest))
     if as_json:
@@ -49,7 +51,10 @@ def convert(
             for split, shards in manifest.shards.items()
         }
         place = bucket.locate(layout.manifest(manifest.digest))
-        output.print_json(manifest.model_dump() | {"shards": shards, "manifest": place, "seconds": seconds})
+        warnings = list(map(str, manifest.warnings))
+        # Programs that were written before there were `warnings` look for them among the notes.
+        said = {"warnings": warnings, "notes": [*manifest.notes, *warnings]}
+        output.print_json(manifest.model_dump() | said | {"shards": shards, "manifest": place, "seconds": seconds})
         return
     output.out.print(summary.sizes(manifest), end="\n\n")
     output.print_table(summary.HEADERS, summary.column_rows(manifest))

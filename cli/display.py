@@ -6,7 +6,10 @@ from typing import Self
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
-from tpuline.cli.output import err
+from tpuline.cli.output import err, visible
+from tpuline.cli.trials import trial_line
+from tpuline.cloud.bucket import Bucket
+from tpuline.components.run import read_trials
 from tpuline.job import node
 from tpuline.job.record import Record
 
@@ -15,7 +18,9 @@ COLOURS = {"succeeded": "green", "failed": "red"}
 
 
 class Display:
-    def __init__(self) -> None:
+    def __init__(self, bucket: Bucket) -> None:
+        self.bucket = bucket
+        self.trials_shown = 0
         text = TextColumn("{task.fields[detail]}", markup=False)
         columns = (SpinnerColumn(), TextColumn("{task.description:<8}"), BarColumn(20), text)
         self.bar = Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
@@ -33,11 +38,15 @@ class Display:
             self.bar.stop()
 
     def show(self, record: Record, progress: node.Progress | None) -> None:
+        if progress and progress.trial and progress.trial > self.trials_shown + 1:
+            self._show_trials(record)
         for name, step in record.steps.items():
             if step.status != "running" and name not in self.ended:
                 self.ended.add(name)
+                if name == "train":
+                    self._show_trials(record)
                 mark = ("ok    " if step.status == "succeeded" else "FAILED", COLOURS[step.status])
-                self._line(Text.assemble(mark, f" {name:<8} {step.seconds:5.1f} s  {step.note}".rstrip()))
+                self._line(Text.assemble(mark, f" {name:<8} {step.seconds:5.1f} s  {visible(step.note)}".rstrip()))
         name = record.step
         detail = record.steps[name].note if name in record.steps else ""
         if name == "train" and name in record.steps:
@@ -48,10 +57,15 @@ class Display:
         counting = progress if progress and progress.phase == "training" else None
         if counting:
             detail = describe(counting)
-        self.bar.update(self.task, description=name, detail=detail, completed=counting.step if counting else 0)
+        self.bar.update(self.task, description=name, detail=visible(detail), completed=counting.step if counting else 0)
         self.bar.tasks[0].total = counting.steps if counting else None
         if not err.is_terminal and time.monotonic() - self.last_line > PLAIN_LINE_SECONDS:
             self._line(f"       {name:<8} {detail or 'working'}")
+
+    def _show_trials(self, record: Record) -> None:
+        for trial in read_trials(self.bucket, record).ended[self.trials_shown :]:
+            self._line(f"       train    {trial_line(trial)}")
+            self.trials_shown += 1
 
     def _line(self, line: Text | str) -> None:
         err.print(line)
@@ -62,6 +76,8 @@ def describe(progress: node.Progress) -> str:
     if not progress.steps:
         return f"{progress.step:,} lines of output"
     parts = [f"step {progress.step:,}/{progress.steps:,}"]
+    if progress.trial:
+        parts = [f"trial {progress.trial}", f"step {progress.step:,} of about {progress.steps:,} at most"]
     if progress.loss is not None:
         parts.append(f"loss {progress.loss:.4g}")
     if done := progress.step - (progress.first_step or 0):

@@ -10,34 +10,35 @@ from tpuline.cli.options import AsJson
 
 def doctor(
     job_files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[JOB]...", help="Also check these jobs' zones and runtimes.")
+        list[Path] | None, typer.Argument(metavar="[JOB]...", help="Also check these jobs' zones and quotas.")
     ] = None,
     stack: Annotated[
         str | None, typer.Option(help="A Pulumi stack, or a file of its outputs. By default, the selected stack.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a stack's credentials, APIs, roles, zones and bucket, and print the fix for each fault."""
+    """Check a stack's credentials, APIs, roles, quotas and bucket, and print the fix for each fault."""
     from tpuline.cli.output import err, out, print_json
-    from tpuline.cli.stack import read_site
+    from tpuline.cli.stack import read_deployment
     from tpuline.cloud.accelerators import check_tpu
     from tpuline.job.errors import BadInput
     from tpuline.job.reading import read_job
 
-    tpus = {file: read_job(file).tpu for file in job_files or []}
+    tpus = {file: read_job(file).rented for file in job_files or []}
     for file, tpu in tpus.items():
         try:
             check_tpu(tpu)
         except BadInput as error:
             raise BadInput(f"{file}: {error}") from None
-    site = read_site(stack)
+    deployment = read_deployment(stack)
     from tpuline.cloud.doctor import examine
 
     findings = []
-    for finding in examine(site, [tpu for tpu in tpus.values() if not tpu.node]):
+    for finding in examine(deployment, [tpu for tpu in tpus.values() if not tpu.node]):
         findings.append(finding)
-        failed = f"FAILED  {finding.check}: {finding.problem}\n        Fix: {finding.fix}"
-        (err if as_json else out).print(failed if finding.problem else f"ok      {finding.check}")
+        word = "FAILED" if finding.problem else "warning" if finding.warning else "ok"
+        advice = f": {finding.problem or finding.warning}\n        Fix: {finding.fix}" if finding.fix else ""
+        (err if as_json else out).print(f"{word:8}{finding.check}{advice}")
     ok = not any(finding.problem for finding in findings)
     if as_json:
         print_json({"ok": ok, "checks": findings})

@@ -13,30 +13,42 @@ from tpuline.cli.options import AsJson
 from tpuline.job.errors import BadInput, suggest
 
 EXAMPLES = {path.parent.name: path.parent for path in sorted(Path(__file__).parents[1].glob("examples/*/job.yaml"))}
+PROJECT = "project"
 SCHEMA_FILE = ".job.schema.json"
 
 
 def init(
-    example: Annotated[str, typer.Argument(help=f"One of: {', '.join(EXAMPLES)}.")],
+    example: Annotated[str, typer.Argument(help=f"One of: {', '.join(EXAMPLES)}. Or: {PROJECT}.")],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
     as_json: AsJson = False,
+    repository: Annotated[
+        str | None, typer.Option(metavar="OWNER/NAME", help="For a project: the GitHub repository that may start runs.")
+    ] = None,
 ) -> None:
-    """Write an example job, with its data and code."""
+    """Write an example job, with its data and code; or a project of your own, ready for `pulumi up`."""
     from tpuline.cli.output import print_json
 
-    if example not in EXAMPLES:
-        raise BadInput(f"There is no example '{example}'. {suggest(example, EXAMPLES)}")
+    if example not in (*EXAMPLES, PROJECT):
+        raise BadInput(f"There is no example '{example}'. {suggest(example, [*EXAMPLES, PROJECT])}")
+    if repository and example != PROJECT:
+        raise BadInput(f"--repository is for `tpuline init {PROJECT}`. Leave it out.")
     with tempfile.TemporaryDirectory() as scratch:
-        draft = _draft(EXAMPLES[example], Path(scratch) / example)
-        names = sorted(path.name for path in draft.iterdir())
+        draft = Path(scratch) / example
+        if example == PROJECT:
+            job = folder / _draft_project(draft, folder.resolve().name, repository)
+            names = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
+            written = f"Wrote a project in {folder}. Next: follow {folder / 'README.md'}"
+        else:
+            job = folder / "job.yaml"
+            names = sorted(path.name for path in _draft(EXAMPLES[example], draft).iterdir())
+            written = f"Wrote {job}. Next: tpuline run {shlex.quote(str(job))}"
         if taken := [name for name in names if name != SCHEMA_FILE and (folder / name).exists()]:
             raise BadInput(f"{folder / taken[0]} exists, and init overwrites nothing. Choose another folder.")
         shutil.copytree(draft, folder, dirs_exist_ok=True)
-    job = folder / "job.yaml"
     if as_json:
         print_json({"job": job, "files": [folder / name for name in names]})
     else:
-        print(f"Wrote {job}. Next: tpuline run {shlex.quote(str(job))}")
+        print(written)
 
 
 def schema() -> None:
@@ -60,3 +72,12 @@ def _draft(example: Path, folder: Path) -> Path:
     job = folder / "job.yaml"
     job.write_bytes(f"# yaml-language-server: $schema={SCHEMA_FILE}\n".encode() + job.read_bytes())
     return folder
+
+
+def _draft_project(folder: Path, name: str, repository: str | None) -> Path:
+    """Returns the job file's place in it."""
+    from tpuline.infra.project import JOB, write_project
+
+    _draft(EXAMPLES[JOB.parent.name], folder / JOB.parent)
+    write_project(folder, name, repository)
+    return JOB

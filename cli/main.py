@@ -10,13 +10,16 @@ from tpuline.cli.check import check
 from tpuline.cli.compare import compare
 from tpuline.cli.compile import compile_pipeline
 from tpuline.cli.convert import convert
+from tpuline.cli.cost import cost
 from tpuline.cli.doctor import doctor
 from tpuline.cli.init import init, schema
 from tpuline.cli.models import models, promote, rollback
 from tpuline.cli.predict import predict
+from tpuline.cli.prune import prune
 from tpuline.cli.run import run
 from tpuline.cli.runs import logs, report, runs
 from tpuline.cli.schedule import schedule
+from tpuline.cli.serve import serve
 from tpuline.job.errors import TpulineError
 
 app = typer.Typer(
@@ -28,8 +31,9 @@ app = typer.Typer(
 )
 for command in (init, run, convert, check, compare, predict, runs, logs, report, cancel, models, promote, rollback):
     app.command()(command)
+app.command()(serve)
 app.command("compile")(compile_pipeline)
-for helper in (schema, schedule, doctor):
+for helper in (cost, prune, schema, schedule, doctor):
     app.command()(helper)
 app.add_typer(tpu.app, name="tpu")
 
@@ -44,9 +48,11 @@ def main() -> None:
 
 
 def _refuse(message: str, exit_status: int) -> None:
-    from tpuline.cli.output import print_json
+    from tpuline.cli.output import print_json, visible
+    from tpuline.cloud.masking import masked
 
-    print(f"Error: {message}", file=sys.stderr)
+    message = masked(message)
+    print(f"Error: {visible(message)}", file=sys.stderr)
     if "--json" in sys.argv:
         print_json({"status": "failed", "error": message})
     sys.exit(exit_status)

@@ -1,5 +1,6 @@
 """`tpuline models`, `promote` and `rollback`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,9 +10,16 @@ from tpuline.cli.options import AsJson, Stack
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from tpuline.cloud.bucket import Bucket
     from tpuline.job.registry import Registry
 
 Name = Annotated[str, typer.Argument(help="The job's name.")]
+Source = Annotated[
+    str | None,
+    typer.Option(
+        "--from", metavar="STACK", help="First copy it from this stack, file of outputs, gs:// bucket or local bucket."
+    ),
+]
 
 
 def models(name: Name, stack: Stack = None, as_json: AsJson = False) -> None:
@@ -19,9 +27,21 @@ def models(name: Name, stack: Stack = None, as_json: AsJson = False) -> None:
     _show(name, stack, as_json)
 
 
-def promote(name: Name, version: int, stack: Stack = None, as_json: AsJson = False) -> None:
+def promote(name: Name, version: int, stack: Stack = None, as_json: AsJson = False, source: Source = None) -> None:
     """Serve this version, whatever the gate said."""
-    _show(name, stack, as_json, lambda registry: registry.promote(version))
+    if source is None:
+        _show(name, stack, as_json, lambda registry: registry.promote(version))
+        return
+    from tpuline.cli.output import err
+    from tpuline.cli.place import find_bucket
+    from tpuline.serving.transfer import promote_from
+
+    origin, target = _source_bucket(source), find_bucket(stack)
+    with err.working(f"Reading {origin.url}") as tell:
+        warnings = promote_from(origin, target, name, version, tell)
+    for warning in warnings:
+        err.print(f"Warning: {warning}")
+    _show(name, stack, as_json)
 
 
 def rollback(name: Name, stack: Stack = None, as_json: AsJson = False) -> None:
@@ -29,12 +49,21 @@ def rollback(name: Name, stack: Stack = None, as_json: AsJson = False) -> None:
     _show(name, stack, as_json, lambda registry: registry.roll_back())
 
 
+def _source_bucket(source: str) -> "Bucket":
+    from tpuline.cli.place import find_bucket
+    from tpuline.cloud.bucket import open_bucket
+    from tpuline.job import layout
+
+    is_bucket = source.startswith("gs://") or any(Path(source).glob(f"{layout.MODELS}/*/registry.json"))
+    return open_bucket(source) if is_bucket else find_bucket(source)
+
+
 def _show(name: str, stack: str | None, as_json: bool, change: "Callable[[Registry], None] | None" = None) -> None:
     from tpuline.cli.output import print_json, print_table
     from tpuline.cli.place import find_bucket
     from tpuline.cli.summary import figures
-    from tpuline.components.evaluate.versions import change_registry, existing_registry
     from tpuline.job import layout
+    from tpuline.serving.versions import change_registry, existing_registry
 
     bucket = find_bucket(stack)
     registry = existing_registry(bucket, name)

@@ -10,13 +10,14 @@ from tpuline.cli.display import Display
 from tpuline.cli.output import plain
 from tpuline.cli.summary import summarise
 from tpuline.cloud.bucket import local_bucket
-from tpuline.cloud.emulator.local import local_site
+from tpuline.cloud.emulator.local import local_deployment
 from tpuline.components.run import Run
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.reading import read_job
 from tpuline.pipelines.attached import run_attached
 from tpuline.pipelines.plan import make_plan
 from tpuline.pipelines.submit import new_record
+from tpuline.trainer.engine import Devices, open_engine
 
 
 def run(
@@ -28,20 +29,20 @@ def run(
     Raises BadInput or TpulineError.
     """
     settings = [f"{key}={json.dumps(value, default=str)}" for key, value in (overrides or {}).items()]
-    if read_job(Path(job), settings).script:
+    if (read := read_job(Path(job), settings)).script:
         raise BadInput(f"{job}: a script opens its devices itself. Start it directly, or use `tpuline run`.")
 
     import keras
 
-    from tpuline.trainer.strategy import attached_strategy
-
     if keras.backend.backend() != "tensorflow":
         raise BadInput(f"Keras is running on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow, and restart.")
-    strategy, bucket = attached_strategy(), local_bucket()
-    local_site(bucket)
-    record = new_record(bucket, make_plan(Path(job), settings, replicas=strategy.num_replicas_in_sync, force=force))
-    with Display() as display:
-        record = run_attached(Run(bucket, record.run, "attached", record.plan), strategy, display.show)
+    engine, bucket = open_engine(read, Devices()), local_bucket()
+    deployment = local_deployment(bucket)
+    record = new_record(bucket, make_plan(Path(job), settings, replicas=engine.replicas, force=force))
+    attached = Run(bucket, record.run, "attached", record.plan)
+    attached.deployment = deployment
+    with Display(bucket) as display:
+        record = run_attached(attached, engine, display.show)
     if failure := record.failure:
         raise (BadInput if failure.exit_status == BadInput.exit_status else TpulineError)(failure.message)
     return plain(summarise(bucket, record))

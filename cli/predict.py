@@ -1,32 +1,48 @@
 """`tpuline predict`."""
 
+import gc
+import os
+import signal
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from tpuline.cli.options import AsJson, Stack
 from tpuline.job.errors import BadInput
 
-if TYPE_CHECKING:
-    from tpuline.job.card import Card
-
 MAX_LENGTH = 100_000
 MAX_SAMPLES = 1024
 
+Answer = dict[str, Any]
+
 
 def predict(
-    model: Annotated[str, typer.Argument(help="A job's name or file, or a SavedModel's folder.", show_default=False)],
+    context: typer.Context,
+    model: Annotated[str, typer.Argument(help="A job's name or file, or a version's folder.", show_default=False)],
     files: Annotated[
-        list[Path] | None, typer.Argument(help="Rows, images or a prompt, in files or folders.", show_default=False)
+        list[str] | None,
+        typer.Argument(help="Rows, images or a prompt: files or folders, here or in gs://.", show_default=False),
     ] = None,
     version: Annotated[int | None, typer.Option(help="By default, the promoted one.")] = None,
     prompt: Annotated[str | None, typer.Option(help="Text: what to go on from.")] = None,
-    length: Annotated[int, typer.Option(min=1, max=MAX_LENGTH, help="Text: the characters to write.")] = 300,
+    length: Annotated[int, typer.Option(min=1, max=MAX_LENGTH, help="Text: the characters or tokens to write.")] = 300,
     temperature: Annotated[float, typer.Option(min=0, max=100, help="Text: 0 always takes the likeliest.")] = 0.8,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the text or the samples.")] = 0,
     count: Annotated[int, typer.Option(min=1, max=MAX_SAMPLES, help="Generator: the images to make.")] = 64,
-    out: Annotated[Path, typer.Option(help="Generator: where to write them.")] = Path("samples.png"),
+    out: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write the answers to a .csv, .jsonl or .parquet file, here or in gs://. Generator: samples.png.",
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy this column, such as an id, to each answer.")
+    ] = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
@@ -34,44 +50,133 @@ def predict(
     from tempfile import TemporaryDirectory
 
     from tpuline.cli import output
-    from tpuline.components.export import questions
     from tpuline.job.card import read_card
+    from tpuline.models.tasks import task_of
+    from tpuline.models.tasks.base import Request
 
     with TemporaryDirectory() as scratch:
-        folder = _find(model, version, stack, Path(scratch))
+        folder = _find(model, version, stack, Path(scratch, "model"))
         card = read_card(folder)
-        writes = card.manifest.task == "language"
-        if prompt is not None and (files or not writes):
-            raise BadInput("--prompt is for a model of text, and takes the place of files. Remove it.")
-        if card.noise_shape and files:
-            raise BadInput("This model makes images from noise, and takes no files. Use --count, --seed and --out.")
-        if card.noise_shape:
-            result: dict[str, Any] = questions.draw(folder, count, seed, out)
-        elif writes:
-            result = questions.write(folder, prompt or questions.read_prompt(files or []), length, temperature, seed)
-        else:
-            result = {"target": card.manifest.target, "predictions": questions.ask(folder, card, files or [])}
-
+        task = task_of(card.manifest, card.noise_shape)
+        _refuse_idle_options(context, [each.name for each in fields(Request) if each.name != "files"], task.options)
+        if out and "://" in out and card.noise_shape:
+            raise BadInput(f"--out takes a file on this machine, not {out}. Write it here, and then copy it.")
+        with _on_disk(files or [], Path(scratch)) as (paths, copies):
+            request = Request(paths, prompt, length, temperature, seed, count, Path(out or "samples.png"), keep or ())
+            result = task.predict(lambda: _load(folder), card, request)
+            if "predictions" in result:
+                answers = _addressed(result.pop("predictions"), copies)
+                result |= _write(answers, out, paths, copies) if out else {"predictions": list(answers)}
+            elif out and "text" in result:
+                result = _write(iter([result]), out, paths, copies)
     if as_json:
         output.print_json(result)
-    elif card.noise_shape:
-        output.out.print(f"Wrote {count} images to {out}")
-    elif writes:
-        print(result["prompt"] + result["text"])
+    elif "samples" in result:
+        output.out.print(f"Wrote {count} images to {result['samples']}")
+    elif "out" in result:
+        output.out.print(f"Wrote {result['rows']:,} row{'s' * (result['rows'] != 1)} to {out}")
+    elif "text" in result:
+        print(output.visible(result["prompt"] * (card.manifest.kind != "chat") + result["text"]))
     else:
-        _print_answers(card, result["predictions"])
+        _print_answers(result["target"], result["predictions"])
+
+
+def _refuse_idle_options(context: typer.Context, options: list[str], used: tuple[str, ...]) -> None:
+    for option in options:
+        source = context.get_parameter_source(option)
+        if option not in used and source and source.name != "DEFAULT":
+            takes = ", ".join(f"--{name}" for name in used)
+            keep = " To keep the answers, add `--json > FILE`." if option == "out" else ""
+            raise BadInput(f"--{option} does nothing for this model, which takes {takes}. Remove it.{keep}")
+
+
+@contextmanager
+def _on_disk(sources: list[str], scratch: Path) -> Iterator[tuple[list[Path], dict[str, str]]]:
+    """The paths to read. What lies elsewhere is copied, and a copy goes by its address, in errors too."""
+    from tpuline.data.sources import BadSource
+
+    paths, copies = list[Path](), dict[str, str]()
+    try:
+        for number, source in enumerate(sources):
+            fetched = dict(_fetched(source, scratch / str(number))) if "://" in source else {}
+            paths += fetched or [Path(source)]
+            copies |= {str(copy): address for copy, address in fetched.items()}
+        yield paths, copies
+    except BadInput as error:
+        message = error.args[0] if isinstance(error, BadSource) else str(error)
+        for path, address in copies.items():
+            message = message.replace(path, address)
+        raise BadInput(message) from None
+
+
+def _fetched(source: str, scratch: Path) -> Iterator[tuple[Path, str]]:
+    from tpuline.data.sources import list_files
+
+    scratch.mkdir()
+    for index, file in enumerate(list_files(source, scratch)):
+        *folders, name = Path(file.name).parts  # One such as year=2024 is a column.
+        copy = scratch.joinpath(str(index), *(folder for folder in folders if "=" in folder), name)
+        copy.parent.mkdir(parents=True)
+        with file.on_disk() as fetched:
+            copy.hardlink_to(fetched)
+        # A signed address carries its secret in the query.
+        yield copy, file.address if "://" in file.address else source.partition("?")[0]
+
+
+def _addressed(answers: Iterable[Answer], copies: dict[str, str]) -> Iterator[Answer]:
+    for answer in answers:
+        if copies and answer.get("file") in copies:
+            answer["file"] = copies[answer["file"]]
+        yield answer
+
+
+def _write(answers: Iterator[Answer], out: str, paths: list[Path], copies: dict[str, str]) -> Answer:
+    from tpuline.cli.output import err
+    from tpuline.data.sources import local_files
+    from tpuline.data.writing import write_rows
+
+    read = {file.resolve() for path in paths for file in local_files(str(path))[1]}
+    if Path(out).resolve() in read or out in copies.values():
+        raise BadInput(f"--out: {out} is one of the files to read. Write the answers elsewhere.")
+    gc.set_threshold(500_000)  # The answers hold no cycles, and a search for some would take a tenth of the time.
+    # Told to stop, it then clears its unfinished file away.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with err.working("Predicting") as tell:
+            return {"out": out, "rows": write_rows(answers, out, lambda rows: tell(f"Predicted {rows:,} rows"))}
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _load(folder: Path) -> Any:
+    from tpuline.job.card import SAVED_MODEL
+    from tpuline.models.lean import import_keras
+
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"  # There is no log here for its notices to go to.
+    if not (folder / SAVED_MODEL).exists():
+        import_keras("jax")
+        from tpuline.models.pretrained.decoder import Decoder
+
+        return Decoder(folder)
+    import_keras()
+    from tpuline.serving.served import Served
+
+    return Served(folder)
 
 
 def _find(model: str, version: int | None, stack: str | None, scratch: Path) -> Path:
-    path = Path(model)
-    if (path / "saved_model.pb").is_file():
-        if version is not None:
-            raise BadInput(f"{model} is one version already. Remove --version, or give the job's name.")
-        return path
+    from tpuline.job.card import CARD, SAVED_MODEL
+
+    path, remote = Path(model), model.startswith("gs://")
+    if remote or any((path / name).is_file() for name in (SAVED_MODEL, CARD)):
+        if version is not None or stack is not None:
+            option = "--stack" if version is None else "--version"
+            raise BadInput(f"{model} is one version already. Remove {option}, or give the job's name.")
+        return _download(model, scratch) if remote else path
 
     from tpuline.cli.place import find_bucket
-    from tpuline.components.evaluate.versions import model_folder
     from tpuline.job.reading import read_job
+    from tpuline.serving.versions import model_folder
 
     bucket = find_bucket(stack)
     name = read_job(path).name if path.suffix in (".yaml", ".yml") else model
@@ -79,14 +184,35 @@ def _find(model: str, version: int | None, stack: str | None, scratch: Path) -> 
     return scratch
 
 
-def _print_answers(card: "Card", answers: list[dict[str, Any]]) -> None:
+def _download(address: str, scratch: Path) -> Path:
+    from tpuline.cloud.bucket import open_bucket
+    from tpuline.job.card import CARD, SAVED_MODEL
+
+    name, _, folder = address.removeprefix("gs://").rstrip("/").partition("/")
+    bucket = open_bucket(f"gs://{name}")
+    if not any(bucket.exists(f"{folder}/{name}") for name in (SAVED_MODEL, CARD)):
+        raise BadInput(f"{address} holds no saved_model.pb. Give a version's folder, or a job's name with --stack.")
+    bucket.download_folder(folder, scratch)
+    return scratch
+
+
+def _print_answers(target: object, answers: list[Answer]) -> None:
     from tpuline.cli.output import print_table
 
-    keys = [key for key in answers[0] if key != "probabilities"]
-    print_table(
-        [str(card.manifest.target) if key == "prediction" else key.capitalize() for key in keys],
-        ([_cell(answer[key]) for key in keys] for answer in answers),
-    )
+    def cells(answer: Answer) -> Iterator[tuple[str, object]]:
+        """With their headings. Each of several targets has a column, and so has each quantile."""
+        for key, value in answer.items():
+            if key == "probabilities" or (key == "series" and value is None and "step" in answer):
+                continue
+            if key == "quantiles" and isinstance(value, dict):
+                for name, one in value.items():
+                    yield from ((f"{name}: {q}", one[q]) for q in one) if isinstance(one, dict) else [(name, one)]
+            elif isinstance(value, dict):
+                yield from ((name if key == "prediction" else f"{name}: {key}", one) for name, one in value.items())
+            else:
+                yield str(target) if key == "prediction" else key.capitalize(), value
+
+    print_table([heading for heading, _ in cells(answers[0])], ([_cell(v) for _, v in cells(each)] for each in answers))
 
 
 def _cell(value: object) -> object:

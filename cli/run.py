@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tpuline.cli.options import AsJson, Overrides, Stack
+from tpuline.cli.options import AsJson, Namespace, Overrides, Stack
 from tpuline.job.errors import BadInput
 
 MAX_REPLICAS = 256
@@ -37,15 +37,16 @@ def run(
     detach: Annotated[bool, typer.Option("--detach", help="Return once the run is submitted.")] = False,
     stack: Stack = None,
     host: Annotated[str | None, typer.Option(metavar="URL", help="The KFP server, for --on kfp.")] = None,
+    namespace: Namespace = None,
     as_json: AsJson = False,
 ) -> None:
     """Take a job from raw data to a scored model, and leave no TPU running."""
     from tpuline.cli.follow import follow
-    from tpuline.cli.place import find_site
+    from tpuline.cli.place import find_deployment
     from tpuline.cli.resume import resumed
     from tpuline.cli.summary import print_summary
     from tpuline.cloud.bucket import home, open_bucket
-    from tpuline.cloud.emulator.faults import parse_faults
+    from tpuline.cloud.emulator.service import parse_faults
     from tpuline.pipelines.local import Emulation, LocalBackend
     from tpuline.pipelines.plan import make_plan
     from tpuline.pipelines.submit import new_record, open_backend, submit
@@ -56,25 +57,25 @@ def run(
     if detach and require_promotion:
         raise BadInput("--require-promotion has to wait for the run's end. Leave out --detach.")
     parse_faults(faults or ())
-    site = find_site(stack)
-    bucket = open_bucket(site.bucket)
+    deployment = find_deployment(stack)
+    bucket = open_bucket(deployment.bucket)
     if resume:
-        record, replicas = resumed(bucket, site, resume, job, overrides or (), replicas)
+        record, replicas = resumed(bucket, deployment, resume, job, overrides or (), replicas)
     elif job:
         # A rehearsal is asked for by name, so it runs even when nothing is new.
-        draft = make_plan(job, overrides or (), nodes=site.nodes, replicas=replicas, force=force or bool(faults))
+        draft = make_plan(job, overrides or (), nodes=deployment.nodes, replicas=replicas, force=force or bool(faults))
         record = new_record(bucket, draft if on is On.local else draft.hosted(bucket.url))
     else:
         raise BadInput("Name a job file, as in `tpuline run job.yaml`. `tpuline init` writes an example.")
 
-    backend = open_backend(on, site, host)
+    backend = open_backend(on, deployment, host, namespace)
     if on is On.local:
         emulation = Emulation(str(home()), faults or (), replicas) if stack is None else None
         backend = LocalBackend(emulation, home() / "kfp" / f"{record.run}.log", detach)
     record.submission = submit(bucket, record, on, backend)
     if not detach:
         record = follow(bucket, record, backend, stack)
-    print_summary(bucket, record, as_json, site.stack if stack == "" else stack)
+    print_summary(bucket, record, as_json, deployment.stack if stack == "" else stack)
     if record.failure:
         raise typer.Exit(record.failure.exit_status)
     if require_promotion and not (record.model and record.model.promoted):

@@ -21,10 +21,11 @@ def runs(
     from tpuline.cli.output import print_json, print_table
     from tpuline.cli.place import find_bucket
     from tpuline.cli.summary import figures, summarise
-    from tpuline.pipelines.submit import as_it_stands, read_records
+    from tpuline.components.run import read_records
+    from tpuline.pipelines.submit import as_it_stands
 
     bucket = find_bucket(stack)
-    records = [as_it_stands(record) for record in read_records(bucket) if name in (None, record.name)]
+    records = [as_it_stands(bucket, record) for record in read_records(bucket) if name in (None, record.name)]
     if as_json:
         print_json({"runs": [summarise(bucket, record) for record in records]})
         return
@@ -51,21 +52,21 @@ def logs(
     as_json: AsJson = False,
 ) -> None:
     """Print what a run's steps and nodes wrote."""
-    from tpuline.cli.output import print_json
-    from tpuline.cli.place import find_bucket, find_site
+    from tpuline.cli.output import print_json, visible_log
+    from tpuline.cli.place import find_bucket, find_deployment
     from tpuline.job import layout
     from tpuline.pipelines.submit import find_record, is_live
 
     bucket = find_bucket(stack)
     record = find_record(bucket, run)
-    site = find_site(stack) if follow else None
+    deployment = find_deployment(stack) if follow else None
     parts: dict[str, str] = {}
     while True:
-        live = site and is_live(find_record(bucket, record.run), site)
+        live = deployment and is_live(find_record(bucket, record.run), deployment)
         for key in (entry.key for entry in bucket.entries(layout.logs(record.run)) if entry.key not in parts):
             parts[key] = bucket.read(key).decode(errors="replace")
             if not as_json:
-                sys.stdout.write(parts[key])
+                sys.stdout.write(visible_log(parts[key]))
                 sys.stdout.flush()
         if not live:
             break
@@ -87,7 +88,7 @@ def report(
     from tpuline.pipelines.submit import as_it_stands, find_record
 
     bucket = find_bucket(stack)
-    record = as_it_stands(find_record(bucket, run))
+    record = as_it_stands(bucket, find_record(bucket, run))
     out = out or Path(f"report-{record.run}.html")
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(render_report(bucket, record), encoding="utf-8")

@@ -4,13 +4,14 @@ from typing import Annotated
 
 import typer
 
-from tpuline.cli.options import AsJson, JobFile, Stack
+from tpuline.cli.options import AsJson, JobFile, Namespace, Stack
 
 
 def schedule(
     job_file: JobFile,
     host: Annotated[str | None, typer.Option(help="Make the job's recurring run on this Kubeflow Pipelines.")] = None,
     cluster_timezone: Annotated[str, typer.Option(help="That cluster's CRON_SCHEDULE_TIMEZONE.")] = "UTC",
+    namespace: Namespace = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
@@ -29,17 +30,19 @@ def schedule(
                 f"{job_file}: schedule.timezone is {job.schedule.timezone}, and Kubeflow Pipelines reads every "
                 f"schedule in its own zone, {cluster_timezone}. Use that zone, or correct --cluster-timezone."
             )
-        from tpuline.cli.stack import read_site
+        from tpuline.cli.stack import read_deployment
         from tpuline.cloud.bucket import open_bucket
         from tpuline.pipelines.kubeflow import KubeflowBackend
         from tpuline.pipelines.plan import make_plan
-        from tpuline.pipelines.recurring import recurring_draft
+        from tpuline.pipelines.submit import recurring_draft
 
-        site = read_site(stack)
-        draft = recurring_draft(job_file, make_plan(job_file, nodes=site.nodes), site)
-        draft.store(open_bucket(site.bucket))
-        parameters = {"bucket": site.bucket, "plan": draft.digest}
-        page = KubeflowBackend(site, host).schedule(job.name, job.schedule, parameters)
+        deployment = read_deployment(stack)
+        draft = recurring_draft(job_file, make_plan(job_file, nodes=deployment.nodes), deployment)
+        bucket, owner = open_bucket(deployment.bucket), f"kfp {job.name} {host.rstrip('/')}"
+        draft.store_pinned(bucket, owner)
+        parameters = {"bucket": deployment.bucket, "plan": draft.digest}
+        page = KubeflowBackend(deployment, host, namespace).schedule(job.name, job.schedule, parameters)
+        draft.unpin_others(bucket, owner)
     if as_json:
         print_json({"next": job.schedule.upcoming(), "timezone": job.schedule.timezone, "page": page})
     else:

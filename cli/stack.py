@@ -1,4 +1,4 @@
-"""Finds the site that a Pulumi stack made."""
+"""Finds the deployment that a Pulumi stack made."""
 
 import json
 import shutil
@@ -6,25 +6,37 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+from tpuline.cloud.bucket import open_bucket
+from tpuline.job import layout
+from tpuline.job.base import STORED
+from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput
-from tpuline.job.site import Site
 
 MAX_BYTES = 2**20
 WRITE_OUTPUTS = "`pulumi stack output --json > stack.json`"
 
 
 @cache
-def read_site(stack: str | None) -> Site:
-    """`stack` is a stack's name, a file of its outputs, or None for the stack that Pulumi has selected."""
+def read_deployment(stack: str | None) -> Deployment:
+    """`stack` is a stack's name, its bucket, a file of its outputs, or None for the one that Pulumi has selected."""
+    if stack and stack.startswith("gs://"):
+        return _from_bucket(stack)
     if stack and (stack.endswith(".json") or Path(stack).is_file()):
         origin, fix, outputs = stack, f"Write the file with {WRITE_OUTPUTS}.", _from_file(Path(stack))
     else:
         fix = "Run `pulumi up`. If that was interrupted, `tpuline tpu list --stack NAME --project ID` finds its nodes."
         origin, outputs = f"Stack {stack}" if stack else "The stack", _from_pulumi(stack)
     try:
-        return Site.model_validate(json.loads(outputs)["site"])
+        return Deployment.model_validate(json.loads(outputs)["site"], context=STORED)
     except (ValueError, LookupError, TypeError, RecursionError):
         raise BadInput(f"{origin} has no usable output 'site'. {fix}") from None
+
+
+def _from_bucket(url: str) -> Deployment:
+    deployment = open_bucket(url).find(layout.DEPLOYMENT, Deployment)
+    if deployment is None or deployment.project == "local":
+        raise BadInput(f"{url} is no stack's bucket. For local runs that are kept there, set TPULINE_BUCKET instead.")
+    return deployment
 
 
 def _from_file(file: Path) -> bytes:

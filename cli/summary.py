@@ -3,7 +3,10 @@
 import shlex
 
 from tpuline.cli.output import err, out, print_json
+from tpuline.cli.trials import print_trials
 from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.machine_types import MACHINE_TYPES
+from tpuline.components.run import read_trials
 from tpuline.job import layout
 from tpuline.job.record import Record
 
@@ -12,7 +15,7 @@ NOTABLE_DRIFT = 0.5
 
 def summarise(bucket: Bucket, record: Record) -> dict[str, object]:
     receipt, output = record.receipt, layout.output(record.same_as or record.run)
-    warnings = [f"{each.where}: {each.why} {each.fix}" for each in (record.verdict.warnings if record.verdict else [])]
+    trials = read_trials(bucket, record)
     return {
         "run": record.run,
         "name": record.name,
@@ -23,8 +26,13 @@ def summarise(bucket: Bucket, record: Record) -> dict[str, object]:
         "metrics": record.evaluation.metrics,
         "baseline": record.evaluation.baseline,
         "model": record.model,
+        "parent": record.parent,
+        "trials": [trial.model_dump(exclude={"curve"}) for trial in trials.trials],
+        "winner": trials.winner,
         "steps": receipt.steps,
         "train_seconds": receipt.train_seconds,
+        "input_wait": receipt.input_wait,
+        "engine": receipt.engine or None,
         "device": receipt.device or None,
         "replicas": receipt.replicas,
         "attempts": receipt.attempts,
@@ -33,7 +41,7 @@ def summarise(bucket: Bucket, record: Record) -> dict[str, object]:
         "estimated_usd": receipt.usd,
         "nodes_left": len(record.listing.left) if record.listing else None,
         "drift": record.drift,
-        "warnings": warnings + receipt.warnings,
+        "warnings": record.all_warnings,
         "output": bucket.locate(output) if next(bucket.entries(output), None) else None,
         "report": bucket.locate(layout.report(record.run)) if record.ended else None,
     }
@@ -51,6 +59,8 @@ def print_summary(bucket: Bucket, record: Record, as_json: bool, stack: str | No
     for label, value in _lines(record, summary, stack):
         if value:
             out.print(f"  {label:<11}{value}")
+    if summary["trials"]:
+        print_trials(read_trials(bucket, record))
 
 
 def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, object]]:
@@ -61,7 +71,10 @@ def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, 
         return [("Follow", f"tpuline logs {record.run} --follow{where}")]
     device = f"{receipt.replicas} x {receipt.device}" if receipt.replicas else receipt.device
     if emulated:
-        device += ", standing in for the TPU"
+        machine = next((node.type for node in receipt.nodes[-1:] if node.type in MACHINE_TYPES), "TPU")
+        device += f", standing in for the {machine}"
+    if receipt.engine == "jax":
+        device += ", with JAX"
     cost = f"about ${receipt.usd:.2f}" + (" on Google Cloud; nothing was billed" if emulated else "")
     resumed = ", ".join(f"{step:,}" for step in receipt.resumed_from)
     refused = [f"{node.zone} ({node.outcome})" for node in receipt.nodes if node.outcome in ("stockout", "quota")]
@@ -73,6 +86,7 @@ def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, 
         ("Baseline", evaluation.baseline and f"{figures(evaluation.baseline)} ({evaluation.baseline_name})"),
         ("Model", model and model.path),
         ("Version", model and f"{model.version}, {'' if model.promoted else 'not '}promoted: {model.reason}"),
+        ("Parent", record.parent and f"version {record.parent}"),
         ("Output", summary["output"]),
         ("Device", receipt.device and device),
         ("Attempts", resumed and f"{receipt.attempts}, resumed from step {resumed}"),

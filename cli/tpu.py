@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -23,6 +24,11 @@ Project = Annotated[
 ]
 
 
+class Api(StrEnum):
+    tpu = "tpu"
+    compute = "compute"
+
+
 @app.command("list")
 def list_nodes(stack: Stack = None, project: Project = None, as_json: AsJson = False) -> None:
     """Show this stack's nodes and queued requests, in every zone."""
@@ -33,18 +39,28 @@ def list_nodes(stack: Stack = None, project: Project = None, as_json: AsJson = F
 @app.command()
 def create(
     hours: Annotated[float, typer.Option(help="Google deletes the node after this long.", show_default=False)],
-    kind: Annotated[str, typer.Option("--type", help="The accelerator type.")] = "v5litepod-1",
+    kind: Annotated[str, typer.Option("--type", help="A TPU type, or a GPU or CPU machine type.")] = "v5litepod-1",
     zones: Annotated[list[str] | None, typer.Option("--zone", help="A zone to try. May be repeated.")] = None,
     spot: Annotated[bool, typer.Option("--spot", help="Rent spot capacity.")] = False,
-    runtime: Annotated[str | None, typer.Option(help="The runtime version.")] = None,
+    runtime: Annotated[str | None, typer.Option(help="The runtime version, or an image.")] = None,
+    api: Annotated[
+        Api | None, typer.Option(help="Whom to ask for a TPU. By default, the TPU API if it has it.")
+    ] = None,
+    flex: Annotated[bool, typer.Option("--flex", help="Wait up to an hour for Flex-start capacity.")] = False,
+    reservation: Annotated[str | None, typer.Option(metavar="NAME", help="Rent from this reservation.")] = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
     """Rent a node to work on by hand."""
-    from tpuline.job.tpu import Tpu
+    from tpuline.cloud.machine_types import MACHINE_TYPES
+    from tpuline.job.reading import validate
+    from tpuline.job.tpu import RentedMachine, Tpu
 
+    keys = {"type": kind, "zones": zones, "spot": spot, "runtime": runtime, "flex": flex, "reservation": reservation}
+    section = RentedMachine if kind in MACHINE_TYPES else Tpu
+    wanted = validate(section, keys | {"api": api and api.value}, {(): "tpu create"})
     with _fleet(stack) as fleet:
-        _show({"nodes": [fleet.create(Tpu(type=kind, zones=zones or [], spot=spot, runtime=runtime), hours)]}, as_json)
+        _show({"nodes": [fleet.create(wanted, hours)]}, as_json)
 
 
 @app.command()
@@ -116,16 +132,16 @@ def scp(
 
 @contextmanager
 def _fleet(stack: str | None, project: str | None = None) -> Iterator["Fleet"]:
-    from tpuline.cli.place import open_site
+    from tpuline.cli.place import open_deployment
     from tpuline.cloud.clients import Apis
-    from tpuline.cloud.clock import Clock
-    from tpuline.cloud.fleet import Fleet, bare_site
+    from tpuline.cloud.fleet import Fleet, bare_deployment
+    from tpuline.cloud.lease import Clock
 
     if project is None:
-        with open_site(stack) as site:
-            yield Fleet(Apis(site), Clock())
+        with open_deployment(stack) as deployment:
+            yield Fleet(Apis(deployment), Clock())
     elif stack:
-        yield Fleet(Apis(bare_site(stack, project)), Clock())
+        yield Fleet(Apis(bare_deployment(stack, project)), Clock())
     else:
         raise BadInput("--project looks for one stack's label. Name the stack with --stack.")
 
@@ -150,7 +166,8 @@ def _show(groups: dict[str, list["Holding"]], as_json: bool) -> None:
 def _row(node: "Holding") -> Sequence[object]:
     owner = f"declared as {node.declared}" if node.declared else f"run {node.run}" if node.run else "work by hand"
     deadline = f"{node.deadline:%Y-%m-%d %H:%M:%S} UTC" if node.deadline else "none"
-    kind, usd = f"{node.type}, spot" if node.spot else node.type, node.hourly_usd and f"{node.hourly_usd:.2f}"
+    kind = node.type + (", spot" if node.spot else ", Flex-start" if node.flex else "")
+    usd = node.hourly_usd and f"{node.hourly_usd:.2f}"
     return node.id, node.zone, kind, node.state, owner, usd, "expired" if node.expired else deadline
 
 
@@ -162,9 +179,14 @@ def _disk(node: "Holding") -> str:
 
 
 def _gcloud(verb: str, arguments: list[str], node: "Holding", worker: int) -> None:
-    place = [f"--worker={worker}", f"--project={node.name.split('/')[1]}", f"--zone={node.zone}"]
-    # The nodes have no public address, and only gcloud's alpha commands can reach them through IAP.
-    command = ["gcloud", "alpha", "compute", "tpus", "tpu-vm", verb, *arguments, *place, "--tunnel-through-iap"]
+    # Nodes have no public address, and only gcloud's alpha commands reach those of the TPU API through IAP.
+    place = [f"--project={node.name.split('/')[1]}", f"--zone={node.zone}", "--tunnel-through-iap"]
+    if node.api == "tpu":
+        command = ["gcloud", "alpha", "compute", "tpus", "tpu-vm", verb, *arguments, f"--worker={worker}", *place]
+    elif worker:
+        raise BadInput(f"{node.id} is one machine. Leave out --worker.")
+    else:
+        command = ["gcloud", "compute", verb, *arguments, *place]
     try:
         raise typer.Exit(subprocess.call(command))
     except FileNotFoundError:

@@ -11,9 +11,8 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from tpuline.job.base import Stored
+from tpuline.job.damage import Document, Unreadable, parse
 from tpuline.job.errors import TpulineError
-
-Document = TypeVar("Document", bound=Stored)
 
 TRANSFERS = 8
 
@@ -89,9 +88,24 @@ class Bucket(ABC):
 
     def find(self, key: str, kind: type[Document]) -> Document | None:
         try:
-            return kind.model_validate_json(self.read(key))
+            return parse(self.read(key), kind, self.locate(key))
         except FileNotFoundError:
             return None
+
+    def find_all(self, keys: Iterable[str], kind: type[Document]) -> tuple[dict[str, Document], list[Unreadable]]:
+        """The documents that can be read, by key, and an error for each of the others that exists."""
+        found: dict[str, Document] = {}
+        errors: list[Unreadable] = []
+
+        def find(key: str) -> None:
+            try:
+                if document := self.find(key, kind):
+                    found[key] = document
+            except Unreadable as error:
+                errors.append(error)
+
+        in_parallel(find, keys)
+        return found, sorted(errors, key=str)
 
     def load(self, key: str, kind: type[Document]) -> Document:
         if (document := self.find(key, kind)) is None:
@@ -105,7 +119,7 @@ class Bucket(ABC):
         """Compare and swap. `change` edits the document in place, and may be called more than once."""
         while True:
             data, generation = self.read_with_generation(key)
-            document = kind.model_validate_json(data)
+            document = parse(data, kind, self.locate(key))
             change(document)
             try:
                 self.save(key, document, generation)
@@ -120,6 +134,17 @@ Item = TypeVar("Item")
 def in_parallel(transfer: Callable[[Item], None], items: Iterable[Item]) -> None:
     with ThreadPoolExecutor(TRANSFERS) as pool:
         list(pool.map(transfer, items))
+
+
+def file_crc32c(file: Path) -> int:
+    """The checksum that Cloud Storage keeps."""
+    import google_crc32c
+
+    crc32c = 0
+    with file.open("rb", buffering=0) as stream:
+        while block := stream.read(2**20):
+            crc32c = google_crc32c.extend(crc32c, block)
+    return crc32c
 
 
 def open_bucket(url: str) -> Bucket:

@@ -17,14 +17,15 @@ MAX_BYTES = 500 * 2**20
 MAX_FILES = 20_000
 
 PACKAGE = Path(__file__).parents[1]
-OWN_FOLDERS = ("cloud", "components", "job", "pipelines", "requirements", "trainer")
+OWN_FOLDERS = sorted(file.parent for file in PACKAGE.glob("*/__init__.py"))
 # The last two are tpuline's own output, which would make every run look new.
 NOT_CODE = (".*", "__pycache__", "node_modules", "report-*.html", "pipeline.yaml")
 
 
 def pack_tpuline() -> bytes:
     """What steps and nodes need of tpuline. Unpacked, its folder goes on PYTHONPATH."""
-    files = [*PACKAGE.glob("*.py"), *(file for name in OWN_FOLDERS for file in _walk(PACKAGE / name, set()))]
+    folders = [*OWN_FOLDERS, PACKAGE / "requirements"]
+    files = [*PACKAGE.glob("__*__.py"), *(file for folder in folders for file in _walk(folder, set()))]
     return _pack({f"tpuline/{file.relative_to(PACKAGE).as_posix()}": file for file in files})
 
 
@@ -66,7 +67,7 @@ def _walk(folder: Path, leave_out: set[Path]) -> Iterator[Path]:
         return path not in leave_out and not any(fnmatchcase(path.name, pattern) for pattern in NOT_CODE)
 
     def foreign(path: Path) -> bool:
-        return any((path / mark).exists() for mark in ("pyvenv.cfg", "conda-meta", layout.SITE))
+        return any((path / mark).exists() for mark in ("pyvenv.cfg", "conda-meta", layout.DEPLOYMENT))
 
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if wanted(Path(parent, name)) and not foreign(Path(parent, name))]

@@ -4,12 +4,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tpuline.cloud.bucket import Bucket, Conflict
-from tpuline.cloud.clock import Clock
-from tpuline.cloud.deadline import Deadline
-from tpuline.cloud.lease import COMING, PROVISIONING, UNREADY, Ended, Lease
+from tpuline.cloud.lease import COMING, PROVISIONING, UNREADY, Clock, Deadline, Ended, Lease
 from tpuline.cloud.nodes import Busy, Order, id_of
 from tpuline.job import layout
 from tpuline.job.base import Stored
+from tpuline.job.damage import parse
 from tpuline.job.errors import TpulineError
 from tpuline.job.tpu import After
 
@@ -61,7 +60,7 @@ class Claim:
             data, generation = self.bucket.read_with_generation(self.key)
         except FileNotFoundError:
             return None, 0
-        return Holder.model_validate_json(data), generation
+        return parse(data, Holder, self.bucket.locate(self.key)), generation
 
 
 class DeclaredLease(Lease):

@@ -1,36 +1,79 @@
-"""A stack's nodes as a person sees and handles them."""
+"""What a stack holds, found by label whatever any record or state file says, and how a person handles it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
-from tpuline.cloud.accelerators import ACCELERATORS, check_tpu, zones_for
-from tpuline.cloud.clock import Clock, moment
-from tpuline.cloud.deadline import due_time
-from tpuline.cloud.holdings import holdings, patiently, remove
-from tpuline.cloud.lease import PROVISIONING, Ended, Lease, new_order, node_labels
-from tpuline.cloud.nodes import Node, id_of, zone_of
+from tpuline.cloud.accelerators import ACCELERATORS, MACHINES, check_tpu, zones_for
+from tpuline.cloud.lease import PROVISIONING, Clock, Ended, Lease, due_time, moment
+from tpuline.cloud.nodes import ApiError, Busy, Node, Order, api_in, id_of, is_queued, new_order, node_labels, zone_of
+from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.layout import slug
-from tpuline.job.site import Site
-from tpuline.job.tpu import Tpu
+from tpuline.job.tpu import Api, Tpu
 
 if TYPE_CHECKING:
     from tpuline.cloud.clients import Apis
 
+Result = TypeVar("Result")
+
+RETRY_SECONDS = 120
+
 MAX_HOURS = 7 * 24
+WAIT_SECONDS = 3600
+"""For Flex-start or a reservation, by hand."""
+
+
+def retrying(clock: Clock, call: Callable[[], Result]) -> Result:
+    since = clock.now()
+    while clock.now() < since + RETRY_SECONDS:
+        with suppress(Busy):
+            return call()
+        clock.pause(since)
+    return call()
+
+
+def holdings(
+    apis: "Apis", clock: Clock, places: Sequence[tuple[str, Api | None]] = (("-", None),), **owner: str
+) -> list[Node]:
+    """`places` are zones, each with whom to ask. A queued request stands for its node too: deleting it deletes both."""
+    labels = node_labels(apis.deployment.stack, **owner).items()
+    listed = retrying(clock, lambda: [node for place in places for node in apis.listing(*place)])
+    ours = sorted((node for node in listed if labels <= node.labels.items()), key=lambda node: is_queued(node.name))
+    return list({(node.zone, node.id): node for node in ours}.values())
+
+
+def remove(apis: "Apis", clock: Clock, names: Sequence[str]) -> None:
+    """Delete each node, and its deadline. One failure does not spare the others."""
+    failures = []
+    for name in names:
+        lease = Lease(apis, clock, Order(name, "", ""), term=0, allowance=0)
+        lease.ordered = True
+        if apis.deployment.queue:
+            with suppress(ApiError):
+                lease.deadline.adopt()
+        try:
+            lease.release()
+        except TpulineError as error:
+            failures.append(f"{id_of(name)} in {zone_of(name)} may still be billing: {error}")
+    if failures:
+        raise TpulineError("\n".join(failures))
 
 
 @dataclass(frozen=True)
 class Holding:
-    """A node or a queued request."""
+    """A node, a queued request or an instance."""
 
     name: str
     id: str
     zone: str
     type: str
     spot: bool
+    flex: bool
+    api: Api
     state: str
     hourly_usd: float | None
     run: str | None
@@ -53,14 +96,14 @@ class Fleet:
     def holdings(self) -> list[Holding]:
         # Nodes first: a node's task is made before it, and so is surely in the later listing.
         nodes = holdings(self.apis, self.clock)
-        tasks = patiently(self.clock, self.apis.tasks) if self.apis.site.queue else None
+        tasks = retrying(self.clock, self.apis.tasks) if self.apis.deployment.queue else None
         return [self._describe(node, tasks) for node in sorted(nodes, key=lambda node: node.id)]
 
     def ready(self, name: str) -> Holding:
         held = self.holdings()
         if not (found := next((holding for holding in held if holding.answers_to(name)), None)):
             hint = suggest(name, [node.declared or node.id for node in held]) if held else "Rent one with `tpu create`."
-            raise BadInput(f"Stack '{self.apis.site.stack}' holds no node '{name}'. {hint}")
+            raise BadInput(f"Stack '{self.apis.deployment.stack}' holds no node '{name}'. {hint}")
         if found.state not in ("READY", "ACTIVE"):
             raise TpulineError(f"{found.id} is {found.state}, so it cannot be reached.")
         return found
@@ -70,12 +113,16 @@ class Fleet:
         if not 0 < hours <= MAX_HOURS:
             raise BadInput(f"--hours: give more than 0 and at most {MAX_HOURS}.")
         check_tpu(tpu)
-        site, seconds, refusals = self.apis.site, hours * 3600, []
-        for order in [new_order(site, tpu, zone, tpu.spot, "by-hand") for zone in zones_for(tpu)]:
-            labels = node_labels(site.stack, expires=str(int(self.clock.now() + PROVISIONING + seconds)))
+        deployment, seconds, refusals = self.apis.deployment, hours * 3600, []
+        wait = WAIT_SECONDS / len(zones_for(tpu)) if tpu.waits else 0
+        for order in [new_order(deployment, tpu, zone, tpu.spot, "by-hand", wait) for zone in zones_for(tpu)]:
+            expires = self.clock.now() + wait + PROVISIONING + seconds
+            labels = order.labels | node_labels(deployment.stack, expires=str(int(expires)))
             lease = Lease(self.apis, self.clock, replace(order, labels=labels), term=seconds, allowance=seconds)
             try:
                 lease.acquire()
+                if lease.seen_waiting:  # The wait is no part of its hours.
+                    retrying(self.clock, partial(lease.deadline.move, lease.end))
             except BaseException as error:
                 lease.release()
                 if not isinstance(error, Ended):
@@ -90,7 +137,8 @@ class Fleet:
 
     def _describe(self, node: Node, tasks: dict[str, float] | None) -> Holding:
         declared, expires = node.labels.get("tpuline-declared"), node.labels.get("tpuline-expires", "")
-        due, now, kind = due_time(node.name, tasks or {}), self.clock.now(), ACCELERATORS.get(node.type)
+        due, now = due_time(node.name, tasks or {}), self.clock.now()
+        kind, flex = ACCELERATORS.get(node.type) or MACHINES.get(node.type), "tpuline-flex" in node.labels
         unguarded = tasks is not None and (due is None or due < now)
         return Holding(
             name=node.name,
@@ -98,17 +146,20 @@ class Fleet:
             zone=node.zone,
             type=node.type,
             spot=node.spot,
+            flex=flex,
+            api=api_in(node.name),
             state=node.state,
-            hourly_usd=kind.hourly(node.zone, node.spot) if kind else None,
+            hourly_usd=kind.hourly(node.zone, node.spot, flex) if kind else None,
             run=node.labels.get("tpuline-run"),
             declared=declared,
             deadline=moment(due) if due else None,
             expired=not declared and (unguarded or (expires.isdecimal() and int(expires) < now)),
-            orphaned=bool(declared) and node.id not in {known.id for known in self.apis.site.nodes.values()},
+            orphaned=bool(declared) and node.id not in {known.id for known in self.apis.deployment.nodes.values()},
         )
 
 
-def bare_site(stack: str, project: str) -> Site:
+def bare_deployment(stack: str, project: str) -> Deployment:
     """Enough to find a stack's nodes by their label."""
     unknown = ("region", "bucket", "queue", "pipeline_account", "node_account", "deadline_account", "network")
-    return Site.model_validate({"stack": slug(stack), "project": project} | dict.fromkeys(unknown, ""))
+    known = {"stack": slug(stack), "project": project, "compute": True}
+    return Deployment.model_validate(known | dict.fromkeys(unknown, ""))

@@ -44,7 +44,7 @@ class GcsBucket(Bucket):
     def read_with_generation(self, key: str) -> tuple[bytes, int]:
         blob = self._blob(key)
         with self._asking("get", key):
-            return blob.download_as_bytes(), blob.generation
+            return blob.download_as_bytes(raw_download=True), blob.generation
 
     def write(self, key: str, data: bytes, if_generation: int | None = None) -> None:
         blob = self._blob(key)
@@ -64,7 +64,8 @@ class GcsBucket(Bucket):
 
     def download(self, key: str, file: Path) -> None:
         with self._asking("get", key), replacing(file) as partial:
-            self._blob(key).download_to_filename(str(partial))
+            # As it is stored: one with Content-Encoding: gzip would otherwise not have its listed checksum.
+            self._blob(key).download_to_filename(str(partial), raw_download=True)
 
     def exists(self, key: str) -> bool:
         with self._asking("get", key):

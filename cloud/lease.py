@@ -1,13 +1,13 @@
 """Holding one node: the deadline comes before the node, and goes after it."""
 
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.accelerators import accelerator, region_of
-from tpuline.cloud.clock import Clock
-from tpuline.cloud.deadline import Deadline
 from tpuline.cloud.nodes import (
     ApiError,
     Busy,
@@ -16,23 +16,22 @@ from tpuline.cloud.nodes import (
     Node,
     Order,
     WrongState,
-    full_name,
+    api_in,
     id_of,
     is_queued,
     node_of,
-    refusal,
+    why_refused,
+    zone_of,
 )
 from tpuline.job.base import digest
-from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.layout import slug
+from tpuline.job.errors import TpulineError
 from tpuline.job.receipt import Outcome
-from tpuline.job.site import Site
-from tpuline.job.tpu import Tpu
 
 if TYPE_CHECKING:
     from tpuline.cloud.clients import Apis
 
 # Limits, in seconds.
+SLOWEST_POLL = 5.0
 ORDERING = 120
 PROVISIONING = 1800
 UNREADY = 120
@@ -43,39 +42,67 @@ COMING = (*WAITING, "CREATING", "PROVISIONING", "STARTING")
 FINAL = ("PREEMPTED", "TERMINATED", "DELETING", "STOPPING", "STOPPED", "FAILED", "SUSPENDING", "SUSPENDED")
 
 
+class Clock:
+    """Time, as an argument, so that the lease can be simulated."""
+
+    def now(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def pause(self, since: float, at_most: float = SLOWEST_POLL) -> None:
+        """Wait between two polls: a small share of the wait so far, so that short work is seen promptly."""
+        self.sleep(min(max((self.now() - since) / 60, 0.06), at_most, SLOWEST_POLL))
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+class Deadline:
+    """Google holds it: a Cloud Tasks task that deletes or stops the node."""
+
+    def __init__(self, apis: "Apis", name: str, stop: bool = False, retry_seconds: int | None = None) -> None:
+        self.apis, self.name, self.stop, self.retry_seconds = apis, name, stop, retry_seconds
+        self.due = 0.0
+        """When the newest task that surely exists fires."""
+        self._tasks: list[str] = []
+
+    def move(self, due: float) -> None:
+        """Make the later task before deleting the earlier ones, so that there is always one."""
+        # Named before the call: after a lost reply, a task of unknown name would delete a healthy node.
+        self._tasks.append(_prefix(self.name) + secrets.token_hex(8))
+        self.apis.create_task(self._tasks[-1], due, self.name, self.stop, self.retry_seconds)
+        self.due = due
+        self.cancel(but=1)
+
+    def adopt(self) -> None:
+        """Take over the tasks that others made for this node."""
+        self._tasks = [task for task in self.apis.tasks() if task.startswith(_prefix(self.name))]
+
+    def cancel(self, but: int = 0) -> None:
+        while len(self._tasks) > but:
+            self.apis.delete_task(self._tasks[0])
+            del self._tasks[0]
+
+
+def due_time(name: str, tasks: dict[str, float]) -> float | None:
+    """The latest deadline that a node has, among a queue's tasks."""
+    prefix = _prefix(name)
+    return max((due for task, due in tasks.items() if due and task.startswith(prefix)), default=None)
+
+
+def _prefix(name: str) -> str:
+    # Cloud Tasks is slow on sequential names. The project is left out, as the API may give its number.
+    return digest(f"{zone_of(name)}/{id_of(name)}") + "-"
+
+
 class Ended(Exception):
     """An attempt is over."""
 
     def __init__(self, outcome: Outcome, detail: str = "") -> None:
         self.outcome, self.detail = outcome, detail
-
-
-def node_labels(stack: str, **owner: str) -> dict[str, str]:
-    """Who owns a node: besides the stack, `run`, `execution` and `expires`, or else `declared`."""
-    if "declared" in owner:
-        owner["declared"] = slug(owner["declared"], 63)
-    return {f"tpuline-{key}": value for key, value in {"stack": stack, **owner}.items()}
-
-
-def declared_id(stack: str, name: str) -> str:
-    """The same at every `pulumi up`, so that a node can be found whatever Pulumi's state says."""
-    return f"tl-{slug(stack, 20)}-{slug(name, 28)}-{digest(f'{stack}/{name}')[:6]}"
-
-
-def new_order(site: Site, tpu: Tpu, zone: str, spot: bool, hint: str, queue_seconds: float = 0) -> Order:
-    """An order whose name no node has had."""
-    if region_of(zone) not in site.subnetworks:
-        raise BadInput(
-            f"tpu.zones: stack '{site.stack}' has no network in {region_of(zone)}. "
-            "Add the job to tpuline:jobs, and run `pulumi up`."
-        )
-    return Order(
-        name=full_name(site.project, zone, f"tl-{slug(hint, 48)}-{secrets.token_hex(4)}", tpu.queued),
-        type=tpu.type,
-        runtime=tpu.runtime or accelerator(tpu.type).runtime,
-        tier=("preemptible" if tpu.preemptible else "spot") if spot else None,
-        queue_seconds=queue_seconds,
-    )
 
 
 class Lease:
@@ -93,11 +120,14 @@ class Lease:
         """When it had surely stopped."""
         self.seen_ready = 0.0
         """The last moment at which it surely billed."""
+        self.seen_waiting = 0.0
+        """The last moment at which it was still waiting for capacity."""
         self.ordered = False
         """Whether the node may exist."""
         self._operation: str | None = None
         self._unanswered = False
         """Whether an order may still be on its way, with no sign of its node so far."""
+        self._deleted = False
         self._renew_at = 0.0
 
     @property
@@ -119,9 +149,9 @@ class Lease:
                 if state in COMING:
                     self.billed_from = now
                 if state in WAITING:
-                    provisioning = now
+                    provisioning = self.seen_waiting = now
                     if now > self.asked + self.order.queue_seconds:
-                        raise Ended("stockout", f"The queue gave no capacity in {now - self.asked:.0f} seconds.")
+                        raise self._waited_out()
             if now > provisioning + PROVISIONING:
                 raise Ended("lost", f"The node was not ready after {PROVISIONING // 60} minutes.")
             self.pause()
@@ -172,7 +202,7 @@ class Lease:
     def _order(self) -> None:
         unsure, self.ordered, self._unanswered = self.ordered, True, True
         try:
-            self._operation = self.apis.create(self.order)
+            self._operation = self.apis.create(replace(self.order, limit_seconds=self.allowance))
         except Exists:
             pass  # An earlier call arrived, and its reply did not.
         except Busy:
@@ -180,7 +210,7 @@ class Lease:
         except ApiError as error:
             if not (unsure and self.apis.get(self.name)):
                 self.ordered, self._unanswered = False, unsure
-                raise self._refusal(str(error)) from error
+                raise self._refused(str(error)) from error
         self._unanswered = False
 
     def _renew(self) -> None:
@@ -202,12 +232,12 @@ class Lease:
 
     def _arrival(self) -> str:
         if error := self._outcome():
-            raise self._refusal(error)
+            raise self._refused(error)
         found = self.apis.get(self.name)
         if found and found.state == "ACTIVE":
             found = self.apis.get(node_of(self.name))
         if found and found.state == "FAILED":
-            raise self._refusal(found.detail or "The request could not be fulfilled.")
+            raise self._refused(found.detail or "The request could not be fulfilled.")
         if found and found.state not in FINAL:
             return found.state
         if self._operation and not (found and found.state in ("PREEMPTED", "TERMINATED")):
@@ -224,14 +254,20 @@ class Lease:
             self._operation = None
         return error
 
-    def _refusal(self, message: str) -> Ended:
+    def _refused(self, message: str) -> Ended:
         self.billed_from = self.billed_until = self.clock.now()
-        return Ended(refusal(message), message)
+        if self.seen_waiting and self.clock.now() > self.asked + self.order.queue_seconds:
+            return self._waited_out()  # Google's own limit on the wait came first, in whatever words.
+        return Ended(why_refused(message), message)
+
+    def _waited_out(self) -> Ended:
+        return Ended("stockout", f"The queue gave no capacity in {self.clock.now() - self.asked:.0f} seconds.")
 
     def _loss(self, node: Node | None) -> Ended:
         state = node.state if node else "gone"
-        # Google deletes a queued request's node when it preempts it.
-        preempted = state == "PREEMPTED" or (is_queued(self.name) and self.order.tier)
+        # Google deletes an instance, or a queued request's node, when it preempts it.
+        unmarked = is_queued(self.name) or (api_in(self.name) == "compute" and state in ("gone", "STOPPING"))
+        preempted = state == "PREEMPTED" or (unmarked and self.order.interruptible)
         detail = f"The node is {state}. {node.detail if node else ''}".strip()
         return Ended("preempted" if preempted else "lost", detail)
 
@@ -246,9 +282,14 @@ class Lease:
             return settled
         if found.state in COMING and self.billed_until is None and not self.seen_ready:
             self.billed_from = now
-        if found.state != "DELETING":
+        # An instance that is being deleted shows as stopping.
+        if found.state != "DELETING" and not (found.state == "STOPPING" and self._deleted):
             with suppress(Missing):
                 self.apis.delete(self.name)
+            self._deleted = True
+        # Google's own limit on the wait may have run out since the last look.
+        if found.state in WAITING or (found.state == "FAILED" and self.seen_waiting and not self.seen_ready):
+            self.billed_from = self.billed_until = self.seen_waiting = self.clock.now()
         self._stopped_billing()
         return False
 

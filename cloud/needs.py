@@ -1,6 +1,8 @@
 """What tpuline needs of a project. The stack provides it, and `doctor` looks for it."""
 
-from tpuline.job.site import Site
+import re
+
+from tpuline.job.deployment import Deployment
 
 APIS = (
     *("aiplatform", "cloudresourcemanager", "cloudtasks", "compute", "iam"),
@@ -14,8 +16,18 @@ CUSTOM_ROLES = {
     "end": ["tpu.nodes.delete", "tpu.nodes.stop"],
     "deadlines": ["cloudtasks.tasks.create", "cloudtasks.tasks.delete", "cloudtasks.tasks.list"],
 }
+COMPUTE_ROLES = {
+    # Without subnetworks.useExternalIp, no machine can be given a public address.
+    "rent_vms": [
+        *(f"compute.instances.{verb}" for verb in ("create", "delete", "get", "list")),
+        *(f"compute.instances.set{part}" for part in ("Labels", "Metadata", "ServiceAccount")),
+        *("compute.disks.create", "compute.subnetworks.use", "compute.zoneOperations.get"),
+    ],
+    "end_vms": ["compute.instances.delete"],
+}
+"""Only for a stack that rents through Compute Engine, and there only on machines with tpuline's names."""
 
-ON_PROJECT = {
+ON_PROJECT: dict[str, tuple[str, ...]] = {
     "pipeline": ("rent", "aiplatform.user"),
     "deadline": ("end",),
     "node": ("logging.logWriter", "monitoring.metricWriter", "tpu.viewer"),  # For the image's own services.
@@ -27,11 +39,30 @@ ON_BUCKET = {
 }
 
 
-def accounts(site: Site) -> dict[str, str]:
-    return {"pipeline": site.pipeline_account, "node": site.node_account, "deadline": site.deadline_account}
+def custom_roles(deployment: Deployment) -> dict[str, list[str]]:
+    return CUSTOM_ROLES | (COMPUTE_ROLES if deployment.compute else {})
 
 
-def role_name(site: Site, role: str) -> str:
-    if role not in CUSTOM_ROLES:
+def on_project(deployment: Deployment) -> dict[str, tuple[str, ...]]:
+    more = {"pipeline": ("rent_vms",), "deadline": ("end_vms",)} if deployment.compute else {}
+    return {who: roles + more.get(who, ()) for who, roles in ON_PROJECT.items()}
+
+
+def accounts(deployment: Deployment) -> dict[str, str]:
+    return {
+        "pipeline": deployment.pipeline_account,
+        "node": deployment.node_account,
+        "deadline": deployment.deadline_account,
+    }
+
+
+def role_name(deployment: Deployment, role: str) -> str:
+    """Less a custom role's suffix."""
+    if role not in CUSTOM_ROLES | COMPUTE_ROLES:
         return f"roles/{role}"
-    return f"projects/{site.project}/roles/tpuline_{site.stack.replace('-', '_')}_{role}"
+    return f"projects/{deployment.project}/roles/tpuline_{deployment.stack.replace('-', '_')}_{role}"
+
+
+def is_role(deployment: Deployment, role: str, name: str) -> bool:
+    """A custom role's name ends in its stack's suffix, unless the stack is older than the suffixes."""
+    return bool(re.fullmatch(re.escape(role_name(deployment, role)) + "(_[0-9a-f]{4})?", name))

@@ -1,10 +1,29 @@
-"""Nodes and queued requests in plain terms, and what the API's errors mean."""
+"""Nodes and queued requests in plain terms: their names, labels and metadata, and what the API's errors mean."""
 
+import math
 import re
+import secrets
+import shlex
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
-from tpuline.job.errors import TpulineError
+from tpuline.cloud.accelerators import accelerator, api_of, region_of, runtime_of
+from tpuline.job import layout
+from tpuline.job.base import digest
+from tpuline.job.deployment import Deployment
+from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.layout import slug
+from tpuline.job.tpu import Api, Tpu
+
+PREFIX = "tl-"
+"""Opens every node's name. On Compute Engine, a stack's rights reach no other machine."""
+DISK_GB = 200
+
+# Google's bounds, in seconds: on a machine's time limit, and on the wait of one request to Compute Engine.
+TIME_LIMITS = (30, 120 * 86400)
+FLEX_LIMITS = (600, 7 * 86400)
+SHORTEST_PENDING, LONGEST_PENDING = 90, 7200
 
 
 class ApiError(TpulineError):
@@ -35,15 +54,29 @@ class Order:
     """Its full name; for a queued request, the request's."""
     type: str
     runtime: str
-    tier: Literal["spot", "preemptible"] | None = None
+    tier: Literal["spot", "preemptible", "flex"] | None = None
     queue_seconds: float = 0
     labels: dict[str, str] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    reservation: str | None = None
+    disk_gb: int = DISK_GB
+    limit_seconds: float = 0
+    """How long it may run, where Google can see to that by itself."""
+
+    @property
+    def interruptible(self) -> bool:
+        return self.tier in ("spot", "preemptible")
+
+    @property
+    def time_limit(self) -> int:
+        """The nearest to `limit_seconds` that Google takes."""
+        least, most = FLEX_LIMITS if self.tier == "flex" else TIME_LIMITS
+        return min(max(math.ceil(self.limit_seconds), least), most)
 
 
 @dataclass
 class Node:
-    """A node or a queued request, as the API last showed it."""
+    """A node, a queued request or an instance, as the API last showed it."""
 
     name: str
     state: str
@@ -62,8 +95,15 @@ class Node:
         return zone_of(self.name)
 
 
-def full_name(project: str, zone: str, node: str, queued: bool = False) -> str:
+def full_name(project: str, zone: str, node: str, queued: bool = False, api: Api = "tpu") -> str:
+    if api == "compute":
+        return f"projects/{project}/zones/{zone}/instances/{node}"
     return f"projects/{project}/locations/{zone}/{'queuedResources' if queued else 'nodes'}/{node}"
+
+
+def api_in(name: str) -> Api:
+    """Whose name this is: a node's, or an operation's."""
+    return "compute" if name.split("/")[2] == "zones" else "tpu"
 
 
 def is_queued(name: str) -> bool:
@@ -83,10 +123,73 @@ def zone_of(name: str) -> str:
     return name.split("/")[3]
 
 
-def refusal(message: str) -> Literal["quota", "stockout", "refused"]:
-    """Why a request got no node. Quota and capacity share code 8, so only the text tells them apart."""
+def without_names(message: str) -> str:
+    """Less the URLs, accounts, projects and nodes that it names, whose words are the user's."""
+    return re.sub(r"\S*[/@]\S*|\btl-\S+|\bproject:? \S+", "", message)
+
+
+def why_refused(message: str) -> Literal["quota", "stockout", "refused"]:
+    """Quota and capacity share code 8, so only the text tells them apart."""
+    message = without_names(message)
     if re.search(r"quota.*(exhausted|exceeded)", message, re.IGNORECASE):
         return "quota"
-    if re.search(r"capacity|internal error|state PREEMPTED|could not be fulfilled", message, re.IGNORECASE):
+    if "configuration_availability" in message:  # It comes as a stock-out, but the zone will never have that set-up.
+        return "refused"
+    scarce = "capacity|internal error|state PREEMPTED|could not be fulfilled|POOL_EXHAUSTED|have available resources"
+    if re.search(scarce, message, re.IGNORECASE):
         return "stockout"
     return "refused"
+
+
+def node_labels(stack: str, **owner: str) -> dict[str, str]:
+    """Who owns a node: besides the stack, `run`, `execution` and `expires`, or else `declared`."""
+    if "declared" in owner:
+        owner["declared"] = slug(owner["declared"], 63)
+    return {f"tpuline-{key}": value for key, value in {"stack": stack, **owner}.items()}
+
+
+def declared_id(stack: str, name: str) -> str:
+    """The same at every `pulumi up`, so that a node can be found whatever Pulumi's state says."""
+    return f"{PREFIX}{slug(stack, 20)}-{slug(name, 28)}-{digest(f'{stack}/{name}')[:6]}"
+
+
+def dataflow_prefix(execution: str) -> str:
+    """Opens the name of each Dataflow job that an execution starts, so that none has to be on record to be found."""
+    return f"tpuline-convert-{digest(execution)[:16]}-"
+
+
+def new_order(deployment: Deployment, tpu: Tpu, zone: str, spot: bool, hint: str, queue_seconds: float = 0) -> Order:
+    """An order whose name no node has had."""
+    api, fix = api_of(tpu), "Add the job to tpuline:jobs, and run `pulumi up`."
+    if api == "compute" and not deployment.compute:
+        raise BadInput(f"{tpu.section}.type: stack '{deployment.stack}' may not rent through Compute Engine. {fix}")
+    if region_of(zone) not in deployment.subnetworks:
+        raise BadInput(f"{tpu.section}.zones: stack '{deployment.stack}' has no network in {region_of(zone)}. {fix}")
+    # The TPU API takes Flex-start, and a reservation's name, only in a queued request.
+    name = full_name(deployment.project, zone, f"{PREFIX}{slug(hint, 48)}-{secrets.token_hex(4)}", tpu.waits, api)
+    return Order(
+        name=name,
+        type=tpu.type,
+        runtime=runtime_of(tpu),
+        tier="flex" if tpu.flex else ("preemptible" if tpu.preemptible else "spot") if spot else None,
+        queue_seconds=min(queue_seconds, LONGEST_PENDING) if api == "compute" else queue_seconds,
+        labels={"tpuline-flex": "true"} if tpu.flex else {},  # Version 2 of the TPU API does not show it.
+        reservation=tpu.reservation,
+        disk_gb=tpu.disk_gb or DISK_GB,
+    )
+
+
+def node_metadata(bucket_url: str, node: str, tpuline_bundle: str, tpu: Tpu | None = None) -> dict[str, str]:
+    """With this, a machine sets itself up and starts the agent."""
+    tpu = tpu or Tpu()
+    settings = {
+        "bucket_url": bucket_url,
+        "node": node,
+        "bundle_key": layout.bundle(tpuline_bundle),
+        "node_folder": f"{layout.NODES}/{node}",
+        "api": api_of(tpu),
+        "device": accelerator(tpu.type).device,
+    }
+    shebang, body = Path(__file__).with_name("startup.sh").read_text().split("\n", 1)
+    assignments = (f"{name}={shlex.quote(value)}" for name, value in settings.items())
+    return {"startup-script": "\n".join([shebang, *assignments, body]), "tpuline-bucket": bucket_url}

@@ -1,6 +1,5 @@
 #!/bin/bash
-# Runs as root on each host of a TPU VM, at every boot. startup.py sets bucket_url, node, bundle_key and node_folder.
-# It uses no apt: at first boot, automatic updates hold apt's lock.
+# Runs as root on each host, at every boot. nodes.py sets bucket_url, node, bundle_key, node_folder, api and device.
 set -euo pipefail
 
 export HOME=${HOME:-/root} UV_SYSTEM_CERTS=1
@@ -8,17 +7,28 @@ root=${TPULINE_ROOT:-/opt/tpuline}
 metadata_url=http://${GCE_METADATA_HOST:-metadata.google.internal}/computeMetadata/v1/instance
 storage_url=${STORAGE_EMULATOR_HOST:-https://storage.googleapis.com}
 IFS=/ read -r bucket prefix <<<"${bucket_url#gs://}"
-worker=0
+hugepages=${TPULINE_HUGEPAGES:-/sys/kernel/mm/transparent_hugepage/enabled}
+grant_seconds=${TPULINE_GRANT_SECONDS:-480}
+worker=0 hosts=127.0.0.1
 
 fetch() { curl --silent --show-error --fail --retry 5 --retry-connrefused --max-time 300 "$@"; }
 metadata() { fetch --header 'Metadata-Flavor: Google' "$metadata_url/$1"; }
 object() { python3 -c 'import sys, urllib.parse as p; print(p.quote(sys.argv[1], ""))' "${prefix:+$prefix/}$1"; }
 
-storage() {
+authorised() {
   # The token goes by standard input, where a process listing does not show it.
   metadata service-accounts/default/token |
     python3 -c 'import json, sys; print("Authorization: Bearer", json.load(sys.stdin)["access_token"])' |
-    fetch --header @- "$@"
+    fetch --header @- --write-out '%{http_code}' "$@"
+}
+
+storage() {
+  # A new grant can take minutes to hold, and curl does not try a 403 again.
+  local code
+  until code=$(authorised "$@"); do
+    [[ $code == 403 && $SECONDS -lt $grant_seconds ]] || return 1
+    sleep $((1 + SECONDS / 30))
+  done
 }
 
 report() {
@@ -33,6 +43,12 @@ persist() {
     sleep "$pause"
   done
   "$@"
+}
+
+install_pip() {
+  # Compute Engine's images lack it. At first boot, automatic updates may hold apt's locks for minutes.
+  for _ in {1..30}; do apt-get update --quiet && break || sleep 5; done
+  DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=240 install --yes --no-install-recommends python3-pip
 }
 
 finish() {
@@ -52,27 +68,38 @@ exec 3>&1 >startup.log 2>&1
 trap finish EXIT
 trap 'kill "${agent:-}" 2>/dev/null && wait "$agent"; exit 143' TERM INT
 
-worker=$(metadata attributes/agent-worker-number)
-hosts=$(metadata attributes/worker-network-endpoints | tr , '\n' | cut -d: -f3 | paste -sd,)
+if [ "$api" = tpu ]; then
+  worker=$(metadata attributes/agent-worker-number)
+  hosts=$(metadata attributes/worker-network-endpoints | tr , '\n' | cut -d: -f3 | paste -sd,)
+fi
 
 echo "Setting up host $worker of $node."
+# From v5e on, the TPU runtime starts and stops much more slowly without them.
+echo always >"$hugepages" || true
 if ! report log; then
   echo "$(metadata service-accounts/default/email) could not write to $bucket_url."
   echo "It needs storage.objects.create: grant it roles/storage.objectUser on the bucket."
   exit 1
 fi
 # An earlier boot's status would read as this one's.
-storage --request DELETE "$storage_url/storage/v1/b/$bucket/o/$(object "$node_folder/startup-$worker.status")" \
-  &>/dev/null || true
+storage --request DELETE --output /dev/null \
+  "$storage_url/storage/v1/b/$bucket/o/$(object "$node_folder/startup-$worker.status")" 2>/dev/null || true
 
 storage --output code.zip "$storage_url/download/storage/v1/b/$bucket/o/$(object "$bundle_key")?alt=media"
 rm -rf code
 python3 -m zipfile --extract code.zip code
-pins=code/tpuline/requirements/tpu-vm.txt
+pins=pins.txt lists=code/tpuline/requirements
+# With no TPU, one environment serves both engines.
+case $device in
+  TPU) cat "$lists/tpu-vm.txt" ;;
+  CPU) grep -v '^libtpu==' "$lists/jax-vm.txt" ;;
+  GPU) grep -hv '^libtpu==' "$lists/jax-vm.txt" "$lists/cuda.txt" ;;
+esac >"$pins"
 
 uv=installer/bin/uv
+[ -x "$uv" ] || python3 -m pip --version || persist install_pip
 [ -x "$uv" ] || persist python3 -m pip install --quiet --upgrade --target installer "$(grep '^uv==' "$pins")"
-# The images' own Python is too old for Keras, so uv fetches one.
+# The images' own Python is not the one that the pins are for, so uv fetches it.
 persist "$uv" venv --quiet --allow-existing --python 3.11 venv
 persist "$uv" pip sync --python venv "$pins"
 

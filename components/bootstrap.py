@@ -13,23 +13,28 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from pathlib import Path
 
 
-def install(bucket: str, plan: str) -> None:
-    subprocess.check_call([sys.executable, "-m", "pip", "install", "--quiet", "uv", "google-cloud-storage"])
+def install(bucket: str, plan: str, step: str) -> None:
+    subprocess.check_call([sys.executable, "-m", "pip", "install", "--quiet", "uv"])
+    uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
+    subprocess.check_call([*uv, "google-cloud-storage"])
     importlib.invalidate_caches()
     objects = importlib.import_module("google.cloud.storage").Client().bucket(bucket.removeprefix("gs://"))
     stored = json.loads(objects.blob(f"plans/{plan}.json").download_as_bytes())
     bundle, folder = stored["tpuline"], tempfile.mkdtemp()
     zipfile.ZipFile(io.BytesIO(objects.blob(f"bundles/{bundle}.zip").download_as_bytes())).extractall(folder)
-    packages = ["--requirement", f"{folder}/tpuline/requirements/steps.txt"]
-    if (stored["job"]["data"] or {}).get("engine") == "beam":
-        packages.append("apache-beam[gcp]==2.78.*")
-    subprocess.check_call([sys.executable, "-m", "uv", "pip", "install", "-q", "--python", sys.executable, *packages])
+    # A step with no pins of its own takes them all, as does every step of the first release.
+    own, everything = (Path(folder, "tpuline/requirements", name) for name in (f"steps/{step}.txt", "steps.txt"))
+    beam = step == "convert" and (stored["job"]["data"] or {}).get("engine") == "beam"
+    tunes = step in ("convert", "export", "evaluate") and (stored["job"].get("model") or {}).get("pretrained")
+    more = "apache-beam[gcp]==2.78.*" if beam else "--no-deps"
+    subprocess.check_call([*uv, "--requirement", str(own if own.exists() and not tunes else everything), more])
     os.environ["PYTHONPATH"] = folder
 
 
 if __name__ == "__main__":
     if importlib.util.find_spec("tpuline") is None:
-        install(*sys.argv[1:3])
+        install(sys.argv[1], sys.argv[2], sys.argv[sys.argv.index("--function_to_execute") + 1])
     os.execvp(sys.argv[3], sys.argv[3:])

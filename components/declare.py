@@ -9,16 +9,24 @@ from kfp import dsl
 from kfp.dsl.placeholders import InputValuePlaceholder
 
 BOOTSTRAP = Path(__file__).with_name("bootstrap.py").read_text()
+EXECUTOR = "_KFP_RUNTIME=true python3 -m kfp.dsl.executor_main"
+
+
+def base_image() -> str:
+    return os.environ.get("TPULINE_IMAGE", "python:3.11")
 
 
 def step_component(function: Callable[..., Any]) -> Any:
     """`dsl.component`, with the bootstrap in front, so that no image has to be built.
 
     The function takes `bucket`, `plan`, `execution` (KFP's job id) and `run` (empty for the job id).
+    It leaves each artifact's `uri` alone: KFP's launcher refuses one outside the pipeline's root, and downloads all
+    that lies under an input's. The address goes in `metadata`.
     """
-    image = os.environ.get("TPULINE_IMAGE", "python:3.11")
-    component = dsl.component(function, base_image=image, install_kfp_package=False, artifact_previews=False)
+    component = dsl.component(function, base_image=base_image(), install_kfp_package=False, artifact_previews=False)
     container = component.component_spec.implementation.container
     arguments = [InputValuePlaceholder("bucket"), InputValuePlaceholder("plan")]
-    container.command = ["python3", "-P", "-c", BOOTSTRAP, *arguments, *container.command]
+    shell, flags, script, source = container.command
+    script = script.replace(EXECUTOR, f"exec env {EXECUTOR}")  # Otherwise SIGTERM would stop at the shell.
+    container.command = ["python3", "-P", "-c", BOOTSTRAP, *arguments, shell, flags, script, source]
     return component

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from urllib.parse import unquote
 
 from tpuline.cloud.bucket import Conflict, open_bucket
+from tpuline.cloud.lock import wait_for_lock
+from tpuline.cloud.masking import masked
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import now
@@ -20,10 +22,11 @@ from tpuline.trainer.node.log import Log
 
 CANCELLED = "The run was cancelled."
 SHIP_SECONDS = 2
+WATCH_SECONDS = 1
 
 
 def as_parameter(address: str) -> str:
-    """A path as a pipeline's parameter or an artifact's URI, in which kfp.local would rewrite `python3` and `{{`."""
+    """A path as a pipeline's parameter or in an artifact, in which kfp.local would rewrite `python3` and `{{`."""
     return address.replace("%", "%25").replace("{{", "%7B%7B").replace("python3", "python%33")
 
 
@@ -43,14 +46,15 @@ def begin(bucket: str, plan: str, run: str, execution: str) -> Run:
     opened = open_run(bucket, plan, run, execution)
     if not opened.owns(opened.note(execution=opened.execution)):
         raise BadInput(f"Run {opened.id} already exists. Choose another id, or use `tpuline run --resume {opened.id}`.")
+    # A prune that began before the record was written does not know of this run.
+    wait_for_lock(opened.bucket)
     return opened
 
 
 def perform(step: Callable[[Run], str], run: Run) -> Record:
     """Do a step as this process's one task. A failure ends the process, once the record has the cause."""
-    signal.signal(signal.SIGTERM, _interrupt)
     with _logged(run, step.__name__):
-        record = attempt(step, run)
+        record = attempt(_cancellable(run)(step), run)
         print(f"{step.__name__}: {record.failure.message if record.failure else record.steps[step.__name__].note}")
     if record.failure:
         sys.exit(record.failure.message)
@@ -66,12 +70,12 @@ def attempt(step: Callable[[Run], str], run: Run) -> Record:
     try:
         note = step(run)
     except TpulineError as error:
-        failure = (str(error), error.exit_status)
+        failure = (masked(str(error)), error.exit_status)
     except KeyboardInterrupt:
         failure = (CANCELLED, 1)
     except Exception as error:
         traceback.print_exc()
-        failure = (f"{type(error).__name__}: {str(error)[:2000]}", 1)
+        failure = (f"{type(error).__name__}: {masked(str(error))[:2000]}", 1)
     else:
         return run.update(lambda record: record.steps[name].end("succeeded", note))
     return run.update(lambda record: record.fail(name, *failure))
@@ -111,10 +115,26 @@ def close(run: Run) -> str:
     return report
 
 
-def _interrupt(*_: object) -> None:
-    # Only once: a second signal must not cut the step's own clean-up short.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise KeyboardInterrupt
+@contextmanager
+def _cancellable(run: Run) -> Iterator[None]:
+    """SIGTERM stops the step, and so does a cancel in the record: KFP's launcher passes no signal on."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(WATCH_SECONDS):
+            with suppress(TpulineError, OSError):
+                if run.record().failure:
+                    signal.pthread_kill(main, signal.SIGTERM)
+                    return
+
+    main = threading.get_ident()
+    signal.signal(signal.SIGTERM, lambda *_: run.interrupt())
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        run.interrupted = True  # All that is left is to write the outcome.
+        done.set()
 
 
 @contextmanager

@@ -1,15 +1,19 @@
 """What every step is given: the bucket, the plan and the run's record."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
+from tpuline.job.damage import Unreadable, damaged, warn
+from tpuline.job.deployment import Deployment
 from tpuline.job.manifest import Manifest
 from tpuline.job.plan import Plan
 from tpuline.job.record import Record
-from tpuline.job.site import Site
+from tpuline.job.schema import Job
+from tpuline.job.trials import Trials
 
 
 @dataclass
@@ -19,14 +23,22 @@ class Run:
     execution: str
     """This pass through the pipeline. Like `id`, it is a valid label value."""
     plan_digest: str
+    interrupted: bool = False
 
     @cached_property
     def plan(self) -> Plan:
         return self.bucket.load(layout.plan(self.plan_digest), Plan)
 
     @cached_property
-    def site(self) -> Site:
-        return self.bucket.load(layout.SITE, Site)
+    def deployment(self) -> Deployment:
+        stored = self.bucket.load(layout.DEPLOYMENT, Deployment)
+        # A local run may be kept in a stack's bucket. Its nodes are still the emulator's.
+        emulated = os.environ.get("TPULINE_EMULATOR", "") == os.environ.get("TPULINE_API_ENDPOINT")
+        if emulated and stored.project != "local":
+            from tpuline.cloud.emulator.local import local_deployment
+
+            return local_deployment(self.bucket)
+        return stored
 
     def record(self) -> Record:
         return self.bucket.load(layout.record(self.id), Record)
@@ -34,9 +46,28 @@ class Run:
     def manifest(self) -> Manifest:
         return self.bucket.load(layout.manifest(str(self.record().dataset)), Manifest)
 
+    def model_manifest(self) -> Manifest:
+        """The data as the model sees it: after a warm start, with the parent's scaling and vocabularies."""
+        return self.bucket.find(layout.inherited_manifest(self.id), Manifest) or self.manifest()
+
+    def trials(self) -> Trials:
+        """None of them, unless the job is a sweep that has begun."""
+        return self.bucket.find(layout.trials(self.id), Trials) or Trials()
+
+    def trained_job(self) -> Job:
+        """The job that made the run's weights: for a sweep, with the winner's settings."""
+        best = self.trials().best
+        return best.applied_to(self.plan.job) if best else self.plan.job
+
     def update(self, change: Callable[[Record], object]) -> Record:
         """Change the record, unless another execution has taken the run over."""
         return self.bucket.update(layout.record(self.id), Record, lambda record: self.owns(record) and change(record))
+
+    def interrupt(self) -> None:
+        """Stop the step in hand. Only once: a second word of a cancel must not cut its clean-up short."""
+        if not self.interrupted:
+            self.interrupted = True
+            raise KeyboardInterrupt
 
     def owns(self, record: Record) -> bool:
         return record.execution in (None, self.execution) and self.execution not in record.superseded
@@ -49,3 +80,29 @@ class Run:
                 setattr(record, name, value)
 
         return self.update(assign)
+
+    def warn(self, *sentences: str) -> None:
+        """Add to the warnings of the run's summary and report. A resumed step may say the same again."""
+        if sentences:
+            self.update(lambda record: setattr(record, "warnings", [*dict.fromkeys([*record.warnings, *sentences])]))
+
+
+def read_trials(bucket: Bucket, record: Record) -> Trials:
+    """For showing: those of the run that did the work. A damaged list is only warned of."""
+    try:
+        return bucket.find(layout.trials(record.same_as or record.run), Trials) or Trials()
+    except Unreadable as error:
+        warn(error)
+        return Trials()
+
+
+def read_records(bucket: Bucket, unreadable: Callable[[Unreadable], object] = warn) -> list[Record]:
+    """Every run, the newest first. One that cannot be read hides no other."""
+    found, errors = bucket.find_all(map(layout.record, bucket.folders(layout.RUNS)), Record)
+    for key, record in list(found.items()):
+        if key != layout.record(record.run):
+            errors.append(damaged(bucket.locate(key), "it names another run"))
+            del found[key]
+    for error in errors:
+        unreadable(error)
+    return sorted(found.values(), key=lambda record: record.started, reverse=True)

@@ -4,7 +4,7 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpuline.infra.component import Component
-from tpuline.job.site import Site
+from tpuline.job.deployment import Deployment
 
 # From https://cloud.google.com/tasks/docs/locations. A region that gains Cloud Tasks later is harmless to omit.
 # fmt: off
@@ -25,18 +25,18 @@ FALLBACKS = {
 
 
 def queue_region(region: str) -> str:
-    """Many regions lack Cloud Tasks. A task calls the TPU API's global address, so any region will do."""
+    """Many regions lack Cloud Tasks. A task calls an API's global address, so any region will do."""
     return region if region in TASKS_REGIONS else FALLBACKS.get(region.partition("-")[0], "us-central1")
 
 
 class Deadlines(Component):
-    def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions | None = None) -> None:
+    def __init__(self, name: str, deployment: Deployment, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__(name, opts)
         # Pulumi adds a random ending to this name. That matters: a deleted queue's name stays taken for days.
         self.queue = gcp.cloudtasks.Queue(
-            f"{name}-{site.stack}",
-            project=site.project,
-            location=queue_region(site.region),
+            f"{name}-{deployment.stack}",
+            project=deployment.project,
+            location=queue_region(deployment.region),
             # Soon, so that a node goes within minutes; and for long, since provisioning refuses deletes for hours.
             retry_config={"min_backoff": "5s", "max_backoff": "20s", "max_attempts": 5, "max_retry_duration": "86400s"},
             opts=self.child(),

@@ -7,7 +7,7 @@ import pulumi_gcp as gcp
 
 from tpuline.infra.component import Component
 from tpuline.job.base import digest
-from tpuline.job.site import Site
+from tpuline.job.deployment import Deployment
 
 IAP = "35.235.240.0/20"
 PRIVATE = IPv4Network("10.0.0.0/9")
@@ -20,14 +20,14 @@ def address_range(region: str) -> str:
 
 
 class Network(Component):
-    def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions | None = None) -> None:
+    def __init__(self, name: str, deployment: Deployment, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__(name, opts)
-        own = site.network.rpartition("/")[2]
+        own = deployment.network.rpartition("/")[2]
         self.network = gcp.compute.Network(
-            name, name=own, project=site.project, auto_create_subnetworks=False, opts=self.child()
+            name, name=own, project=deployment.project, auto_create_subnetworks=False, opts=self.child()
         )
-        for region in site.subnetworks:
-            place = {"name": own, "project": site.project, "region": region, "opts": self.child()}
+        for region in deployment.subnetworks:
+            place = {"name": own, "project": deployment.project, "region": region, "opts": self.child()}
             gcp.compute.Subnetwork(
                 f"{name}-{region}",
                 network=self.network.id,
@@ -49,13 +49,13 @@ class Network(Component):
         rules = {
             "ssh": ([IAP], {"protocol": "tcp", "ports": ["22"]}),
             # Google lists no full set of the ports that a slice's hosts use.
-            "hosts": ([address_range(region) for region in site.subnetworks], {"protocol": "all"}),
+            "hosts": ([address_range(region) for region in deployment.subnetworks], {"protocol": "all"}),
         }
         for rule, (sources, allowed) in rules.items():
             gcp.compute.Firewall(
                 f"{name}-{rule}",
                 name=f"{own}-{rule}",
-                project=site.project,
+                project=deployment.project,
                 network=self.network.id,
                 source_ranges=sources,
                 allows=[allowed],

@@ -4,21 +4,20 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpuline.cloud.accelerators import PRICES_DATED, accelerator, region_of
-from tpuline.cloud.clients import SCOPE
-from tpuline.cloud.lease import node_labels
-from tpuline.cloud.startup import node_metadata
+from tpuline.cloud.nodes import node_labels, node_metadata
+from tpuline.cloud.rest import SCOPE
 from tpuline.infra.component import Component
-from tpuline.job.site import Site
+from tpuline.job.deployment import Deployment
 
 
 class Node(Component):
-    """`declared` is a key of `site.nodes`, and `bundle` the digest of tpuline's bundle in the bucket."""
+    """`declared` is a key of `deployment.nodes`, and `bundle` the digest of tpuline's bundle in the bucket."""
 
     def __init__(
-        self, name: str, site: Site, declared: str, bundle: str, opts: pulumi.ResourceOptions | None = None
+        self, name: str, deployment: Deployment, declared: str, bundle: str, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         super().__init__(name, opts)
-        node = site.nodes[declared]
+        node = deployment.nodes[declared]
         tpu, kind = node.tpu, accelerator(node.tpu.type)
         usd = kind.hourly(node.zone, tpu.interruptible)
         pulumi.log.warn(
@@ -30,19 +29,19 @@ class Node(Component):
             name,
             # A fixed name and labels: the node is found even when an interrupted update never recorded it.
             name=node.id,
-            labels=node_labels(site.stack, declared=declared),
-            project=site.project,
+            labels=node_labels(deployment.stack, declared=declared),
+            project=deployment.project,
             zone=node.zone,
             accelerator_type=tpu.type,
             runtime_version=tpu.runtime or kind.runtime,
             scheduling_config={"spot": tpu.spot, "preemptible": tpu.preemptible} if tpu.interruptible else None,
             network_config={
-                "network": site.network,
-                "subnetwork": site.subnetworks[region_of(node.zone)],
+                "network": deployment.network,
+                "subnetwork": deployment.subnetworks[region_of(node.zone)],
                 "enable_external_ips": False,
             },
-            service_account={"email": site.node_account, "scopes": [SCOPE]},
-            metadata=node_metadata(site.bucket, node.id, bundle),
+            service_account={"email": deployment.node_account, "scopes": [SCOPE]},
+            metadata=node_metadata(deployment.bucket, node.id, bundle),
             opts=self.child(delete_before_replace=True),  # The name is taken until then.
         )
         self.register_outputs({})

@@ -7,8 +7,10 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpuline.infra.component import Component
+from tpuline.infra.storage import pin
+from tpuline.job import layout
+from tpuline.job.deployment import Deployment
 from tpuline.job.schedule import failure_mark
-from tpuline.job.site import Site
 from tpuline.pipelines.plan import Draft
 from tpuline.pipelines.vertex import schedule_request
 
@@ -19,14 +21,14 @@ class Schedule(Component):
     def __init__(
         self,
         name: str,
-        site: Site,
+        deployment: Deployment,
         draft: Draft,
         channels: Sequence[pulumi.Input[str]] = (),
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__(name, opts)
         job = draft.plan.job
-        request = schedule_request(site, job, draft.digest)
+        request = schedule_request(deployment, job, draft.digest)
         if job.schedule:
             pulumi.log.info(f"Job '{job.name}' runs {job.schedule.describe()}.", self)
         if draft.files:
@@ -35,13 +37,14 @@ class Schedule(Component):
                 "To spare that, name a gs:// or https:// address in data.source.",
                 self,
             )
+        pin(name, deployment.bucket_name, layout.pins(request["displayName"]), draft.digest, self.child())
         pipeline = request["createPipelineJobRequest"]["pipelineJob"]
         runtime = pipeline["runtimeConfig"]
         # The provider files Vertex AI's schedules under Colab.
         self.schedule = gcp.colab.Schedule(
             name,
-            project=site.project,
-            location=site.region,
+            project=deployment.project,
+            location=deployment.region,
             display_name=request["displayName"],
             cron=request["cron"],
             allow_queueing=request["allowQueueing"],
@@ -53,7 +56,7 @@ class Schedule(Component):
                     "display_name": pipeline["displayName"],
                     "labels": pipeline["labels"],
                     "service_account": pipeline["serviceAccount"],
-                    "pipeline_spec": json.dumps(pipeline["pipelineSpec"], sort_keys=True),
+                    "pipeline_spec": go_json(pipeline["pipelineSpec"]),
                     "runtime_config": {
                         "gcs_output_directory": runtime["gcsOutputDirectory"],
                         "failure_policy": runtime["failurePolicy"],
@@ -63,10 +66,10 @@ class Schedule(Component):
             },
             opts=self.child(delete_before_replace=True),  # Never two at once.
         )
-        failed = _failures(site, job.name, pipeline["pipelineSpec"]["pipelineInfo"]["name"])
+        failed = _failures(deployment, job.name, pipeline["pipelineSpec"]["pipelineInfo"]["name"])
         self.alert = gcp.monitoring.AlertPolicy(
             name,
-            project=site.project,
+            project=deployment.project,
             display_name=f"{request['displayName']} failed",
             user_labels=pipeline["labels"],
             combiner="OR",
@@ -82,10 +85,17 @@ class Schedule(Component):
         self.register_outputs({})
 
 
-def _failures(site: Site, job: str, pipeline: str) -> str:
+def go_json(value: object) -> str:
+    """The provider reads a spec back through Go's encoder and compares the texts, so any other form is a change."""
+    plain = json.loads(json.dumps(value), parse_float=lambda text: int(text[:-2]) if text[-2:] == ".0" else float(text))
+    text = json.dumps(plain, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return text.translate({code: f"\\u{code:04x}" for code in map(ord, "<>&\u2028\u2029")})
+
+
+def _failures(deployment: Deployment, job: str, pipeline: str) -> str:
     """A log filter. Vertex AI knows of a step that never started; only the run knows of a node that it left."""
-    events = f"projects/{site.project}/logs/aiplatform.googleapis.com%2Fpipeline_job_events"
-    mark = failure_mark(site.bucket, job)
+    events = f"projects/{deployment.project}/logs/aiplatform.googleapis.com%2Fpipeline_job_events"
+    mark = failure_mark(deployment.bucket, job)
     return (
         f'(logName="{events}" AND jsonPayload.pipelineName="{pipeline}" AND jsonPayload.state="PIPELINE_STATE_FAILED")'
         f' OR textPayload:"{mark}" OR jsonPayload.message:"{mark}"'

@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 import pulumi
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
+from tpuline.infra.project import REPOSITORY
 from tpuline.job.base import Section
+from tpuline.job.deployment import CPUS
 from tpuline.job.errors import BadInput
 from tpuline.job.reading import Place, validate
 from tpuline.job.tpu import Tpu
@@ -18,6 +20,14 @@ class Billing(Section):
     """In the billing account's currency."""
 
 
+class Repository(Section):
+    repository: str = Field(pattern=REPOSITORY)
+    """OWNER/NAME, in the letter case that GitHub shows."""
+    branch: str = Field("main", pattern=r"^[A-Za-z0-9._/-]{1,200}$")
+    owner_id: PositiveInt | None = None
+    """The owner's number, which someone who takes over a name that was given up does not get."""
+
+
 class Options(Section):
     """The `tpuline:` keys."""
 
@@ -26,6 +36,12 @@ class Options(Section):
     nodes: dict[str, Tpu] = {}
     zones: list[str] = []
     """Further zones, for jobs that are not listed."""
+    compute: bool = False
+    """Grant the rights to rent through Compute Engine, for jobs that are not listed."""
+    foreign_buckets: list[str] = []
+    """Source buckets that are public or someone else's, where the stack grants nothing."""
+    convert_cpus: int = Field(CPUS, ge=1, le=96)
+    """Vertex AI has no larger machine for a step."""
     alert_email: str | None = Field(None, pattern=r"^\S+@\S+$")
     billing: Billing | None = None
     checkpoint_days: PositiveInt = 30
@@ -35,6 +51,13 @@ class Options(Section):
     """Take over the bucket that `pulumi destroy` left."""
     kubernetes_account: str | None = Field(None, pattern=r"^[a-z0-9.-]+/[a-z0-9.-]+$")
     """NAMESPACE/NAME of the account that runs pipelines on a GKE cluster of this project."""
+    github: Repository | None = None
+    """The repository whose workflows may start runs."""
+
+    @field_validator("foreign_buckets")
+    @classmethod
+    def _names(cls, buckets: list[str]) -> list[str]:
+        return [bucket.removeprefix("gs://").partition("/")[0] for bucket in buckets]
 
 
 class Settings(Options):

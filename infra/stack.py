@@ -6,19 +6,23 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpuline.cloud.bundle import pack_tpuline
+from tpuline.infra import github
 from tpuline.infra.accounts import Accounts
 from tpuline.infra.blueprint import draw
 from tpuline.infra.budget import Budget
 from tpuline.infra.component import Component
 from tpuline.infra.deadlines import Deadlines
+from tpuline.infra.endpoints import Endpoint
 from tpuline.infra.network import Network
 from tpuline.infra.nodes import Node
 from tpuline.infra.schedules import Schedule
+from tpuline.infra.secret_grants import SecretGrants
 from tpuline.infra.services import Services
-from tpuline.infra.settings import Settings
-from tpuline.infra.storage import Storage, Uploads
+from tpuline.infra.settings import Settings, read_settings
+from tpuline.infra.storage import Storage, Uploads, pin
 from tpuline.job import layout
 from tpuline.job.base import digest
+from tpuline.job.errors import TpulineError
 
 
 class Tpuline(Component):
@@ -27,22 +31,49 @@ class Tpuline(Component):
     def __init__(self, name: str, settings: Settings, opts: pulumi.ResourceOptions | None = None) -> None:
         blueprint = draw(settings)
         super().__init__(name, opts)
-        site = blueprint.site
+        deployment = blueprint.deployment
 
-        wanted = {"billingbudgets": settings.billing, "dataflow": blueprint.dataflow}
-        services = Services(name, site.project, [api for api in wanted if wanted[api]], self.child())
-        storage = Storage(name, site, settings, self.child(depends_on=services))
-        network = Network(name, site, self.child(depends_on=services))
-        queue = Deadlines(name, site, self.child(depends_on=services)).queue
-        accounts = Accounts(name, blueprint, queue, settings.kubernetes_account, self.child(depends_on=storage))
+        served = [job for job in blueprint.jobs if job.serve]
+        wanted: dict[str, object] = {
+            "billingbudgets": settings.billing,
+            "dataflow": blueprint.dataflow,
+            "run": served,
+            "secretmanager": blueprint.secrets,
+        }
+        wanted |= dict.fromkeys(github.APIS, settings.github)
+        services = Services(name, deployment.project, [api for api in wanted if wanted[api]], self.child())
+        storage = Storage(name, deployment, settings, self.child(depends_on=services.enabled))
+        network = Network(name, deployment, self.child(depends_on=services.enabled))
+        queue = Deadlines(name, deployment, self.child(depends_on=services.enabled)).queue
+        accounts = Accounts(
+            name,
+            blueprint,
+            queue,
+            settings.kubernetes_account,
+            self.child(depends_on=storage),
+            tasks_agent=services.agents["cloudtasks"].member,
+            foreign_buckets=settings.foreign_buckets,
+        )
+        services.grant_agents(accounts.once_known)
 
-        finished = queue.id.apply(lambda full_name: site.model_copy(update={"queue": full_name}))
-        self.site = finished.apply(lambda site: site.model_dump(mode="json"))
-        site_file = gcp.storage.BucketObject(
+        if blueprint.secrets:
+            SecretGrants(name, blueprint, self.child(depends_on=accounts))
+        for job in blueprint.jobs:
+            for warning in job.exposed_secrets:
+                pulumi.log.warn(f"Job '{job.name}': {warning}", self)
+
+        self.github = None
+        if settings.github:
+            trust = github.GitHub(name, deployment, settings.github, queue.name, self.child(depends_on=accounts))
+            self.github = trust.identity
+
+        finished = queue.id.apply(lambda full_name: deployment.model_copy(update={"queue": full_name}))
+        self.site = finished.apply(lambda deployment: deployment.model_dump(mode="json"))
+        deployment_file = gcp.storage.BucketObject(
             f"{name}-site",
             bucket=storage.bucket.name,
-            name=layout.SITE,
-            content=finished.apply(lambda site: site.model_dump_json(indent=1)),
+            name=layout.DEPLOYMENT,
+            content=finished.apply(lambda deployment: deployment.model_dump_json(indent=1)),
             opts=self.child(delete_before_replace=True),
         )
 
@@ -50,16 +81,27 @@ class Tpuline(Component):
         objects: dict[str, bytes | Path] = {layout.bundle(digest(bundle)): bundle}
         for draft in blueprint.scheduled:
             objects |= {**draft.files, **draft.objects}
-        uploads = Uploads(name, storage.bucket.name, objects, settings.folder / ".tpuline" / "uploads", self.child())
+        staging = settings.folder / ".tpuline" / "uploads"
+        uploads = Uploads(name, storage.bucket.name, objects, staging, self.child())
+        pin(name, storage.bucket.name, layout.STACK_PINS, digest(bundle), self.child())
 
-        ready = [network, accounts, site_file, uploads]
-        for declared in site.nodes:
-            Node(f"{name}-{layout.slug(declared)}", site, declared, digest(bundle), self.child(depends_on=ready))
+        ready = [services, network, accounts, deployment_file, uploads]
+        for declared in deployment.nodes:
+            Node(f"{name}-{layout.slug(declared)}", deployment, declared, digest(bundle), self.child(depends_on=ready))
         channels = [self._mail(name, settings, services)] if settings.alert_email else []
         for draft in blueprint.scheduled:
-            Schedule(f"{name}-{layout.slug(draft.plan.job.name)}", site, draft, channels, self.child(depends_on=ready))
+            Schedule(
+                f"{name}-{layout.slug(draft.plan.job.name)}", deployment, draft, channels, self.child(depends_on=ready)
+            )
+        code, after = staging / layout.bundle(digest(bundle)), [services, storage]
+        self.endpoints = {
+            job.name: Endpoint(
+                f"{name}-serve-{layout.slug(job.name)}", deployment, job, code, self.child(depends_on=after)
+            ).url
+            for job in served
+        }
         if settings.billing:
-            Budget(name, site, settings.billing, self.child(depends_on=services))
+            Budget(name, deployment, settings.billing, self.child(depends_on=services.enabled), channels)
         self.register_outputs({})
 
     def _mail(self, name: str, settings: Settings, services: Services) -> pulumi.Output[str]:
@@ -69,5 +111,18 @@ class Tpuline(Component):
             display_name=f"tpuline {settings.stack}",
             type="email",
             labels={"email_address": settings.alert_email},
-            opts=self.child(depends_on=services),
+            opts=self.child(depends_on=services.enabled),
         ).name
+
+
+def declare() -> None:
+    """A whole Pulumi program: the stack that the config describes, with its outputs."""
+    try:
+        stack = Tpuline("tpuline", read_settings())
+    except TpulineError as error:
+        raise pulumi.RunError(str(error)) from None  # Pulumi shows this kind with no traceback.
+    pulumi.export("site", stack.site)
+    if stack.endpoints:
+        pulumi.export("endpoints", stack.endpoints)
+    if stack.github:
+        pulumi.export("github", stack.github)

@@ -7,23 +7,25 @@ from urllib.parse import quote
 import pulumi
 import pulumi_gcp as gcp
 
-from tpuline.cloud.lease import node_labels
+from tpuline.cloud.nodes import node_labels
 from tpuline.infra.component import Component
 from tpuline.infra.settings import Options
 from tpuline.job import layout
-from tpuline.job.site import Site
+from tpuline.job.deployment import Deployment
 
 
 class Storage(Component):
-    def __init__(self, name: str, site: Site, options: Options, opts: pulumi.ResourceOptions | None = None) -> None:
+    def __init__(
+        self, name: str, deployment: Deployment, options: Options, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
         super().__init__(name, opts)
         scratch = [f"{layout.CHECKPOINTS}/", f"{layout.PIPELINE_ROOT}/"]
         self.bucket = gcp.storage.Bucket(
             name,
-            name=site.bucket_name,
-            project=site.project,
-            location=site.region.upper(),
-            labels=node_labels(site.stack),
+            name=deployment.bucket_name,
+            project=deployment.project,
+            location=deployment.region.upper(),
+            labels=node_labels(deployment.stack),
             uniform_bucket_level_access=True,
             public_access_prevention="enforced",
             force_destroy=options.force_destroy,
@@ -37,10 +39,16 @@ class Storage(Component):
             ],
             opts=self.child(
                 retain_on_delete=not options.force_destroy,
-                import_=site.bucket_name if options.adopt_bucket else None,
+                import_=deployment.bucket_name if options.adopt_bucket else None,
             ),
         )
         self.register_outputs({})
+
+
+def pin(name: str, bucket: pulumi.Input[str], folder: str, digest: str, opts: pulumi.ResourceOptions) -> None:
+    """Keeps a plan or a bundle from `tpuline prune`. Pulumi deletes an old pin last, once nothing starts from it."""
+    # The provider refuses an object with no content.
+    gcp.storage.BucketObject(f"{name}-pin-{digest}", bucket=bucket, name=f"{folder}/{digest}", content=name, opts=opts)
 
 
 class Uploads(Component):

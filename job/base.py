@@ -2,19 +2,41 @@
 
 import hashlib
 from datetime import UTC, datetime
-from typing import Literal, get_args, get_origin
+from operator import ne
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic_core import PydanticKnownError
 
 from tpuline.job.errors import TpulineError
+
+STORED = "stored"
+"""The context in which to validate values that came from a stored document. JSON is always taken to be one."""
+
+
+def _stored_only(value: object, info: ValidationInfo) -> object:
+    """A key that a person wrote is a mistake. In a stored document, it is a newer release's."""
+    if info.mode != "json" and info.context != STORED:
+        raise PydanticKnownError("extra_forbidden")
+    return value
 
 
 class Section(BaseModel):
     """A part of the job file. A field's docstring is its description in the JSON Schema."""
 
     model_config = ConfigDict(
-        extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+        extra="allow",
+        json_schema_extra={"additionalProperties": False},
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
     )
+    __pydantic_extra__: dict[str, Annotated[Any, AfterValidator(_stored_only)]] = Field(init=False)
+
+    def as_set(self, *always: str) -> dict[str, Any]:
+        """The keys that differ from their defaults, as JSON. A key that a later release adds then changes nothing."""
+        return self.model_dump(mode="json", include=set(always)) | self.model_dump(mode="json", exclude_defaults=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -40,9 +62,18 @@ class Section(BaseModel):
 
 
 class Part(BaseModel):
-    """A part of a stored document."""
+    """A part of a stored document. It keeps unknown fields, so that an old schedule erases no newer facts."""
 
-    model_config = ConfigDict(ser_json_inf_nan="strings", defer_build=True)
+    model_config = ConfigDict(extra="allow", ser_json_inf_nan="strings", defer_build=True)
+
+    @model_validator(mode="after")
+    def _no_garbled_key(self) -> Self:
+        """Such a key would pass for a newer release's, and its field would take its default with no word."""
+        for key in self.model_extra or ():
+            for absent in type(self).model_fields.keys() - self.model_fields_set:
+                if len(key) == len(absent) and sum(map(ne, key, absent)) == 1:
+                    raise ValueError(f"{key!r} stands for '{absent}'")
+        return self
 
 
 class Stored(Part):

@@ -2,12 +2,19 @@
 
 from pathlib import Path
 
+from pydantic import field_serializer
+
 from tpuline.job.base import Stored
+from tpuline.job.damage import parse
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import Manifest
+from tpuline.job.pretrained import CONFIG
 
 CARD = "tpuline.json"
+SAVED_MODEL = "saved_model.pb"
+MODEL_FILES = (SAVED_MODEL, CONFIG)
+"""A version has one of them."""
 
 
 class Card(Stored):
@@ -20,10 +27,23 @@ class Card(Stored):
     data: Data | None = None
     """How the training files were read."""
 
+    @field_serializer("data")
+    def _as_set(self, data: Data | None) -> object:
+        """The first release refuses a key that it does not know, even one left at its default."""
+        return data and data.as_set()
+
+
+def card_of(
+    manifest: Manifest, inputs: dict[str, str], data: Data | None, noise_shape: tuple[int, ...] | None = None
+) -> Card:
+    # An address may hold a token, and a model is passed around.
+    shown = manifest.model_copy(update={"shards": {}, "skipped_notes": []})
+    return Card(manifest=shown, inputs=inputs, noise_shape=noise_shape, data=data and data.relocated(lambda _: "-"))
+
 
 def read_card(folder: Path) -> Card:
-    if not (folder / CARD).is_file() or not (folder / "saved_model.pb").is_file():
+    if not (folder / CARD).is_file() or not any((folder / name).is_file() for name in MODEL_FILES):
         raise BadInput(
             f"The model has no {CARD} beside a saved_model.pb. If a script made it, load it with TensorFlow."
         )
-    return Card.model_validate_json((folder / CARD).read_bytes())
+    return parse((folder / CARD).read_bytes(), Card, f"The model's {CARD}")

@@ -1,40 +1,77 @@
 """The job file's `data` section."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from itertools import combinations
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from tpuline.job.base import Section
 
-Kind = Literal["timeseries", "table", "text", "images", "tfrecords"]
 Split = Literal["train", "validation", "test"]
 ColumnType = Literal["float", "integer", "time", "category", "text", "image"]
 
 MAX_SIDE = 4096
-DEFAULT_WINDOW = {"timeseries": 8, "text": 64}
+MAX_TIME_PARTS = 6
+TOKEN_WINDOW = 512
+MAX_HORIZON = 10_000
 
-_ROW_KEYS = {"target", "features", "types", "encoding", "separator", "decimal", "date_order", "missing", "max_bad"}
-KEYS: dict[Kind, set[str]] = {
-    "timeseries": _ROW_KEYS | {"time", "window"},
-    "table": _ROW_KEYS | {"key", "seed", "engine"},
-    "text": {"window", "encoding"},
-    "images": {"size", "channels", "max_bad", "seed", "engine"},
-    "tfrecords": {"target", "features", "types", "size", "channels"},
+
+class DataKind(NamedTuple):
+    unit: str
+    """What its examples are counted in."""
+    keys: set[str]
+    """What it takes, beside `kind`, `source` and `split`."""
+    window: int | None = None
+    """The default."""
+
+
+SPELLING_KEYS = {"encoding", "columns", "decimal", "date_order", "missing"}
+"""How files of rows spell things. They hold for what `predict` is given, too."""
+_ROW_KEYS = SPELLING_KEYS | {"target", "features", "types", "separator", "max_bad"}
+_LABEL_KEYS = SPELLING_KEYS | {"target", "types", "separator"}
+KINDS = {
+    "timeseries": DataKind("rows", _ROW_KEYS | {"time", "window", "series", "horizon", "known", "named"}, window=8),
+    "table": DataKind("rows", _ROW_KEYS | {"key", "seed", "engine", "weight", "named", "window"}),
+    "text": DataKind("characters", {"window", "encoding"}, window=64),
+    "chat": DataKind("conversations", {"window", "encoding", "max_bad", "seed"}, window=TOKEN_WINDOW),
+    "images": DataKind("images", _LABEL_KEYS | {"labels", "size", "channels", "max_bad", "seed", "engine"}),
+    "tfrecords": DataKind("records", {"target", "features", "types", "size", "channels", "named"}),
 }
-"""What each kind takes, beside `kind`, `source` and `split`."""
+"""Each is converted by data/kinds/NAME.py, with `convert(Conversion) -> Manifest`."""
+
+if TYPE_CHECKING:
+    Kind = str
+else:
+    Kind = Literal[tuple(KINDS)]
 
 
 class Splits(Section):
-    validation: float = Field(default=0.1, ge=0, lt=1)
-    """The share that chooses the best weights."""
-    test: float = Field(default=0.1, ge=0, lt=1)
-    """The share that scores the exported model."""
+    validation: float = Field(default=0.1, ge=0)
+    """The share that chooses the best weights. A whole number counts rows of each series."""
+    test: float = Field(default=0.1, ge=0)
+    """The share that scores the exported model. A whole number counts rows of each series."""
+
+    # The first release refuses a manifest whose `split` has a key that it does not know.
+    column: str | None = Field(default=None, exclude_if=lambda column: column is None)
+    """A table's column that says train, validation or test for each row."""
+
+    @property
+    def shares(self) -> dict[Split, float]:
+        return {"validation": self.validation, "test": self.test}
+
+    def without(self, splits: Container[str]) -> Self:
+        """With no share for these."""
+        return self.model_copy(update={split: 0.0 for split in self.shares if split in splits})
 
     @model_validator(mode="after")
     def _leaves_training_data(self) -> Self:
-        if self.validation + self.test >= 1:
+        sizes = self.validation, self.test
+        if any(size > 1 and size % 1 for size in sizes):
+            raise ValueError("give a share that is less than 1 or, for a series, a whole number of rows")
+        if sum(size for size in sizes if size < 1) >= 1:
             raise ValueError("validation and test leave nothing to train on: make their sum less than 1")
         return self
 
@@ -43,15 +80,27 @@ class Data(Section):
     kind: Kind
     """What the source holds."""
     source: str | dict[Split, str]
-    """A file, folder, glob, gs:// or https:// address, relative to the job file. For tfrecords, one for each split."""
-    time: str | None = None
-    """The column that orders a time series. By default, the first that holds dates."""
-    target: str | None = None
-    """The column to predict. For a series, by default its only column of numbers."""
+    """A file, folder, glob, gs:// or https:// address, relative to the job file. Or one for each split."""
+    columns: list[str] | None = Field(None, min_length=1)
+    """The columns' names, for a file with no header row."""
+    time: str | list[str] | None = None
+    """The column that orders a time series, or the columns over which its time is spread. By default, the first
+    that holds dates."""
+    target: str | list[str] | None = None
+    """The column to predict, or a list of them. For a series, by default its only column of numbers."""
     features: list[str] | None = Field(None, min_length=1)
     """The columns to learn from. By default, every usable one."""
+    series: list[str] | None = Field(None, min_length=1)
+    """The column, or the columns, that name each series."""
+    horizon: int | None = Field(None, ge=1, le=MAX_HORIZON)
+    """How many steps ahead to forecast. By default, one."""
+    known: list[str] | None = Field(None, min_length=1)
+    """The features whose future values are known, such as a planned price."""
     window: PositiveInt | None = None
-    """How many rows of a series (8), or characters of a text (64), the model sees at once."""
+    """How many rows of a series (8), or characters of a text (64), the model sees at once. For a pretrained
+    model, tokens. With a horizon or several series, by default three horizons or two seasons."""
+    labels: str | None = Field(None, min_length=1)
+    """For images, in place of class folders: a table with a `file` column, relative to `source`, and the target."""
     size: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width to which images are resized. By default, their usual size."""
     channels: Literal[1, 3] | None = None
@@ -78,6 +127,10 @@ class Data(Section):
     """The share of bad rows or images past which conversion stops. By default 0.05, and three are always let by."""
     engine: Literal["local", "beam"] = "local"
     """Where to convert: on this machine's cores, or on Apache Beam (with a stack, Dataflow)."""
+    weight: str | None = None
+    """A table's column that says how much each row counts, in the loss and in the metrics."""
+    named: SkipJsonSchema[bool] = False
+    """Follows from the job's model: it takes columns by name, so ids are counted and numbers are ranked."""
 
     @field_validator("source", mode="before")
     @classmethod
@@ -86,8 +139,36 @@ class Data(Section):
         by_split = isinstance(source, dict) and "train" in source and set(source) <= {"train", "validation", "test"}
         addresses = source.values() if isinstance(source, dict) and by_split else [source]
         if not all(isinstance(address, str | int) and address != "" for address in addresses):
-            raise ValueError("give a path or an address or, for tfrecords, one each for train, validation and test")
+            raise ValueError("give a path or an address; or one for train, and others for validation and test")
         return source
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _time_columns(cls, time: object) -> object:
+        names = time if isinstance(time, list) else [time]
+        if not 0 < len(names) <= MAX_TIME_PARTS or not all(isinstance(name, str | int | None) for name in names):
+            raise ValueError(f"give a column, or a list of up to {MAX_TIME_PARTS} such as [year, month, day]")
+        return names[0] if len(names) == 1 else names
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _target_columns(cls, target: object) -> object:
+        names = target if isinstance(target, list) else [target]
+        if not names or not all(isinstance(name, str | int | float) for name in names):
+            raise ValueError("give a column, or a list such as [price, sold]")
+        return names[0] if len(names) == 1 else names
+
+    @field_validator("series", "known", mode="before", json_schema_input_type=str | list[str] | None)
+    @classmethod
+    def _one_or_several(cls, names: object) -> object:
+        return [names] if isinstance(names, str | int) else names
+
+    @field_validator("columns", "time", "target", "series", "known")
+    @classmethod
+    def _distinct_names(cls, names: str | list[str] | None) -> str | list[str] | None:
+        if isinstance(names, list) and len({name.strip() for name in names} - {""}) < len(names):
+            raise ValueError("give each column a name of its own")
+        return names
 
     @field_validator("encoding")
     @classmethod
@@ -100,29 +181,97 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _fits_the_kind(self) -> Self:
-        given = self.model_dump(exclude_defaults=True, exclude={"kind", "source", "split"})
-        if foreign := sorted(set(given) - KEYS[self.kind]):
-            kinds = " or ".join(kind for kind, keys in KEYS.items() if foreign[0] in keys)
+        given = self.model_dump(exclude_defaults=True, exclude={"kind", "source", "split", *(self.model_extra or ())})
+        if foreign := sorted(set(given) - KINDS[self.kind].keys):
+            kinds = " or ".join(name for name, kind in KINDS.items() if foreign[0] in kind.keys)
             raise ValueError(f"'{foreign[0]}' is for kind {kinds}, not {self.kind}: remove it, or change the kind")
-        if isinstance(self.source, dict) and self.kind != "tfrecords":
-            raise ValueError("only tfrecords take a source for each split: give one source")
+        if self.kind == "images" and not self.labels and (of_labels := sorted(set(given) & _LABEL_KEYS)):
+            raise ValueError(f"'{of_labels[0]}' is for kind table, or for images with a table of 'labels': remove it")
+        self._check_roles()
         if self.kind != "tfrecords" and "image" in self.types.values():
             raise ValueError("only tfrecords have columns of type image: for image files, use kind images")
-        if self.kind != "timeseries" and self.target in (self.features or []):
-            raise ValueError(f"the target '{self.target}' would give itself away: remove it from features")
+        if self.kind == "tfrecords" and len(self.targets) > 1:
+            raise ValueError("tfrecords take one target: name one, or give the rows as a table")
+        if self.kind != "timeseries" and (given_away := set(self.targets) & set(self.features or ())):
+            raise ValueError(f"the target '{min(given_away)}' would give itself away: remove it from features")
         if self.size and max(self.size) > MAX_SIDE:
             raise ValueError(f"size is limited to {MAX_SIDE} pixels a side: lower it")
-        self.window = self.window or DEFAULT_WINDOW.get(self.kind)
+        if self.kind != "timeseries" and max(self.split.validation, self.split.test) >= 1:
+            raise ValueError("only a series is split by whole numbers of rows: give shares that are less than 1")
+        if self.is_panel:
+            self._check_panel()
+        elif not self.window:
+            self.window = KINDS[self.kind].window
+            self.model_fields_set.discard("window")
         return self
 
+    def _check_panel(self) -> None:
+        roles = {"time": [self.time_column], "series": self.series, "target": self.targets, "known": self.known}
+        for (one, names), (other, others) in combinations(roles.items(), 2):
+            if both := set(names or ()) & set(others or ()):
+                raise ValueError(f"'{both.pop()}' is named in both {one} and {other}: remove it from {other}")
+        for split, rows in self.cut.shares.items():
+            if 1 <= rows < (self.horizon or 1):
+                raise ValueError(
+                    f"a {split} split of {rows:.0f} rows holds no whole horizon: raise it to {self.horizon} or more"
+                )
+
+    @property
+    def is_panel(self) -> bool:
+        """Whether series are kept apart and on a calendar. Without these keys, the rows are one plain sequence."""
+        return self.kind == "timeseries" and any((self.series, self.horizon, self.known, self.targets[1:]))
+
+    def as_panel(self) -> Self:
+        """With a horizon, if only of one step."""
+        window = self.window if "window" in self.model_fields_set else None
+        return self if self.is_panel else self.model_copy(update={"horizon": 1, "window": window})
+
+    @property
+    def targets(self) -> list[str]:
+        return self.target if isinstance(self.target, list) else [self.target] if self.target else []
+
+    @property
+    def first_target(self) -> str | None:
+        return next(iter(self.targets), None)
+
+    @property
+    def time_parts(self) -> list[str]:
+        """The columns that are joined into one time, if `time` names several."""
+        return self.time if isinstance(self.time, list) else []
+
+    @property
+    def time_column(self) -> str | None:
+        return "_".join(self.time) if isinstance(self.time, list) else self.time
+
+    @property
+    def has_own_splits(self) -> bool:
+        return isinstance(self.source, dict) or bool(self.split.column)
+
+    @property
+    def cut(self) -> Splits:
+        """The shares that are cut from the training source: none for a split with a source of its own."""
+        return self.split.without(self.source if isinstance(self.source, dict) else ())
+
+    def _check_roles(self) -> None:
+        has_columns = self.kind in ("table", "chat") or self.labels
+        if (fold := self.split.column) and (not has_columns or isinstance(self.source, dict)):
+            raise ValueError(
+                "split.column is for a table, chats or labels with one source: remove it, or give each split a source"
+            )
+        if fold in (*self.targets, *(self.features or ())) or (fold and fold == self.weight):
+            raise ValueError(f"'{fold}' names the splits, and can serve for nothing else: choose another column")
+        if self.weight in self.targets:
+            raise ValueError(f"the target '{self.weight}' cannot be its own weight: copy it to another column")
+
     def sources(self) -> list[str]:
-        return [self.source] if isinstance(self.source, str) else list(self.source.values())
+        examples = [self.source] if isinstance(self.source, str) else list(self.source.values())
+        return [*examples, self.labels] if self.labels else examples
 
     def relocated(self, move: Callable[[str], str]) -> Self:
         """A copy with every source address rewritten."""
-        if isinstance(self.source, str):
-            return self.model_copy(update={"source": move(self.source)})
-        return self.model_copy(update={"source": {split: move(source) for split, source in self.source.items()}})
+        source = self.source
+        moved = move(source) if isinstance(source, str) else {split: move(each) for split, each in source.items()}
+        return self.model_copy(update={"source": moved} | ({"labels": move(self.labels)} if self.labels else {}))
 
     def anchored(self, folder: Path) -> Self:
         """A copy whose local paths are absolute."""

@@ -4,11 +4,21 @@ import re
 
 from tpuline.job.base import digest
 
-SITE = "site.json"
+DEPLOYMENT = "site.json"
 RUNS = "runs"
 CHECKPOINTS = "checkpoints"
 NODES = "nodes"
 PIPELINE_ROOT = "pipelines"
+PLANS = "plans"
+BUNDLES = "bundles"
+SOURCES = "sources"
+DATASETS = "datasets"
+PRETRAINED = "pretrained"
+MODELS = "models"
+LOCK = "lock.json"
+PINS = "pins"
+"""Holds an object OWNER/DIGEST for each plan or bundle that something outside the bucket starts from."""
+STACK_PINS = f"{PINS}/stack"
 
 
 def slug(text: str, limit: int = 40) -> str:
@@ -20,19 +30,23 @@ def slug(text: str, limit: int = 40) -> str:
 
 
 def plan(name: str) -> str:
-    return f"plans/{name}.json"
+    return f"{PLANS}/{name}.json"
 
 
 def bundle(name: str) -> str:
-    return f"bundles/{name}.zip"
+    return f"{BUNDLES}/{name}.zip"
 
 
 def source(name: str) -> str:
-    return f"sources/{name}"
+    return f"{SOURCES}/{name}"
+
+
+def pretrained(name: str) -> str:
+    return f"{PRETRAINED}/{name}"
 
 
 def dataset(name: str) -> str:
-    return f"datasets/{name}"
+    return f"{DATASETS}/{name}"
 
 
 def manifest(name: str) -> str:
@@ -41,6 +55,22 @@ def manifest(name: str) -> str:
 
 def verdict(name: str) -> str:
     return f"verdicts/{name}.json"
+
+
+def pins(owner: str) -> str:
+    return f"{PINS}/{slug(owner, 100)}"
+
+
+def pruned_costs(month: str) -> str:
+    return f"costs/{month}.json"
+
+
+def admissions(name: str) -> str:
+    return f"budgets/{slug(name)}.json"
+
+
+def run(run: str) -> str:
+    return f"{RUNS}/{run}"
 
 
 def record(run: str) -> str:
@@ -61,6 +91,24 @@ def weights(run: str) -> str:
     return f"{RUNS}/{run}/weights.npz"
 
 
+def node_scores(run: str) -> str:
+    return f"{RUNS}/{run}/scores.json"
+
+
+def inherited_manifest(run: str) -> str:
+    """The dataset's, with the scaling and the vocabularies of the version that the run starts from."""
+    return f"{RUNS}/{run}/manifest.json"
+
+
+def trials(run: str) -> str:
+    return f"{RUNS}/{run}/trials.json"
+
+
+def trial(run: str, number: int) -> str:
+    """What stands for the run in the keys of a trial's weights, curves and checkpoints."""
+    return f"{run}/trials/{number}"
+
+
 def curves(run: str) -> str:
     return f"{RUNS}/{run}/curves.json"
 
@@ -75,11 +123,11 @@ def output(run: str) -> str:
 
 
 def export(run: str) -> str:
-    """The SavedModel, with model.keras beside its files."""
+    """The SavedModel, with model.keras beside its files; or a Hugging Face folder."""
     return f"{RUNS}/{run}/export"
 
 
-def exhibit(run: str) -> str:
+def figure(run: str) -> str:
     return f"{RUNS}/{run}/exhibit.json"
 
 
@@ -87,26 +135,48 @@ def report(run: str) -> str:
     return f"{RUNS}/{run}/report.html"
 
 
+def model(name: str) -> str:
+    return f"{MODELS}/{slug(name)}"
+
+
+def server(name: str) -> str:
+    """Holds the bundle that the model's endpoint runs."""
+    return f"servers/{slug(name)}"
+
+
 def registry(name: str) -> str:
-    return f"models/{slug(name)}/registry.json"
+    return f"{model(name)}/registry.json"
 
 
 def versions(name: str) -> str:
     """TensorFlow Serving's base path: one SavedModel a number."""
-    return f"models/{slug(name)}/versions"
+    return f"{model(name)}/versions"
+
+
+def version(name: str, version: int) -> str:
+    return f"{versions(name)}/{version}"
+
+
+def checksums(name: str, version: int) -> str:
+    return f"{model(name)}/checksums/{version}.json"
 
 
 def version_claim(name: str, version: int) -> str:
-    return f"models/{slug(name)}/claims/{version}"
+    """It outlasts its version, so that no number is used twice."""
+    return f"{model(name)}/claims/{version}"
 
 
 def serving_config(name: str) -> str:
-    return f"models/{slug(name)}/serving.config"
+    return f"{model(name)}/serving.config"
 
 
 def trained(name: str, fingerprint: str) -> str:
     """Holds the id of the run that finished this data, code and job."""
-    return f"models/{slug(name)}/trained/{fingerprint}"
+    return f"{model(name)}/trained/{fingerprint}"
+
+
+def node(node: str) -> str:
+    return f"{NODES}/{node}"
 
 
 def assignment(node: str) -> str:
@@ -115,6 +185,11 @@ def assignment(node: str) -> str:
 
 def heartbeat(node: str, worker: int) -> str:
     return f"{NODES}/{node}/heartbeat-{worker}.json"
+
+
+def coordinator(node: str, assignment: str) -> str:
+    """Holds the port at which the first host awaits the others."""
+    return f"{NODES}/{node}/coordinator-{assignment}"
 
 
 def startup_log(node: str, worker: int) -> str:

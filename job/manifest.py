@@ -1,14 +1,27 @@
 """A converted dataset's description. It is written last, so a dataset without one does not exist."""
 
-from typing import Literal
+from operator import not_
+from typing import Literal, Self
+
+from pydantic import Field, ValidationInfo, model_validator
 
 from tpuline.job.base import Part, Stored
 from tpuline.job.data import ColumnType, Kind, Split, Splits
+from tpuline.job.panel import Panel
+from tpuline.job.parent import Parent
+from tpuline.job.pretrained import Snapshot
+from tpuline.job.verdict import Problem
 
+REVISION = 2
+"""Of the readers. Raise it when the same input would give other records, so that older datasets are not reused."""
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
-Task = Literal["regression", "classification", "language", "unlabelled"]
+Task = Literal["regression", "classification", "language", "next_token", "unlabelled"]
+Compression = Literal["", "GZIP", "ZLIB"]
 TEXT_RUN = 1024
 """The characters in each record of a text. Only a split's last record has fewer."""
+ONE_HOT_CATEGORIES = 100
+"""How many of a feature's commonest values a model tells apart."""
+SpecialCase = Literal["", "codes", "NA", "accents", "infinities", "serials", "periods", "vector"]
 
 
 class Column(Part):
@@ -29,10 +42,20 @@ class Column(Part):
     """A category's values, or a text's characters."""
     counts: list[int] = []
     """How often each entry of the vocabulary occurs."""
+    one_hot: list[str] = Field(default=[], exclude_if=not_)
+    """After a warm start, the values that have an input of their own, in order. Else the counts choose them."""
+    added: int = Field(default=0, exclude_if=not_)
+    """How many entries warm starts have added to the end of the vocabulary, since the first ancestor."""
     length: int = 1
-    """Values in each record. Only records read in place have more than one."""
+    """Values in each record. More than one for a vector."""
     numbered: bool = False
     """A category that the records hold as an int64_list. The vocabulary spells those numbers."""
+    prose: bool = False
+    """Its values are phrases. As a feature of type text, it is read as words."""
+    knots: list[float] = []
+    """For named inputs: a number's distinct values, or evenly spaced quantiles of them, from `min` to `max`."""
+    special: SpecialCase | str = ""
+    """Set where the cells were not taken at face value. A later release may know more cases."""
 
 
 class Shard(Part):
@@ -42,7 +65,7 @@ class Shard(Part):
     """The number of records."""
     bytes: int
     crc32c: int
-    compression: Literal["", "GZIP"] = ""
+    compression: Compression = ""
 
     @property
     def in_place(self) -> bool:
@@ -52,17 +75,31 @@ class Shard(Part):
 class Manifest(Stored):
     digest: str
     """Names the source's content together with the options."""
+    revision: int = 1
+    """Of the readers that made it."""
     kind: Kind
     task: Task
     columns: list[Column]
     features: list[str]
     target: str | None = None
+    """The first of several. `targets` has them all."""
+    further_targets: list[str] = []
     time: str | None = None
     window: int | None = None
+    panel: Panel | None = None
     image_shape: tuple[int, int, int] | None = None
+    pretrained: Snapshot | None = None
+    """The model that it was made for."""
+    tokens: int | None = None
+    """How many of that model's tokens an example has. A language model's records are such rows already."""
     split: Splits
     split_key: list[str] = []
     """The columns whose hash chose each row's split. The lowest hashes are the test split."""
+    weight: str | None = None
+    named: bool = False
+    """The model takes its columns by name. A feature's vocabulary then leaves out the rare values."""
+    parent: Parent | None = Field(default=None, exclude_if=not_)
+    """Set in a run's own copy, whose columns have that version's scaling and vocabularies."""
     test_start: int | None = None
     """Where an ordered test split begins: a series' time (else its row), or a text's character."""
     shards: dict[Split, list[Shard]]
@@ -74,6 +111,28 @@ class Manifest(Stored):
     """The first of the skipped inputs, each with its place and the reason."""
     notes: list[str] = []
     """What else a person should know, such as gaps in a series."""
+    warnings: list[Problem] = []
+    """What may make the result wrong, and what to do about it."""
+
+    @model_validator(mode="after")
+    def _names_its_own_columns(self, info: ValidationInfo) -> Self:
+        named = {*self.features, *filter(None, [self.target])}
+        if info.mode == "json" and (unknown := named - {column.name for column in self.columns}):
+            raise ValueError(f"it has no column {min(unknown)!r}")
+        return self
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
+
+    @property
+    def of_characters(self) -> bool:
+        return self.task == "language"
+
+    @property
+    def for_encoder(self) -> bool:
+        """Its texts become tokens as they are read."""
+        return bool(self.tokens) and self.task != "next_token"
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.target, *self.further_targets] if self.target else []

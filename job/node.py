@@ -27,17 +27,22 @@ class Progress(Part):
     signs_of_life: int = 0
     """Rises while a script writes or computes, so that a quiet one does not look hung."""
     steps: int | None = None
+    trial: int | None = Field(default=None, exclude_if=lambda trial: trial is None)
+    """In a sweep, whose steps count on from one trial to the next."""
     first_step: int | None = None
     """The step at which this attempt began."""
     checkpoint_step: int = 0
     """The newest checkpoint that is whole in the bucket."""
     loss: float | None = None
+    engine: str = ""
     device: str = ""
     """What does the arithmetic: CPU, GPU or TPU."""
     replicas: int = 0
     compile_seconds: float = 0
     train_seconds: float = 0
     """In this attempt's loop, compilation excluded."""
+    input_seconds: float = 0
+    """The part of those in which the devices waited for data."""
     error: str | None = None
     retry: bool = False
     """The error is the node's, so that another node may do better."""
@@ -64,3 +69,13 @@ class Curves(Stored):
     train: list[tuple[int, float]] = []
     validation: list[tuple[int, float]] = []
     best_step: int | None = None
+
+
+class NodeScores(Stored):
+    """A tuned language model's mean loss on the test split's tokens."""
+
+    loss: float
+    untuned: float
+    first_rows: int
+    first_loss: float
+    """On so many rows alone. The export must give the same."""

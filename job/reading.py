@@ -9,13 +9,17 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from tpuline.job.base import STORED, Section
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.schema import Job, Sections
+from tpuline.job.space import extremes, keys_with
 
 MAX_BYTES = 2**18
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
+RIVALS = {"machine": "tpu", "machine.type": "tpu", "tpu": "machine", "tpu.type": "machine"}
+"""Setting one of these keys takes the place of the file's other section."""
 
 Place = tuple[str | int, ...]
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -51,10 +55,10 @@ def read_job(file: Path, overrides: Sequence[str] = ()) -> Job:
     return _read(Job, file, overrides)
 
 
-def read_data(file: Path, overrides: Sequence[str] = ()) -> Data:
-    """The same for a file's `data` section, which needs no model beside it."""
-    if data := _read(Sections, file, overrides).data:
-        return data
+def read_sections(file: Path, overrides: Sequence[str] = ()) -> tuple[Sections, Data]:
+    """The same for a file that needs only a `data` section."""
+    if data := (sections := _read(Sections, file, overrides)).data:
+        return sections, data
     raise BadInput(f"{file} has no data to convert. Add a 'data' section.")
 
 
@@ -68,26 +72,54 @@ def _read(schema: type[Read], file: Path, overrides: Sequence[str]) -> Read:
     values, lines = _parse(text, str(file))
     if not isinstance(values, dict):
         raise BadInput(f"{file}: expected keys such as 'name', 'data' and 'model'. `tpuline init` writes an example.")
+    if values.get("serve", {}) is None:  # The key alone asks for an endpoint.
+        values["serve"] = {}
     origins = {place: f"{file}, line {line}" for place, line in lines.items()}
     for override in overrides:
         place, origin = _override(values, override), f"{file}, --set {override}"
         origins = {place[:1]: origin} | origins | {place: origin}
     job = validate(schema, values, {(): str(file), **origins})
+    if isinstance(job, Job):
+        _check_space(job, {(): str(file), **origins})
     if job.data:
         job.data = job.data.anchored(file.absolute().parent)
+    if job.model and job.model.pretrained and "://" not in job.model.pretrained:
+        job.model.pretrained = str(file.absolute().parent / Path(job.model.pretrained).expanduser())
     return job
 
 
+def _check_space(job: Job, origins: dict[Place, str]) -> None:
+    """Each value that a sweep may try must make a sound job. If one of them needs JAX, all run on it."""
+    for key, value in extremes(job):
+        places = [("sweep", "space", *key.split(".")), ("sweep", "space", key), ("sweep", "space"), ("sweep",), ()]
+        origin = f"{next(origins[place] for place in places if place in origins)}: sweep.space"
+        if key == "train.epochs" and job.sweep and (job.train.steps or "train.steps" in job.sweep.space):
+            raise BadInput(f"{origin}: train.steps takes the place of train.epochs. Remove one of the two.")
+        if validate(Job, keys_with(job, {key: value}), {(): origin}).engine == "jax":
+            job.train.engine = "jax"
+
+
 def overridden(job: Job, overrides: Sequence[str]) -> Job:
-    values = job.model_dump(mode="json", exclude_defaults=True)
-    origins = {_override(values, override): f"--set {override}" for override in overrides}
-    return validate(Job, values, {(): "--set", **origins})
+    """A stored job with overrides. They must name known keys, while the job keeps those of a newer release."""
+    values = job.as_set()
+    origins = {(): "--set"} | {_override(values, override): f"--set {override}" for override in overrides}
+    changed = validate(Job, values, origins, STORED)
+    for place in unknown_keys(changed):
+        if place not in unknown_keys(job):
+            raise BadInput(_explain(Job, ErrorDetails(type="extra_forbidden", loc=place, msg="", input=None), origins))
+    return changed
 
 
-def validate(schema: type[Schema], values: object, origins: dict[Place, str]) -> Schema:
+def unknown_keys(section: Section) -> list[tuple[str, ...]]:
+    """Where a stored job has keys of a newer release."""
+    inner = ((name, *place) for name, value in section if isinstance(value, Section) for place in unknown_keys(value))
+    return [*((key,) for key in section.model_extra or ()), *inner]
+
+
+def validate(schema: type[Schema], values: object, origins: dict[Place, str], context: object = None) -> Schema:
     """`values` as a `schema`. `origins` says where keys came from; that of () serves for the rest."""
     try:
-        return schema.model_validate(values)
+        return schema.model_validate(values, context=context)
     except ValidationError as invalid:
         # A misspelt key is also a missing one: say the cause first.
         errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -133,6 +165,8 @@ def _override(values: dict[str, Any], override: str) -> Place:
     if not equals or not key:
         raise BadInput(f"--set {override}: write KEY=VALUE, as in --set train.epochs=3.")
     *parents, last = key.strip().split(".")
+    if text.strip() and (rival := RIVALS.get(key.strip().lower())):
+        values.pop(_spelt(values, rival), None)
     for parent in parents:
         parent = _spelt(values, parent)
         if values.get(parent) is None:

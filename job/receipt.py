@@ -7,6 +7,7 @@ from pydantic import Field
 
 from tpuline.job.base import Part
 from tpuline.job.node import Progress
+from tpuline.job.tpu import Api
 
 Outcome = Literal[
     "",
@@ -33,6 +34,9 @@ class Rental(Part):
     spot: bool
     queued: bool = False
     declared: bool = False
+    api: Api = "tpu"
+    flex: bool = False
+    reservation: str | None = None
     execution: str = ""
     hourly_usd: float = 0
     requested: datetime
@@ -53,6 +57,10 @@ class Rental(Part):
     """Estimated, by the same phases."""
 
     @property
+    def tier(self) -> str:
+        return "spot" if self.spot else "Flex-start" if self.flex else "reserved" if self.reservation else "on demand"
+
+    @property
     def billed_seconds(self) -> float:
         return max(self.billed_until - self.billed_from, 0)
 
@@ -65,6 +73,9 @@ class Receipt(Part):
     resumed_from: list[int] = []
     steps: int = 0
     train_seconds: float = 0
+    input_wait: float | None = None
+    """The share of `train_seconds` in which the devices waited for data."""
+    engine: str = ""
     device: str = ""
     replicas: int = 0
     warnings: list[str] = []

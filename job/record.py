@@ -10,6 +10,7 @@ from tpuline.job.receipt import Listing, Receipt
 from tpuline.job.verdict import Verdict
 
 STEPS = ("convert", "check", "train", "export", "evaluate", "release")
+NO_WORD = "It ended with no word: it was killed, ran out of memory, or KFP could not start it."
 
 
 class Step(Part):
@@ -58,6 +59,8 @@ class Published(Part):
     path: str
     promoted: bool
     reason: str
+    hf_path: str | None = None
+    """For a language model, whose version is a Hugging Face folder."""
 
 
 class Record(Stored):
@@ -75,16 +78,32 @@ class Record(Stored):
     steps: dict[str, Step] = {}
     failure: Failure | None = None
     dataset: str | None = None
+    pretrained: str | None = None
+    """The model that it starts from, as SOURCE@REVISION."""
+    snapshot: str | None = None
+    """The digest of that model's copy in the bucket."""
     fingerprint: str | None = None
     """Names the data, the code and the job together."""
     same_as: str | None = None
     """For an unchanged run, the earlier one that did the work."""
+    parent: int | None = None
+    """The version that training starts from."""
+    inherited: list[str] = []
+    """The datasets of that version and of its own ancestors."""
     drift: list[Drift] = []
     verdict: Verdict | None = None
     receipt: Receipt = Field(default_factory=Receipt)
     evaluation: Evaluation = Field(default_factory=Evaluation)
     model: Published | None = None
     listing: Listing | None = None
+    warnings: list[str] = []
+    """The data's, and those that a step added with `Run.warn`."""
+
+    @property
+    def all_warnings(self) -> list[str]:
+        """With the check's and the receipt's."""
+        checked = map(str, self.verdict.warnings if self.verdict else [])
+        return list(dict.fromkeys([*self.warnings, *checked, *self.receipt.warnings]))
 
     @property
     def step(self) -> str:
@@ -92,11 +111,20 @@ class Record(Stored):
         done = {name for name, step in self.steps.items() if step.status == "succeeded"}
         return next(name for name in STEPS if name == "release" or (self.status == "running" and name not in done))
 
-    def fail_if_unfinished(
-        self, message: str = "It ended with no word: it was killed, ran out of memory, or KFP could not start it."
-    ) -> None:
+    def fail_if_unfinished(self, message: str = NO_WORD) -> None:
         if self.step != "release":
             self.fail(self.step, message)
+
+    @property
+    def unexplained(self) -> bool:
+        """Whether its backend may know more: the run is still open, or its cause is only a guess."""
+        return self.failure.message == NO_WORD if self.failure else not self.ended
+
+    def explain(self, cause: str) -> None:
+        """Take in that the pipeline has ended, with what its backend gives as the cause, if anything."""
+        self.fail_if_unfinished()
+        if self.failure and self.unexplained and cause:
+            self.failure.message = cause[:2000]
 
     def fail(self, step: str, message: str, exit_status: int = 1) -> None:
         """Mark the run as failed. The first cause stands."""

@@ -1,20 +1,45 @@
 """The job file as a whole."""
 
-from typing import Self
+import math
+from dataclasses import replace
+from typing import Any, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from tpuline.job.base import Section
-from tpuline.job.data import Data
+from tpuline.job.data import KINDS, TOKEN_WINDOW, Data
+from tpuline.job.errors import suggest
+from tpuline.job.metrics import HIGHER_IS_BETTER, kind_of
+from tpuline.job.pretrained import ROLES
 from tpuline.job.schedule import Schedule
 from tpuline.job.script import Script
-from tpuline.job.tpu import Budget, Tpu
-from tpuline.job.training import RECIPES, Model, Train
+from tpuline.job.secrets import LIKE_A_SECRET, Secrets
+from tpuline.job.serve import Serve
+from tpuline.job.sweep import Sweep
+from tpuline.job.tpu import Budget, Machine, Tpu
+from tpuline.job.training import RECIPES, TUNING, Model, Recipe, Train
+from tpuline.job.verdict import Problem
 
 
 class Gate(Section):
     max_drift: PositiveFloat = 3.0
     """Stop before renting when a column has moved so many standard deviations from the current model's data."""
+    tolerance: float | None = Field(default=None, ge=0, le=1)
+    """The share by which a new model's metric may be worse than the current one's: 0.05 by default."""
+    metric: str | None = None
+    """What a new model is judged by, against the baseline and the current model. By default, the task's own."""
+
+    @field_validator("metric")
+    @classmethod
+    def _known_metric(cls, metric: str) -> str:
+        kind = kind_of(metric)
+        if kind.lower() not in HIGHER_IS_BETTER:
+            raise ValueError(f"the gate cannot judge by '{kind}'. {suggest(kind, HIGHER_IS_BETTER)}")
+        return metric.removesuffix(kind) + kind.lower()
+
+    @property
+    def on_new_data(self) -> float:
+        return 0.05 if self.tolerance is None else self.tolerance
 
 
 class Sections(Section):
@@ -28,32 +53,86 @@ class Sections(Section):
     """What to train."""
     train: Train = Field(default_factory=Train)
     """How to train it."""
+    sweep: Sweep | None = None
+    """Settings to search, on one node. The best make the model."""
     script: Script | None = None
     """A program of your own, in place of `model` and `train`."""
+    secrets: Secrets = {}
+    """Variables for the script, `build` or the hub, each with its secret's name in Secret Manager."""
     tpu: Tpu = Field(default_factory=Tpu)
     """What to rent."""
+    machine: Machine | None = None
+    """A GPU or CPU machine, in place of `tpu`."""
     budget: Budget = Field(default_factory=Budget)
     """When to stop renting."""
     gate: Gate = Field(default_factory=Gate)
-    """What new data must pass."""
+    """What new data, and a new model, must pass."""
     schedule: Schedule | None = None
     """When to retrain."""
+    serve: Serve | None = None
+    """An endpoint on Cloud Run, which `pulumi up` declares."""
+
+    @model_validator(mode="after")
+    def _data_for_named_inputs(self) -> Self:
+        kinds = [name for name, kind in KINDS.items() if "named" in kind.keys]
+        if self.data and self.model and self.data.kind in kinds:
+            data = self.data.as_panel() if self.model.named and self.data.kind == "timeseries" else self.data
+            self.data = data.model_copy(update={"named": self.model.named})
+        elif self.data and self.model and self.model.build and self.model.inputs:
+            raise ValueError(f"model.inputs is for data of kind {' or '.join(kinds)}: remove it")
+        return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _window_of_tokens(cls, values: Any) -> Any:
+        """A text's own default counts characters."""
+        data, model = (values.get(key) if isinstance(values, dict) else None for key in ("data", "model"))
+        if (
+            isinstance(data, dict)
+            and isinstance(model, dict)
+            and model.get("pretrained")
+            and data.get("kind") == "text"
+        ):
+            return values | {"data": {"window": TOKEN_WINDOW} | data}
+        return values
+
+    @model_validator(mode="after")
+    def _suits_a_pretrained_model(self) -> Self:
+        if self.data and self.model and self.model.pretrained and self.data.kind not in ROLES:
+            raise ValueError(f"a pretrained model takes data of kind {', '.join(ROLES)}: set model.recipe instead")
+        return self
 
 
 class Job(Sections):
     """One job: data, a model or a script, and the TPU to run it on."""
 
     @model_validator(mode="after")
+    def _tpu_or_machine(self) -> Self:
+        # A job that was dumped whole has every key of `tpu`, each at its default.
+        if self.machine and (self.tpu.as_set() or self.tpu.model_fields_set == {"type"}):
+            raise ValueError("'machine' takes the place of 'tpu': remove one or the other")
+        return self
+
+    @model_validator(mode="after")
     def _model_or_script(self) -> Self:
         if self.script:
             if self.model or self.train != Train():
                 raise ValueError("'script' takes the place of 'model' and 'train': remove one or the other")
+            if self.sweep:
+                raise ValueError("'sweep' varies 'model' and 'train', and a script has neither: remove it")
+            if twice := sorted(self.secrets.keys() & self.script.env.keys()):
+                raise ValueError(f"{twice[0]} is in both 'secrets' and 'script.env': remove it from script.env")
             return self
         if not self.model or not self.data:
             raise ValueError("a job needs 'data' and 'model', or else 'script'")
         if self.train.augment and self.data.kind not in ("images", "tfrecords"):
             raise ValueError(f"train.augment changes images, and the data is of kind '{self.data.kind}': remove it")
-        defaults = self.model.defaults
+        if self.tpu.type.startswith("tpu7x"):
+            self.train.require_jax(f"tpu.type {self.tpu.type}, for which there is no TensorFlow,")
+        if not self.model.pretrained and (self.data.kind == "chat" or (self.data.kind == "table" and self.data.window)):
+            needing = "kind chat" if self.data.kind == "chat" else "a table's 'window' counts tokens, and"
+            raise ValueError(f"{needing} needs a tokenizer: set model.pretrained, such as hf://OWNER/NAME")
+        defaults = self._tuning(self.data) if self.model.pretrained else self.model.defaults
         if self.model.recipe and self.data.kind not in defaults.kinds:
             fitting = [name for name, recipe in RECIPES.items() if self.data.kind in recipe.kinds]
             raise ValueError(
@@ -65,6 +144,35 @@ class Job(Sections):
             self.train.epochs = self.train.epochs or defaults.epochs
         return self
 
+    def _tuning(self, data: Data) -> Recipe:
+        self.train.require_jax("model.pretrained")
+        # A type ends in its chips or its cores, and each needs a row of every micro-batch.
+        defaults, cores = TUNING[ROLES[data.kind]], self.tpu.type.rpartition("-")[2]
+        least = (int(cores) if cores.isdecimal() else 1) * self.train.accumulate
+        return replace(defaults, batch_size=math.lcm(defaults.batch_size, least))
+
+    @property
+    def rented(self) -> Tpu:
+        """What to rent, whichever section says so."""
+        return self.machine.rented() if self.machine else self.tpu
+
+    @property
+    def engine(self) -> str:
+        return self.train.engine or "tensorflow"
+
     @property
     def batch_size(self) -> int:
         return self.train.batch_size or 1
+
+    @property
+    def exposed_secrets(self) -> list[Problem]:
+        """A warning for each variable that looks like a secret, and is not kept like one."""
+        return [
+            Problem(
+                where=f"script.env.{name}",
+                why="This looks like a secret, and the bucket stores script.env as plain text.",
+                fix=f"Put it in Secret Manager, and write `secrets: {{{name}: SECRET}}`.",
+            )
+            for name in (self.script.env if self.script else ())
+            if LIKE_A_SECRET.search(name)
+        ]

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from tpuline.job.base import Section, Stored
+from tpuline.job.secrets import VARIABLE
 
 Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)]
 """What Linux takes as an argument or a variable's value."""
@@ -15,7 +16,7 @@ class Script(Section):
     """The command, which bash runs in a copy of the job file's folder."""
     requirements: str | None = None
     """A pip requirements file, installed in an environment of the script's own."""
-    env: dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text] = {}
+    env: dict[Annotated[str, StringConstraints(pattern=VARIABLE)], Text] = {}
     """Environment variables for the command."""
 
 

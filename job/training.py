@@ -4,11 +4,16 @@ import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from tpuline.job.augment import Augment
 from tpuline.job.base import Section
 from tpuline.job.errors import BadInput, suggest
+from tpuline.job.pretrained import HUB_NAME
+
+ClassWeight = Literal["balanced"] | dict[str, PositiveFloat]
+SUITED_EPOCHS = (3, 15)
+SUITED_STEPS = (500, 10_000)
 
 
 @dataclass(frozen=True)
@@ -17,24 +22,44 @@ class Recipe:
 
     kinds: tuple[str, ...]
     batch_size: int
-    epochs: int
+    epochs: int | None
+    """None leaves the length to the data's size."""
+    named: bool = False
+    """It takes each column as an input of its own."""
 
 
 RECIPES = {
     "simple_rnn": Recipe(("timeseries",), batch_size=16, epochs=50),
     "mlp": Recipe(("table", "timeseries", "tfrecords"), batch_size=32, epochs=50),
+    "forecaster": Recipe(("timeseries",), batch_size=256, epochs=None, named=True),
+    "tabular": Recipe(("table", "tfrecords"), batch_size=256, epochs=None, named=True),
     "char_lstm": Recipe(("text",), batch_size=64, epochs=10),
+    "transformer": Recipe(("text",), batch_size=32, epochs=10),
     "cnn": Recipe(("images", "tfrecords"), batch_size=64, epochs=10),
     "dcgan": Recipe(("images", "tfrecords"), batch_size=64, epochs=10),
 }
 OWN_MODEL = Recipe((), batch_size=32, epochs=10)
+TUNING = {
+    "language": Recipe((), batch_size=4, epochs=3),
+    "encoder": Recipe((), batch_size=32, epochs=2),
+    "image": Recipe((), batch_size=16, epochs=10),
+}
+"""By a pretrained model's role."""
 
 
 class Model(Section):
     recipe: str | None = None
-    """A built-in model: simple_rnn, mlp, char_lstm, cnn or dcgan."""
+    """A built-in model: simple_rnn, forecaster, mlp, tabular, char_lstm, transformer, cnn or dcgan."""
     build: str | None = None
     """FILE.py:FUNCTION, which returns a compiled Keras model."""
+    pretrained: str | None = Field(None, min_length=1)
+    """A model to fine-tune: hf://OWNER/NAME, perhaps with @REVISION, or a folder, here or in gs://."""
+    lora: int | None = Field(None, ge=1, le=1024)
+    """Train only low-rank adapters, of this rank. By default, all of a pretrained model's weights train."""
+    freeze: bool = False
+    """Train only the new head, or a language model's last block."""
+    inputs: Literal["named"] | None = None
+    """With `named`, the function's model takes a dict by column, with categories and ids as indices."""
     options: dict[str, JsonValue] = {}
     """Keyword arguments for the recipe or the function."""
     requirements: str | None = None
@@ -43,13 +68,29 @@ class Model(Section):
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         self.recipe = self.recipe and self.recipe.lower()
-        if (self.recipe is None) == (self.build is None):
-            raise ValueError("give either 'recipe: simple_rnn' or 'build: model.py:build'")
+        if [self.recipe, self.build, self.pretrained].count(None) != 2:
+            raise ValueError(
+                "give either 'recipe: simple_rnn', 'build: model.py:build' or 'pretrained: hf://OWNER/NAME'"
+            )
+        if (self.lora or self.freeze) and not self.pretrained:
+            raise ValueError(f"'{'lora' if self.lora else 'freeze'}' is for a pretrained model: name one, or remove it")
+        if self.lora and self.freeze:
+            raise ValueError("'lora' freezes the pretrained weights already: remove 'freeze', or 'lora'")
+        if "://" in (source := self.pretrained or "") and not (
+            source.startswith("gs://") or HUB_NAME.fullmatch(source)
+        ):
+            raise ValueError("write 'pretrained' as hf://OWNER/NAME, hf://OWNER/NAME@REVISION, gs://FOLDER or a path")
         if self.build is not None and not re.fullmatch(r".+\.py:\w+", self.build):
             raise ValueError(f"write 'build' as FILE.py:FUNCTION, such as model.py:build, not '{self.build}'")
         if self.recipe is not None and self.recipe not in RECIPES:
             raise ValueError(f"there is no recipe '{self.recipe}'. {suggest(self.recipe, RECIPES)}")
+        if self.inputs and not self.build and not self.defaults.named:
+            raise ValueError("'inputs' is for a model of your own: remove it, or use the recipe tabular")
         return self
+
+    @property
+    def named(self) -> bool:
+        return bool(self.inputs) or self.defaults.named
 
     @property
     def defaults(self) -> Recipe:
@@ -67,8 +108,16 @@ class Train(Section):
     """Fixes the first weights, the order of examples and dropout."""
     learning_rate: PositiveFloat | None = None
     """Replaces the model's own rate."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """The type of the arithmetic. Weights and the loss stay in float32."""
+    precision: Literal["float32", "bfloat16", "highest"] = "float32"
+    """The type of the arithmetic. Weights stay in float32. A TPU multiplies matrices in float32 only at `highest`."""
+    engine: Literal["tensorflow", "jax"] | None = None
+    """What runs the steps. By default TensorFlow, and JAX where the job needs it."""
+    shard: Literal["auto", "none", "weights"] | None = None
+    """JAX: split the weights and the optimizer's state over all devices. `auto` does so if they would not fit."""
+    accumulate: PositiveInt = 1
+    """Take each batch in so many parts, to save memory. `batch_size` stays that of the whole step."""
+    remat: bool = False
+    """JAX: compute each layer again for its gradient, and keep only its inputs."""
     checkpoint_steps: PositiveInt | None = None
     """Take a checkpoint every so many steps, and not by time."""
     checkpoint_seconds: PositiveFloat = 300
@@ -78,20 +127,57 @@ class Train(Section):
     early_stopping: PositiveInt | None = None
     """Stop after so many validations with no better loss."""
     augment: Augment | None = None
-    """Random changes to training images, made on the host."""
+    """Random changes to training images."""
+    class_weight: ClassWeight | None = None
+    """With `balanced`, every class counts alike in the loss, however rare. Or a weight for each class that is named."""
+    start_from: Literal["current"] | PositiveInt | None = None
+    """Begin with a version's weights, scaling and vocabularies: `current`, or a version's number."""
+
+    @field_validator("start_from", mode="before")
+    @classmethod
+    def _version(cls, wanted: object) -> object:
+        if str(wanted).lower() != "current" and not re.fullmatch(r"0*[1-9][0-9]{0,8}", str(wanted)):
+            raise ValueError("give 'current', or a version's number as `tpuline models` lists it")
+        return wanted
+
+    @field_validator("class_weight", mode="before")
+    @classmethod
+    def _class_weight(cls, wanted: object) -> object:
+        # Said here in one sentence, since pydantic would report each side of the union.
+        if isinstance(wanted, dict) and all(isinstance(each, int | float) and each > 0 for each in wanted.values()):
+            return {str(name).lower() if isinstance(name, bool) else str(name): each for name, each in wanted.items()}
+        if str(wanted).lower() != "balanced":
+            raise ValueError("give 'balanced', or weights above 0 by class, such as {fraud: 10}")
+        return "balanced"
 
     @model_validator(mode="after")
-    def _one_length(self) -> Self:
+    def _consistent(self) -> Self:
         # `--set train.steps=100` must be able to shorten a job whose file gives epochs.
         if self.steps:
             self.epochs = None
+        if self.shard and (self.shard, self.engine) != ("none", "tensorflow"):
+            self.require_jax("train.shard")
+        if self.remat:
+            self.require_jax("train.remat")
         return self
 
+    def require_jax(self, reason: str) -> None:
+        if self.engine == "tensorflow":
+            raise ValueError(f"{reason} needs the JAX engine: set train.engine to jax, or leave it out")
+        self.engine = "jax"
 
-def check_batch(batch_size: int, replicas: int, where: str) -> None:
-    if batch_size % replicas:
-        below = batch_size - batch_size % replicas
+    def length(self, steps_per_epoch: int) -> int:
+        """With neither steps nor epochs, small data gets more passes and large data fewer."""
+        if self.steps or self.epochs:
+            return self.steps or steps_per_epoch * (self.epochs or 1)
+        (few, many), (short, long) = SUITED_EPOCHS, SUITED_STEPS
+        return max(short, few * steps_per_epoch, min(many * steps_per_epoch, long))
+
+
+def check_batch(batch_size: int, replicas: int, where: str, accumulate: int = 1) -> None:
+    if batch_size % (shares := replicas * accumulate):
+        below, parts = batch_size - batch_size % shares, f" in {accumulate} parts" if accumulate > 1 else ""
         raise BadInput(
-            f"train.batch_size: the {replicas} replicas of {where} cannot share a batch of {batch_size} evenly. "
-            f"Use {f'{below} or ' if below else ''}{below + replicas}."
+            f"train.batch_size: the {replicas} replicas of {where} cannot share a batch of {batch_size} evenly{parts}. "
+            f"Use {f'{below} or ' if below else ''}{below + shares}."
         )

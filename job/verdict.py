@@ -1,17 +1,27 @@
 """What `check` found."""
 
+from typing import Literal
+
+from pydantic import Field
+
 from tpuline.job.base import Part, Stored
 from tpuline.job.errors import TpulineError
+from tpuline.job.sweep import Settings, described
 
 
 class Problem(Part):
     where: str
     why: str
     fix: str
+    too_large: bool = Field(default=False, exclude_if=lambda too_large: not too_large)
+    """Its cause is a lack of memory."""
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.why} {self.fix}"
 
 
 class Refusal(TpulineError):
-    """A TPU cannot take the model."""
+    """A TPU cannot take the model, or the model would mislead."""
 
     @property
     def problems(self) -> list[Problem]:
@@ -30,7 +40,7 @@ class Tensor(Part):
     """As the TPU lays it out, in whole tiles."""
 
 
-class Work(Part):
+class StepCost(Part):
     """One replica's step, with each loop's body counted as often as it runs."""
 
     flops: float = 0
@@ -42,11 +52,30 @@ class Work(Part):
     """The weights and the optimizer's state."""
 
 
+class InputCost(Part):
+    """Seconds of this machine's CPU to read one example, with nothing kept in memory."""
+
+    serial: float
+    parallel: float
+    """The part that more cores would share."""
+    examples_a_row: float
+    """A text has far fewer windows than characters."""
+
+
+class Disk(Part):
+    """What a pretrained model needs, with the system."""
+
+    node_gb: int
+    step_gb: int
+
+
 class Verdict(Stored):
     ok: bool
     problems: list[Problem] = []
     warnings: list[Problem] = []
     tpu: str = ""
+    """The type that was checked for, a GPU or CPU machine's too."""
+    device: str = "TPU"
     batch_size: int = 0
     """Over all replicas, like `largest_batch`."""
     compiler: str | None = None
@@ -54,12 +83,21 @@ class Verdict(Stored):
     hbm_bytes: int | None = None
     """Memory that the step needs on each core."""
     hbm_limit: int | None = None
+    shard: Literal["none", "weights"] | None = None
+    """On JAX, `none` or `weights`: what `train.shard` came to."""
+    fits_on: list[str] = []
+    """On JAX, when the step does not fit: the cheapest types on which it does."""
     temporary_bytes: int | None = None
     largest_batch: int | None = None
     """Sought when the step does not fit, or on request. 0: no batch fits."""
+    largest_settings: Settings = {}
+    """Of a sweep's space, where they differ from the job's own. They were compiled too."""
+    largest_hbm_bytes: int | None = None
     tensors: list[Tensor] = []
     """The largest, on each core: at `batch_size` or, if that does not fit, at `largest_batch`."""
-    work: Work | None = None
+    work: StepCost | None = None
+    input: InputCost | None = None
+    disk: Disk | None = None
     unproven: list[str] = []
     seconds: float = 0
     """What the check took when it was made, beyond its imports."""
@@ -71,12 +109,18 @@ class Verdict(Stored):
     def summary(self) -> str:
         if not self.ok:
             return f"refused for {self.tpu}"
+        sharded = ", with the weights sharded" if self.shard == "weights" else ""
+        if self.device != "TPU":
+            return f"builds and traces for {self.tpu}{sharded}"
         if self.hbm_bytes is None or self.hbm_limit is None:
-            return f"lowers to XLA; not compiled for {self.tpu}, since libtpu is not installed"
-        return f"compiles for {self.tpu}; {size(self.hbm_bytes)} of {size(self.hbm_limit)} on each core"
+            return f"lowers to XLA{sharded}; not compiled for {self.tpu}, since libtpu is not installed"
+        return f"compiles for {self.tpu}{sharded}; {size(self.hbm_bytes)} of {size(self.hbm_limit)} on each core"
 
     def __str__(self) -> str:
         lines = [f"At a batch of {self.batch_size:,}: {self.summary}."]
+        if self.largest_settings:
+            needs = f": {size(self.largest_hbm_bytes)} on each core" if self.largest_hbm_bytes else ""
+            lines.append(f"The sweep's largest settings were tried too ({described(self.largest_settings)}){needs}.")
         for title, found in (("Problem", self.problems), ("Warning", self.warnings)):
             for problem in found:
                 lines += ["", f"{title}: {problem.where}", f"  why: {problem.why}", f"  fix: {problem.fix}"]

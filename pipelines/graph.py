@@ -11,6 +11,7 @@ from tpuline.components.evaluate.component import evaluate
 from tpuline.components.export.component import export
 from tpuline.components.release.component import release
 from tpuline.components.train.component import train
+from tpuline.job.deployment import CPUS
 
 
 @dsl.pipeline(name="tpuline")
@@ -29,18 +30,20 @@ def pipeline(bucket: str, plan: str, run: str = "") -> None:
         return task.set_caching_options(False).set_cpu_limit(str(cpus)).set_memory_limit(f"{gigabytes}G")
 
     with dsl.ExitHandler(step(release, 2, 4)):
-        converted = step(convert, 8, 16)
+        converted = step(convert, CPUS, 16)
         dataset = converted.outputs["dataset"]
         with dsl.If(converted.outputs["Output"] != "unchanged", name="changed"):
-            checked = step(check, 4, 16, dataset=dataset)
+            checked = step(check, CPUS, 16, dataset=dataset)
             trained = step(train, 2, 4, dataset=dataset).after(checked)
-            exported = step(export, 4, 16, weights=trained.outputs["weights"])
-            step(evaluate, 4, 16, model=exported.outputs["model"])
+            exported = step(export, CPUS, 16, weights=trained.outputs["weights"])
+            step(evaluate, CPUS, 16, model=exported.outputs["model"])
 
 
-def compiled(**defaults: str) -> dict[str, Any]:
+def compiled(convert_cpus: int = CPUS, **defaults: str) -> dict[str, Any]:
     """The pipeline spec, with defaults for its parameters."""
     spec = MessageToDict(pipeline.pipeline_spec)
+    resources = spec["deploymentSpec"]["executors"]["exec-convert"]["container"]["resources"]
+    resources.update(cpuLimit=float(convert_cpus), resourceCpuLimit=str(convert_cpus))
     for name, value in defaults.items():
         spec["root"]["inputDefinitions"]["parameters"][name].update(defaultValue=value, isOptional=True)
     return spec

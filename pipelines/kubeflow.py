@@ -12,26 +12,33 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from google.api_core.exceptions import RetryError
+from google.api_core.retry import Retry
 from kfp import Client
 from kfp_server_api import ApiException
 from urllib3.exceptions import HTTPError
 
+from tpuline.cloud.rest import PATIENCE_SECONDS, is_transient
 from tpuline.job import layout
+from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.schedule import Schedule
-from tpuline.job.site import Site
 from tpuline.pipelines.graph import compiled
 
 RUN_PAGE = "/#/runs/details/"
 ENDED = ("SUCCEEDED", "SKIPPED", "FAILED", "CANCELED")
+RETRY = Retry(lambda error: isinstance(error, ApiException) and is_transient(error.status), timeout=PATIENCE_SECONDS)
+"""For calls that may be made twice. A run has no id of ours, so its creation is not one."""
 
 
 @dataclass
 class KubeflowBackend:
     """A handle is the address of the run's page, so it needs no `host`."""
 
-    site: Site
+    deployment: Deployment
     host: str | None = None
+    namespace: str | None = None
+    """On a multi-user cluster, the profile that owns the runs."""
 
     def submit(self, parameters: dict[str, str]) -> str:
         with _asking(self._host) as client, self._pipeline(client, parameters) as pipeline:
@@ -39,24 +46,32 @@ class KubeflowBackend:
         return f"{self._host}{RUN_PAGE}{run.run_id}"
 
     def running(self, handle: str) -> bool:
-        host, _, run = handle.partition(RUN_PAGE)
+        return self.ending(handle) is None
+
+    def ending(self, handle: str) -> str | None:
+        host, _, name = handle.partition(RUN_PAGE)
         with _asking(host) as client:
             try:
-                return client.get_run(run).state not in ENDED
+                run = RETRY(client.get_run)(name)
             except ApiException as error:
                 if error.status == 404:
-                    return False
+                    return ""
                 raise
+        if run.state not in ENDED:
+            return None
+        parts = [*((run.run_details and run.run_details.task_details) or []), run]
+        lines = [f"{part.display_name}: {part.error.message}" for part in parts if part.error and part.error.message]
+        return "\n".join(["Kubeflow Pipelines says:", *lines]) if lines else ""
 
     def cancel(self, handle: str) -> None:
         host, _, run = handle.partition(RUN_PAGE)
         if self.running(handle):
             with _asking(host) as client:
-                client.terminate_run(run)
+                RETRY(client.terminate_run)(run)
 
     def schedule(self, job: str, schedule: Schedule, parameters: dict[str, str]) -> str:
         """Make the job's one recurring run, and return the address of its page."""
-        name = f"tpuline-{self.site.stack}-{layout.slug(job)}"
+        name = f"tpuline-{self.deployment.stack}-{layout.slug(job)}"
         named = {"predicates": [{"key": "display_name", "operation": "EQUALS", "stringValue": name}]}
         with _asking(self._host) as client, self._pipeline(client, parameters) as pipeline:
             found = client.list_recurring_runs(experiment_id=pipeline["experiment_id"], filter=json.dumps(named))
@@ -78,12 +93,13 @@ class KubeflowBackend:
     @contextmanager
     def _pipeline(self, client: Client, parameters: dict[str, str]) -> Iterator[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as folder:
-            (file := Path(folder, "pipeline.yaml")).write_text(json.dumps(compiled()))
+            (file := Path(folder, "pipeline.yaml")).write_text(json.dumps(compiled(self.deployment.convert_cpus)))
+            experiment = RETRY(client.create_experiment)(f"tpuline-{self.deployment.stack}", namespace=self.namespace)
             yield {
-                "experiment_id": client.create_experiment(f"tpuline-{self.site.stack}").experiment_id,
+                "experiment_id": experiment.experiment_id,
                 "pipeline_package_path": str(file),
                 "params": parameters,
-                "pipeline_root": f"{self.site.bucket}/{layout.PIPELINE_ROOT}",
+                "pipeline_root": f"{self.deployment.bucket}/{layout.PIPELINE_ROOT}",
                 "enable_caching": False,
             }
 
@@ -91,7 +107,7 @@ class KubeflowBackend:
 class _Client(Client):
     def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
         """KFP's own logs five tracebacks in 25 seconds, and then hides the server's answer."""
-        return self._healthz_api.healthz_service_get_healthz()
+        return RETRY(self._healthz_api.healthz_service_get_healthz)()
 
 
 @cache
@@ -107,9 +123,13 @@ def _asking(host: str) -> Iterator[Client]:
             yield _client(host)
     except ApiException as error:
         fix = "Set KF_PIPELINES_TOKEN to a token that it takes." if error.status in (401, 403) else "Check --host."
+        if error.status != 401 and "namespace" in str(error.body):
+            fix = "A multi-user cluster needs --namespace: give that of your profile."
         raise TpulineError(
             f"Kubeflow Pipelines at {host} answered {error.status} {error.reason}: {error.body!s:.500} {fix}"
         ) from None
+    except RetryError as error:
+        raise TpulineError(f"Kubeflow Pipelines at {host} keeps answering {error.cause.status}.") from None
     except HTTPError:
         raise TpulineError(
             f"Kubeflow Pipelines does not answer at {host}. Check --host; "

@@ -15,6 +15,8 @@ from typing import Any
 
 import psutil
 
+from tpuline.cloud.processes import kill
+
 EXECUTOR = "kfp.dsl.executor_main"
 
 
@@ -33,6 +35,11 @@ class LocalBackend:
     detach: bool = False
 
     def submit(self, parameters: dict[str, str]) -> str:
+        if self.emulation:
+            from tpuline.cloud.emulator.state import open_state
+
+            with open_state(Path(self.emulation.home)):
+                pass  # The driver has only its log in which to say that the state is damaged.
         request = json.dumps([parameters, self.emulation and asdict(self.emulation)])
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
@@ -48,17 +55,21 @@ class LocalBackend:
     def running(self, handle: str) -> bool:
         return _driver(handle) is not None
 
-    def died(self, handle: str) -> bool:
+    def ending(self, handle: str) -> str | None:
         """Of a pipeline that another machine runs, nothing is known."""
-        return handle.split()[-1] == socket.gethostname() and not self.running(handle)
+        return "" if handle.split()[-1] == socket.gethostname() and not self.running(handle) else None
 
     def cancel(self, handle: str) -> None:
         # Only the step is stopped. The driver lives on to run the exit handler.
         with suppress(psutil.Error):
-            for process in driver.children(recursive=True) if (driver := _driver(handle)) else []:
+            for process in driver.children() if (driver := _driver(handle)) else []:
                 if EXECUTOR in process.cmdline():
                     process.terminate()
-                    return
+
+    def kill(self, handle: str) -> None:
+        """The driver too, so the caller has to do the exit handler's work."""
+        if driver := _driver(handle):
+            kill([driver])
 
 
 def _driver(handle: str) -> psutil.Process | None:

@@ -1,6 +1,7 @@
 """From a job file to a plan: validated, with its code packed, ready to be stored in a bucket."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,14 +9,17 @@ from pathlib import Path
 from tpuline.cloud import bundle
 from tpuline.cloud.accelerators import accelerator, check_tpu
 from tpuline.cloud.bucket import Bucket, in_parallel
-from tpuline.components.convert.sources import local_files
+from tpuline.cloud.lock import undisturbed
+from tpuline.data.pretrained.source import check_file, folder_files
+from tpuline.data.sources import local_files
 from tpuline.job import layout
 from tpuline.job.base import digest
+from tpuline.job.deployment import DeclaredNode
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.plan import Plan
 from tpuline.job.reading import read_job
 from tpuline.job.schema import Job
-from tpuline.job.site import DeclaredNode
+from tpuline.job.space import check_batches
 from tpuline.job.training import check_batch
 
 
@@ -25,39 +29,68 @@ class Draft:
     bundles: list[bytes]
     files: dict[str, Path] = field(default_factory=dict)
     """Local data to upload, by key."""
+    contents: dict[Path, str] = field(default_factory=dict)
+    """The hashes of which those keys are made."""
 
     @property
     def digest(self) -> str:
-        return digest(self.plan.model_dump_json())
+        return digest(self.plan.stored())
 
     @property
     def objects(self) -> dict[str, bytes]:
         """The bundles, and last the plan that names them, by key."""
         bundles = {layout.bundle(digest(packed)): packed for packed in self.bundles}
-        return bundles | {layout.plan(self.digest): self.plan.model_dump_json().encode()}
+        return bundles | {layout.plan(self.digest): self.plan.stored()}
 
     def hosted(self, bucket_url: str) -> "Draft":
         """A draft that needs no laptop: its local data lies in the bucket, named by content."""
         files: dict[str, Path] = {}
+        contents: dict[Path, str] = {}
 
         def host(source: str) -> str:
             if "://" in source:
                 return source
             root, found = local_files(source)
             names = {file.relative_to(root).as_posix(): file for file in found}
-            folder = layout.source(digest(repr([(name, _content(file)) for name, file in names.items()])))
+            contents.update({file: _content(file) for file in found if file not in contents})
+            folder = layout.source(digest(repr([(name, contents[file]) for name, file in names.items()])))
             files.update({f"{folder}/{name}": file for name, file in names.items()})
             return f"{bucket_url}/{folder}/{next(iter(names)) if Path(source).is_file() else ''}"
 
         plan = self.plan.model_copy(deep=True)
         plan.job.data = plan.job.data and plan.job.data.relocated(host)
-        return replace(self, plan=plan, files=files)
+        if (model := plan.job.model) and model.pretrained and "://" not in model.pretrained:
+            # It goes where `convert` would copy it, which then finds it there.
+            name, listed = folder_files(model.pretrained)
+            for each in listed:
+                check_file(file := Path(each.address), each.address)
+                files[f"{layout.pretrained(name)}/{each.name}"], contents[file] = file, _content(file)
+            model.pretrained = f"{bucket_url}/{layout.pretrained(name)}"
+        return replace(self, plan=plan, files=files, contents=contents)
 
     def store(self, bucket: Bucket) -> None:
-        in_parallel(lambda key: None if bucket.exists(key) else bucket.upload(self.files[key], key), self.files)
+        def upload(key: str) -> None:
+            if bucket.exists(key):
+                return
+            bucket.upload(file := self.files[key], key)
+            if _content(file) != self.contents[file]:
+                bucket.delete(key)
+                raise BadInput(f"{file} changed while it was uploaded. Try again once it is written.")
+
+        in_parallel(upload, self.files)
         for key, data in self.objects.items():
             if not bucket.exists(key):
                 bucket.write(key, data)
+
+    def store_pinned(self, bucket: Bucket, owner: str) -> None:
+        """For a pipeline that starts with no `tpuline run`: `prune` leaves a pinned plan, its code and its data."""
+        bucket.write(f"{layout.pins(owner)}/{self.digest}", b"")
+        undisturbed(bucket, lambda: self.store(bucket))
+
+    def unpin_others(self, bucket: Bucket, owner: str) -> None:
+        for entry in list(bucket.entries(layout.pins(owner))):
+            if not entry.key.endswith(self.digest):
+                bucket.delete(entry.key)
 
 
 def make_plan(
@@ -83,18 +116,25 @@ def make_plan(
         raise BadInput(f"{job_file}: {error}") from None
     own = bundle.pack_tpuline()
     code = bundle.pack_code(folder, [job_file.absolute(), *data_files]) if own_code else None
-    plan = Plan(job=job, tpuline=digest(own), code=digest(code) if code else None, replicas=replicas, force=force)
+    plan = Plan(
+        job=job, tpuline=digest(own), code=digest(code) if code else None, replicas=replicas, force=force, pins=True
+    )
     return Draft(plan, [own, code] if code else [own])
 
 
 def check_machine(job: Job, replicas: int | None, nodes: Mapping[str, DeclaredNode] | None) -> None:
-    """Fill in a declared node's type and zone, and refuse a TPU that does not exist or does not suit the batch."""
+    """Fill in a declared node's type and zone, and refuse a type that does not exist or does not suit the batch."""
     if job.tpu.node and nodes is not None:
         _adopt_declared_node(job, nodes)
-    check_tpu(job.tpu)
+    check_tpu(job.rented)
     if job.model:
-        check_batch(job.batch_size, replicas or 1, "this machine")
-        check_batch(job.batch_size, accelerator(job.tpu.type).replicas, job.tpu.type)
+        tpu = accelerator(job.rented.type)
+        if job.engine == "jax" and replicas and replicas % tpu.hosts:
+            raise BadInput(f"--replicas counts the devices of all {tpu.hosts} hosts of {tpu.name}. Give a multiple.")
+        check_batch(job.batch_size, replicas or 1, "this machine", job.train.accumulate)
+        check_batch(job.batch_size, tpu.replicas, tpu.name, job.train.accumulate)
+        if job.sweep:
+            check_batches(job, math.lcm(replicas or 1, tpu.replicas), "this machine" if replicas else tpu.name)
 
 
 def _adopt_declared_node(job: Job, nodes: Mapping[str, DeclaredNode]) -> None:

@@ -1,52 +1,104 @@
-"""Starting, resuming and ending a run, on any backend."""
+"""Starting, scheduling, resuming and finding a run, on any backend."""
 
 import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
 
-from tpuline.cloud.bucket import Bucket, in_parallel
-from tpuline.components.perform import as_parameter
+from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.lock import undisturbed
+from tpuline.components.perform import CANCELLED, as_parameter
+from tpuline.components.run import read_records
+from tpuline.components.train.billing import STOP_SECONDS
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.errors import BadInput, suggest
+from tpuline.job.deployment import Deployment
+from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.record import Record, Submission
-from tpuline.job.site import Site
-from tpuline.pipelines.backend import Backend
 from tpuline.pipelines.local import LocalBackend
 from tpuline.pipelines.plan import Draft
 
+CANCEL_POLL_SECONDS = 0.5
+CANCEL_MARGIN_SECONDS = 30
 
-def open_backend(on: str, site: Site, host: str | None = None) -> Backend:
+
+class Backend(Protocol):
+    """A place that runs the pipeline."""
+
+    def submit(self, parameters: dict[str, str]) -> str:
+        """Start the pipeline, and return a handle that any later process can use."""
+
+    def running(self, handle: str) -> bool: ...
+
+    def ending(self, handle: str) -> str | None:
+        """None unless the pipeline has surely ended; then the backend's own errors, or "" for none."""
+
+    def cancel(self, handle: str) -> None:
+        """Ask the pipeline to stop. A step may be killed with no signal, and the exit handler may never run."""
+
+
+def open_backend(on: str, deployment: Deployment, host: str | None = None, namespace: str | None = None) -> Backend:
     if on == "vertex":
         from tpuline.pipelines.vertex import VertexBackend
 
-        return VertexBackend(site)
+        return VertexBackend(deployment)
     if on == "kfp":
         from tpuline.pipelines.kubeflow import KubeflowBackend
 
-        return KubeflowBackend(site, host)
+        return KubeflowBackend(deployment, host, namespace)
     return LocalBackend()
 
 
-def is_live(record: Record, site: Site) -> bool:
+def is_live(record: Record, deployment: Deployment) -> bool:
     """Whether the run's pipeline is going. A record alone cannot tell: a killed pipeline leaves it open."""
     if record.ended:
         return False
     if record.submission is None:  # A schedule started it.
         return record.status == "running"
-    return open_backend(record.submission.on, site).running(record.submission.handle)
+    return open_backend(record.submission.on, deployment).running(record.submission.handle)
 
 
-def as_it_stands(record: Record) -> Record:
-    """The record, read as failed if its pipeline ran on this machine and was killed."""
-    submission = record.submission
-    if not record.ended and submission and submission.on == "local" and LocalBackend().died(submission.handle):
-        record.fail_if_unfinished()
+def as_it_stands(bucket: Bucket, record: Record) -> Record:
+    """The record, with what only its backend knows: that the pipeline died, and why."""
+    if record.submission and record.unexplained:
+        on, handle = record.submission.on, record.submission.handle
+        with suppress(TpulineError):  # A backend that is out of reach adds nothing.
+            backend = LocalBackend() if on == "local" else open_backend(on, bucket.load(layout.DEPLOYMENT, Deployment))
+            if (cause := backend.ending(handle)) is not None:
+                record = bucket.load(layout.record(record.run), Record)  # It may have ended just now.
+                record.explain(cause)
     return record
 
 
+def request_cancel(bucket: Bucket, record: Record, backend: Backend) -> None:
+    """Steps see it in the record. The backend may kill them, so it is told once the node has saved its work."""
+    key, submission = layout.record(record.run), record.submission
+    record = bucket.update(key, Record, lambda record: record.fail_if_unfinished(CANCELLED))
+    patience = time.monotonic() + STOP_SECONDS + CANCEL_MARGIN_SECONDS
+    with suppress(TpulineError):
+        while _holds_node(record) and time.monotonic() < patience:
+            if submission and backend.ending(submission.handle) is not None:
+                return
+            time.sleep(CANCEL_POLL_SECONDS)
+            record = bucket.load(key, Record)
+    if submission:
+        backend.cancel(submission.handle)
+
+
+def _holds_node(record: Record) -> bool:
+    return any(each.ready and not each.released and each.deadline > time.time() for each in record.receipt.nodes)
+
+
 def new_record(bucket: Bucket, draft: Draft) -> Record:
-    draft.store(bucket)
     record = Record(run=f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}", name=draft.plan.job.name, plan=draft.digest)
-    bucket.save(layout.record(record.run), record, if_generation=0)
+
+    def store() -> None:
+        draft.store(bucket)
+        if bucket.find(layout.record(record.run), Record) != record:
+            bucket.save(layout.record(record.run), record, if_generation=0)
+
+    undisturbed(bucket, store)
     return record
 
 
@@ -74,13 +126,6 @@ def submit(bucket: Bucket, record: Record, on: str, backend: Backend) -> Submiss
     return submission
 
 
-def read_records(bucket: Bucket) -> list[Record]:
-    """Every run, the newest first."""
-    found: list[Record | None] = []
-    in_parallel(lambda run: found.append(bucket.find(layout.record(run), Record)), bucket.folders(layout.RUNS))
-    return sorted(filter(None, found), key=lambda record: record.started, reverse=True)
-
-
 def find_record(bucket: Bucket, run: str | None) -> Record:
     """The run with this id; else the newest of the job with this name, or of all."""
     if run and (record := bucket.find(layout.record(layout.slug(run)), Record)):
@@ -92,3 +137,14 @@ def find_record(bucket: Bucket, run: str | None) -> Record:
         if run in (None, record.name):
             return record
     raise BadInput(f"{bucket.url} holds no run '{run}'. {suggest(str(run), [record.run for record in records])}")
+
+
+def recurring_draft(job_file: Path | str, draft: Draft, deployment: Deployment) -> Draft:
+    """What a job needs in order to run again and again with nobody there."""
+    tpu = draft.plan.job.tpu
+    if tpu.node and tpu.after == "delete":
+        raise BadInput(
+            f"{job_file}: the first scheduled run would delete node '{tpu.node}', and no later run would find it. "
+            "Set tpu.after to stop or keep, or remove tpu.node so that each run rents its own."
+        )
+    return draft.hosted(deployment.bucket)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 from pathlib import Path
@@ -23,13 +24,14 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def pages_with(language):
-    return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
-    )
+def pages_with(language, **marks):
+    """`marks` are by the page's name."""
+    pages = [pytest.param(page, id=page.name, marks=marks.get(page.stem, ())) for page in PAGES]
+    return pytest.mark.parametrize("page", [page for page in pages if blocks(*page.values, language)])
 
 
-@pages_with("sh")
+@pytest.mark.slow
+@pages_with("sh", scripts=pytest.mark.libtpu)
 def test_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.delenv("TPULINE_HOME")
     monkeypatch.setenv("PATH", str(Path(TPULINE).parent), prepend=os.pathsep)
@@ -78,3 +80,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_the_smoke_test_tries_each_line_of_what_has_never_run():
+    table = re.search(r"^\| Never run .*?\n\n", (ROOT / "docs/cloud.md").read_text(), re.MULTILINE | re.DOTALL)[0]
+    named = [re.findall(r"`(\w+)`", row.split("|")[3]) for row in table.strip().splitlines()[2:]]
+    defined = runpy.run_path(str(ROOT / "tests/smoke/real_project.py"))
+    tests = [name.removeprefix("test_") for name in defined if name.startswith("test_")]
+    assert all(named)
+    assert {name for row in named for name in row} == set(tests)

@@ -11,6 +11,8 @@ import pytest
 
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shell(tmp_path, monkeypatch):
@@ -22,12 +24,15 @@ def shell(tmp_path, monkeypatch):
         return done.stdout
 
     monkeypatch.setenv("UV_NATIVE_TLS", "1")
+    monkeypatch.setenv("UV_CACHE_DIR", shell(sys.executable, "-m", "uv", "cache", "dir").strip())
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     shell(sys.executable, "-m", "uv", "venv", "--seed", "--python", sys.executable, "env")
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
     monkeypatch.setenv("PATH", f"{tmp_path}/env/bin", prepend=os.pathsep)
     return shell
 
 
+@pytest.mark.libtpu
 def test_a_wheel_and_a_git_url_each_run_the_first_example(tmp_path, shell):
     source, uv = tmp_path / "source", Path(sys.executable).with_name("uv")
     for name in shell("git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
@@ -39,7 +44,9 @@ def test_a_wheel_and_a_git_url_each_run_the_first_example(tmp_path, shell):
 
     shell(uv, "build", "--wheel", "--out-dir", "dist", source)
     shell(uv, "pip", "install", "--constraint", ROOT / "requirements/dev.txt", *tmp_path.glob("dist/*.whl"))
+    assert "vega" not in shell(uv, "pip", "list")
     shell("tpuline", "init", "temperature", "d")
+    assert "drizzle" in (tmp_path / "d/seattle-weather.csv").read_text()
     first = json.loads(shell("tpuline", "run", "d/job.yaml", "--set", "train.epochs=2", "--json"))
     assert (first["status"], first["nodes_left"]) == ("succeeded", 0)
     assert shell("python", "-c", "import importlib.util as u; print(u.find_spec('trainer'))") == "None\n"

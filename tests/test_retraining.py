@@ -8,13 +8,15 @@ from support import shared_data, tpuline_json
 from support.replay import replay, stored_request
 from tpuline.cloud.bucket import local_bucket
 from tpuline.cloud.clients import Apis
-from tpuline.cloud.clock import Clock
-from tpuline.cloud.emulator.local import local_site, serve
+from tpuline.cloud.emulator.local import local_deployment, serve
 from tpuline.cloud.emulator.state import read_journal
-from tpuline.cloud.holdings import holdings
-from tpuline.components.evaluate.versions import read_registry
+from tpuline.cloud.fleet import holdings
+from tpuline.cloud.lease import Clock
+from tpuline.components.run import read_records
 from tpuline.pipelines.plan import make_plan
-from tpuline.pipelines.submit import read_records
+from tpuline.serving.versions import read_registry
+
+pytestmark = pytest.mark.slow
 
 JOB = """name: melbourne
 data: {kind: timeseries, source: melbourne.csv, target: Temp}
@@ -25,13 +27,14 @@ schedule: {cron: "0 3 1 * *"}
 NO_NEW_DATA, FAHRENHEIT, RUINOUS_RATE, PREEMPTED = 3, 5, 8, 10
 
 
+@pytest.mark.real_files
 @pytest.mark.timeout(900)
 def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_model(tmp_path, home):
     with shared_data("timeseries/daily-min-temperatures.csv").open() as file:
         header, *rows = csv.reader(file)
     (tmp_path / "job.yaml").write_text(JOB)
     bucket = local_bucket()
-    site = local_site(bucket)
+    deployment = local_deployment(bucket)
 
     def deliver(month):
         def reading(day, celsius):
@@ -44,7 +47,7 @@ def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_mode
     def schedule(*overrides):
         draft = make_plan(tmp_path / "job.yaml", overrides)
         draft.store(bucket)
-        return stored_request(site, draft)
+        return stored_request(deployment, draft)
 
     deliver(1)
     usual, ruinous = schedule(), schedule("train.learning_rate=0.5")
@@ -56,7 +59,7 @@ def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_mode
         with serve(home, ["preempt@250"] if month == PREEMPTED else []):
             replay(ruinous if month == RUINOUS_RATE else usual)
             rented[month] = len(read_journal(home)) > calls
-            assert holdings(Apis(site), Clock()) == []
+            assert holdings(Apis(deployment), Clock()) == []
         records[month], served[month] = read_records(bucket)[0], read_registry(bucket, "melbourne").current
 
     statuses = dict.fromkeys(records, "succeeded") | {NO_NEW_DATA: "unchanged", FAHRENHEIT: "failed"}

@@ -8,15 +8,18 @@ from pathlib import Path
 from tpuline.cloud.bucket import Bucket, open_bucket
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.errors import TpulineError
+from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.node import Assignment, Heartbeat, Progress
 from tpuline.trainer.node.host import Host, host_parser
-from tpuline.trainer.node.work import Work
+from tpuline.trainer.node.supervisor import Supervisor
 
 POLLS_PER_HEARTBEAT = 10
 """Where there is no news."""
 WRITE_GAP_SECONDS = 1.1
 """Cloud Storage takes one write a second to an object."""
+GRANT_SECONDS = 480
+"""How long a new grant on the bucket may take to hold."""
+STAND_IN_GRANT_SECONDS = 1
 
 
 class Agent:
@@ -24,7 +27,7 @@ class Agent:
         self.bucket, self.host, self.folder = bucket, host, folder
         self.write_gap = WRITE_GAP_SECONDS if bucket.url.startswith("gs://") else 0
         self.key = layout.heartbeat(host.node, host.worker)
-        self.work: Work | None = None
+        self.supervisor: Supervisor | None = None
         # After a restart, work that had ended stays ended.
         last = bucket.find(self.key, Heartbeat)
         self.assignment, self.progress = (last.assignment, last.progress) if last else (None, Progress())
@@ -54,25 +57,26 @@ class Agent:
             self.assignment, self.progress = wanted, Progress()
             if assignment:
                 self.start_work(assignment)
-        if assignment and self.work:
-            self.work.obey(assignment.request)
-            self.progress = self.work.progress()
+        if assignment and self.supervisor:
+            self.supervisor.obey(assignment.request)
+            self.progress = self.supervisor.progress()
             if self.progress.ended:
                 # First, so that whoever reads of the end finds the whole log and a free TPU.
                 self.end_work()
 
     def start_work(self, assignment: Assignment) -> None:
         try:
-            self.work = Work(self.bucket, self.host, assignment, self.folder / "work")
+            self.supervisor = Supervisor(self.bucket, self.host, assignment, self.folder / "work")
         except FileNotFoundError as error:
             self.progress = self.progress.failed(f"The bucket lacks this run's plan or code: {error}")
         except (TpulineError, OSError) as error:
-            self.progress = self.progress.failed(f"The node could not start the work: {error}", retry=True)
+            passing = not isinstance(error, BadInput)
+            self.progress = self.progress.failed(f"The node could not start the work: {error}", retry=passing)
 
     def end_work(self) -> None:
-        work, self.work = self.work, None
-        if work:
-            work.close()
+        supervisor, self.supervisor = self.supervisor, None
+        if supervisor:
+            supervisor.close()
 
     def heartbeat_due(self) -> bool:
         silence = time.monotonic() - self.sent_at
@@ -91,10 +95,16 @@ def main() -> None:
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     # Children inherit this, so a request for stacks kills none that has no handler.
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-    try:
-        agent = Agent(open_bucket(options.bucket), Host.of(options), options.work.absolute())
-    except (TpulineError, OSError) as error:
-        sys.exit(f"The node cannot use its bucket. {error}")
+    host = Host.of(options)
+    patience = time.monotonic() + (GRANT_SECONDS if host.stand_in is None else STAND_IN_GRANT_SECONDS)
+    while True:
+        try:
+            agent = Agent(open_bucket(options.bucket), host, options.work.absolute())
+            break
+        except (TpulineError, OSError) as error:
+            if time.monotonic() > patience:
+                sys.exit(f"The node cannot use its bucket. {error}")
+            time.sleep(host.poll_seconds)
     agent.serve()
 
 

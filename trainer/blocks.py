@@ -1,88 +1,124 @@
-"""Feeds the loop: batches stacked into blocks, of which the next is read while this one trains."""
+"""Feeds the engine: batches stacked into blocks, of which the next waits on the devices while this one is used."""
 
 import itertools
 import math
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
 
+from tpuline.job.data import Split
+from tpuline.models.spec import Spec
+from tpuline.trainer.engine import Block, Engine, Share, Sizes
 from tpuline.trainer.input.order import read_ahead
-from tpuline.trainer.input.reader import Feed, Reader
-from tpuline.trainer.loop import Loop
-from tpuline.trainer.spec import Spec
+from tpuline.trainer.input.reader import Reader
 
 BLOCK_BYTES = 8 * 2**20
 MAX_BATCHES = 1024
 
-Arrays = Sequence[np.ndarray]
-Block = list[tf.Tensor]
+
+def sizes_of(reader: Reader, batch_size: int, steps: int, engine: Engine) -> Sizes:
+    held_out = validation_batches(reader.examples("validation"), batch_size, engine.replicas, engine.share.hosts)
+    return Sizes(batch_size, steps, *(capacity(reader.spec, batch_size, batches) for batches in (steps, held_out)))
 
 
 def capacity(spec: Spec, batch_size: int, batches: int) -> int:
     """How many of so many batches one block holds."""
-    batch_bytes = 4 * batch_size * (math.prod(spec.input_shape) + math.prod(spec.target_shape))
-    return max(1, min(BLOCK_BYTES // batch_bytes, MAX_BATCHES, batches))
+    return max(1, min(BLOCK_BYTES // (batch_size * spec.sent_bytes), MAX_BATCHES, batches))
 
 
-def training_blocks(feed: Feed, size: int, steps: int) -> Generator[Block, None, None]:
-    """Enough full blocks for so many steps."""
-    return _as_blocks(feed.take(size) for _ in range(0, steps, size))
+class Prefetch:
+    """Makes blocks in another thread, and counts how long the devices have had to wait for them."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.waited = engine, 0.0
+
+    def __call__(self, source: Iterator[Sequence[Any]]) -> Generator[Block, None, None]:
+        with closing(read_ahead(map(self.engine.place, source))) as ahead:
+            asked = time.monotonic()
+            for block in ahead:
+                self.waited += time.monotonic() - asked
+                yield block
+                asked = time.monotonic()
 
 
-def validation_batches(examples: int, batch_size: int, replicas: int) -> int:
-    whole, left = divmod(examples, batch_size)
-    return whole + math.ceil(len(_divisors_adding_to(left, batch_size // replicas)) / replicas)
+def validation_batches(examples: int, batch_size: int, replicas: int, hosts: int = 1) -> int:
+    """As many as the host that needs most."""
+
+    def needed(count: int) -> int:
+        whole, left = divmod(count, batch_size // hosts)
+        return whole + math.ceil(len(_divisors_adding_to(left, batch_size // replicas)) / (replicas // hosts))
+
+    return max(needed(len(Share(host, hosts).of(examples))) for host in range(hosts))
 
 
 class Validation:
-    """Calling it gives the mean loss over the validation split, each example counted once."""
+    """Calling it gives the mean loss over a split, or over its first `count` examples, each counted once."""
 
-    def __init__(self, loop: Loop, reader: Reader, batch_size: int) -> None:
-        self.loop, self.reader, self.batch_size = loop, reader, batch_size
-        self.replicas = loop.strategy.num_replicas_in_sync
-        self.batches = validation_batches(reader.examples("validation"), batch_size, self.replicas)
-        self.first = next(_as_blocks(itertools.islice(self._arrays(), 1)))
-
-    def compile(self) -> None:
-        self.loop.test(self.first, 1)
+    def __init__(
+        self,
+        engine: Engine,
+        reader: Reader,
+        sizes: Sizes,
+        prefetch: Prefetch,
+        split: Split = "validation",
+        count: int | None = None,
+    ) -> None:
+        self.engine, self.reader, self.sizes, self.prefetch = engine, reader, sizes, prefetch
+        self.split, self.count = split, count or reader.examples(split)
+        self.batches = validation_batches(self.count, sizes.batch, engine.replicas, engine.share.hosts)
+        self.first = engine.place(next(self._arrays()))
+        engine.test(self.first, 1)  # Compiles it.
 
     def __call__(self, between_blocks: Callable[[], None]) -> float:
-        if self.replicas > 1:
-            # Each replica has moving averages of its own. Score the first's, which are the ones that are saved.
-            for weight in self.loop.model.non_trainable_weights:
-                weight.assign(weight.numpy())
-        size, sums = self.loop.test_capacity, np.zeros(2)
-        blocks = [self.first] if self.batches <= size else _as_blocks(self._arrays())
+        return self.losses(between_blocks)[0]
+
+    def losses(self, between_blocks: Callable[[], None]) -> list[float]:
+        """The model's own and then, where the engine takes it, the task's."""
+        size, sums = self.sizes.test_block, np.zeros(1)
+        blocks = [self.first] if self.batches <= size else self.prefetch(self._arrays())
         for left, block in zip(range(self.batches, 0, -size), blocks, strict=True):
-            sums += self.loop.test(block, min(left, size))
+            sums = sums + self.engine.test(block, min(left, size))
             if left > size:
                 between_blocks()
-        return float(sums[0] / sums[1])
+        return (np.delete(sums, 1) / sums[1]).tolist()
 
-    def _arrays(self) -> Iterator[Arrays]:
-        size, padded = self.loop.test_capacity, self.reader.evaluation("validation", self.batch_size)
-        batches = (filled for batch in padded for filled in evenly_filled(*batch, self.replicas))
-        while group := list(itertools.islice(batches, size)):
-            yield [np.stack(arrays) for arrays in zip(*group, *group[:1] * (size - len(group)), strict=True)]
+    def _arrays(self) -> Iterator[Sequence[Any]]:
+        size, batches = self.sizes.test_block, self._batches()
+        for _ in range(0, self.batches, size):
+            yield keras.tree.map_structure(lambda *arrays: np.stack(arrays), *itertools.islice(batches, size))
+
+    def _batches(self) -> Iterator[Sequence[Any]]:
+        """This host's, and then weightless ones without end."""
+        share, reader = self.engine.share, self.reader
+        own, rows = share.of(self.count), self.sizes.batch // share.hosts
+        # A host with no example of its own borrows one.
+        for x, y, weight in reader.evaluation(self.split, rows, own or range(1)):
+            for batch in evenly_filled(x, y, weight, self.engine.replicas // share.hosts):
+                if own:
+                    yield batch
+        yield from itertools.repeat((*batch[:2], 0 * batch[2]))
 
 
-def evenly_filled(x: np.ndarray, y: np.ndarray, weight: np.ndarray, replicas: int) -> Iterator[Arrays]:
+def evenly_filled(x: Any, y: Any, weight: np.ndarray, replicas: int) -> Iterator[Sequence[Any]]:
     """A padded batch's real rows, as batches in which each replica has some of them, all equally often.
 
     A replica's mean is then the mean of its real rows, also for a loss that ignores weights or is not finite on zeros.
     Each real row's weights add up to 1.
     """
+    if weight.all():
+        yield x, y, weight
+        return
     size, real = len(weight), np.flatnonzero(weight)
     share = size // replicas
     counts = _divisors_adding_to(len(real), share)
     rows = np.concatenate([np.resize(part, share) for part in np.split(real, np.cumsum(counts)[:-1])])
     weights = np.pad(np.repeat(np.array(counts, np.float32) / share, share), (0, -len(rows) % size))
-    rows = np.resize(rows, len(weights))
-    for first in range(0, len(rows), size):
-        batch = slice(first, first + size)
-        yield x[rows[batch]], y[rows[batch]], weights[batch]
+    for chosen, part in zip(np.resize(rows, len(weights)).reshape(-1, size), weights.reshape(-1, size), strict=True):
+        yield *keras.tree.map_structure(lambda array, chosen=chosen: array[chosen], (x, y)), part
 
 
 def _divisors_adding_to(total: int, share: int) -> list[int]:
@@ -91,9 +127,3 @@ def _divisors_adding_to(total: int, share: int) -> list[int]:
         parts.append(next(part for part in range(min(total, share), 0, -1) if share % part == 0))
         total -= parts[-1]
     return parts
-
-
-def _as_blocks(source: Iterator[Arrays]) -> Generator[Block, None, None]:
-    with closing(read_ahead(source)) as ahead:
-        for arrays in ahead:
-            yield [tf.constant(array) for array in arrays]

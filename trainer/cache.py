@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tpuline.cloud import bundle
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.bucket import Bucket, in_parallel
+from tpuline.job import layout
+from tpuline.job.pretrained import Snapshot
 
 KEEP_SECONDS = 30 * 24 * 3600
 
@@ -28,3 +30,15 @@ def cache_folder(kind: str, name: str) -> Path:
 
 def cached_code(bucket: Bucket, name: str) -> Path:
     return bundle.unpack(bucket, name, cache_folder("code", name))
+
+
+def cached_pretrained(bucket: Bucket, snapshot: Snapshot, weights: bool = True) -> Path:
+    """The model's files on this machine."""
+    key = layout.pretrained(snapshot.digest)
+    if "://" not in bucket.url:
+        return Path(bucket.locate(key))
+    folder = cache_folder("pretrained", snapshot.digest)
+    wanted = (name for name in snapshot.files if weights or name not in snapshot.weights)
+    absent = [name for name in wanted if not (folder / name).exists()]
+    in_parallel(lambda name: bucket.download(f"{key}/{name}", folder / name), absent)
+    return folder

@@ -1,125 +1,140 @@
-"""Checkpoints: written locally, uploaded in the background, and whole once their marker exists."""
+"""Checkpoints. Each host writes its part locally and uploads it in the background, with a marker that comes last."""
 
 import hashlib
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
-from pydantic import ValidationError
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
 from tpuline.job.base import Stored
+from tpuline.job.damage import Damaged
+from tpuline.trainer.engine import Engine, NodeFault, Weights
 from tpuline.trainer.history import History
-from tpuline.trainer.model import read_arrays
-from tpuline.trainer.strategy import NodeFault
 
 ARRAYS = "arrays.npz"
-MARKER = "marker.json"
+BEST = "best:"
+"""Before the path of a weight as it was at the best validation."""
 
 
 class Marker(Stored):
+    """A checkpoint is whole once each of its hosts has written one."""
+
+    format: int = 2
     dataset: str
-    sha256: str
-    """Of the arrays' file."""
-    variables: int
-    """How many of the arrays are variables. The rest are the best weights."""
     history: History
+    """The place in the data and every random state follow from its step."""
+    hosts: int = 1
+    files: dict[str, str] = {}
+    """This host's, with their SHA-256."""
+    sha256: str | None = None
+    """Format 1 has one file, and this is its checksum."""
 
-
-@dataclass
-class Checkpoint:
-    """All that a run needs to go on. The place in the data and every random state follow from its step."""
-
-    history: History
-    variables: list[np.ndarray]
-    best: list[np.ndarray]
+    @property
+    def checksums(self) -> dict[str, str]:
+        return {ARRAYS: self.sha256} if self.sha256 else self.files
 
 
 class Unusable(Exception):
-    """Why a checkpoint is passed over."""
+    """Why a checkpoint is passed over. With no reason, its upload never finished."""
 
 
 class Checkpoints:
     """One run's checkpoints, of which the newest two are kept."""
 
-    def __init__(self, bucket: Bucket, run: str, dataset: str) -> None:
-        self.bucket = bucket
+    def __init__(self, bucket: Bucket, run: str, dataset: str, engine: Engine) -> None:
+        self.bucket, self.dataset, self.engine = bucket, dataset, engine
         self.folder = layout.checkpoints(run)
-        self.dataset = dataset
         self.step = 0
         """That of the newest whole checkpoint."""
         self.warnings: list[str] = []
         self._uploader = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
 
-    def newest(self) -> Checkpoint | None:
-        """Those that cannot be used are deleted on the way, lest an old marker vouch for new arrays."""
+    def restore(self) -> tuple[History, Weights]:
+        """Gives the engine the newest state that every host can read. Returns its history and best weights."""
         for name in reversed(self.bucket.folders(self.folder)):
-            folder = f"{self.folder}/{name}"
-            try:
-                if checkpoint := self._read(folder):
-                    self.step = checkpoint.history.step
-                    return checkpoint
-            except Unusable as reason:
-                self.warnings.append(f"The checkpoint of step {name.lstrip('0')} was passed over: {reason}.")
-            self.bucket.delete_folder(folder)
-        return None
+            with tempfile.TemporaryDirectory() as scratch:
+                found = None
+                try:
+                    found = self._fetch(f"{self.folder}/{name}", Path(scratch))
+                except Unusable as reason:
+                    if reason.args:
+                        self.warnings.append(f"The checkpoint of step {name.lstrip('0')} was passed over: {reason}.")
+                if self.engine.agree(found is None) == [False] and found:
+                    history, take = found
+                    self.step = history.step
+                    return history, take()
+            if self.engine.share.host == 0:  # Lest an old marker vouch for new arrays.
+                self.bucket.delete_folder(f"{self.folder}/{name}")
+            self.engine.agree()
+        return History(), {}
 
-    def save(self, checkpoint: Checkpoint, then: Callable[[], None]) -> None:
-        """Waits only for the upload before this one. `then` runs in the background too."""
+    def save(self, history: History, best: Weights, then: Callable[[], None]) -> None:
+        """Waits only for the upload before this one, and for the copy to the host. `then` runs in the background."""
         self.wait()
-        self._pending = self._uploader.submit(self._upload, checkpoint, then)
+        self.engine.agree()  # The checkpoint before is now whole, so older ones may go.
+        self._pending = self._uploader.submit(self._upload, history, self.engine.save(best), then)
 
     def wait(self) -> None:
-        """Raises what the last upload raised."""
+        """For this host's upload. Raises what that raised."""
         if self._pending:
             self._pending.result()
 
-    def _read(self, folder: str) -> Checkpoint | None:
-        """None where the upload never finished."""
-        with tempfile.TemporaryDirectory() as scratch:
-            file = Path(scratch, ARRAYS)
+    def _fetch(self, folder: str, scratch: Path) -> tuple[History, Callable[[], Weights]]:
+        markers = [self._marker(folder, 0)]
+        markers += [self._marker(folder, host) for host in range(1, markers[0].hosts)]
+        checksums = {name: checksum for marker in markers for name, checksum in marker.checksums.items()}
+
+        def fetch(name: str) -> Path:
             try:
-                if not (marker := self.bucket.find(f"{folder}/{MARKER}", Marker)):
-                    return None
-                if marker.dataset != self.dataset:
-                    raise Unusable("the data has changed")
-                self.bucket.download(f"{folder}/{ARRAYS}", file)
-            except (FileNotFoundError, ValidationError):
+                self.bucket.download(f"{folder}/{name}", file := scratch / name)
+            except FileNotFoundError:
                 raise Unusable("it is damaged") from None
-            if _sha256(file) != marker.sha256:
+            if _sha256(file) != checksums.get(name):
                 raise Unusable("it is damaged")
-            arrays = read_arrays(file)
-        return Checkpoint(marker.history, arrays[: marker.variables], arrays[marker.variables :])
+            return file
 
-    def _upload(self, checkpoint: Checkpoint, then: Callable[[], None]) -> None:
-        kept = [f"{step:012d}" for step in (checkpoint.history.step, self.step)]
+        return markers[0].history, self.engine.restore(list(checksums), fetch)
+
+    def _marker(self, folder: str, host: int) -> Marker:
+        try:
+            marker = self.bucket.find(_marker_key(folder, host), Marker)
+        except Damaged:
+            raise Unusable("it is damaged") from None
+        if not marker:
+            raise Unusable
+        if marker.dataset != self.dataset:
+            raise Unusable("the data has changed")
+        return marker
+
+    def _upload(self, history: History, write: Callable[[Path], None], then: Callable[[], None]) -> None:
+        kept, share = [f"{step:012d}" for step in (history.step, self.step)], self.engine.share
         folder = f"{self.folder}/{kept[0]}"
-        sha256 = upload_arrays(self.bucket, f"{folder}/{ARRAYS}", checkpoint.variables + checkpoint.best)
-        marker = Marker(
-            dataset=self.dataset, sha256=sha256, variables=len(checkpoint.variables), history=checkpoint.history
-        )
-        self.bucket.save(f"{folder}/{MARKER}", marker)
-        self.step = checkpoint.history.step
-        for name in set(self.bucket.folders(self.folder)) - set(kept):
-            self.bucket.delete_folder(f"{self.folder}/{name}")
-        then()
+        marker = Marker(dataset=self.dataset, history=history, hosts=share.hosts)
+        with tempfile.TemporaryDirectory() as scratch:
+            write(Path(scratch))
+            files = {file.relative_to(scratch).as_posix(): file for file in Path(scratch).rglob("*") if file.is_file()}
+            for name, file in files.items():
+                upload_checked(self.bucket, file, f"{folder}/{name}")
+            marker.files = {name: _sha256(file) for name, file in files.items()}
+        self.bucket.save(_marker_key(folder, share.host), marker)
+        self.step = history.step
+        if share.host == 0:
+            for name in set(self.bucket.folders(self.folder)) - set(kept):
+                self.bucket.delete_folder(f"{self.folder}/{name}")
+            then()
 
 
-def upload_arrays(bucket: Bucket, key: str, arrays: list[np.ndarray]) -> str:
-    """Returns the file's checksum."""
-    with tempfile.TemporaryDirectory() as scratch:
-        file = Path(scratch, ARRAYS)
-        # NumPy's format has no bfloat16, and float32 holds it exactly.
-        np.savez(file, *(array.astype(np.float32) if array.dtype.name == "bfloat16" else array for array in arrays))
-        bucket.upload(file, key)
-        if not bucket.exists(key):
-            raise NodeFault(f"{bucket.locate(key)} was uploaded, and is not there.")
-        return _sha256(file)
+def upload_checked(bucket: Bucket, file: Path, key: str) -> None:
+    bucket.upload(file, key)
+    if not bucket.exists(key):
+        raise NodeFault(f"{bucket.locate(key)} was uploaded, and is not there.")
+
+
+def _marker_key(folder: str, host: int) -> str:
+    return f"{folder}/marker{f'-{host}' if host else ''}.json"
 
 
 def _sha256(file: Path) -> str:

@@ -12,6 +12,7 @@ from tpuline.job.base import Part
 from tpuline.job.node import Curves
 
 POINTS = 500
+VALIDATED = ["loss", "task_loss"]
 
 
 class Point(Part):
@@ -25,6 +26,11 @@ class Point(Part):
     @property
     def loss(self) -> float:
         return self.sums[0] / self.count
+
+    @property
+    def task_loss(self) -> float:
+        """Of a validation, which holds it after the model's own loss if the two may differ."""
+        return self.sums[-1]
 
 
 class History(Part):
@@ -53,11 +59,11 @@ class History(Part):
             point.sums = np.vstack([point.sums, taken]).cumsum(axis=0)[-1].tolist()
             point.step, point.count, point.time = point.step + len(taken), point.count + len(taken), time.time()
 
-    def add_validation(self, loss: float) -> bool:
+    def add_validation(self, loss: float, *task_loss: float) -> bool:
         """True when it is the best so far."""
         if self.best is None or loss < self.validation[self.best].loss:
             self.best = len(self.validation)
-        self.validation.append(Point(step=self.step, sums=[loss], time=time.time()))
+        self.validation.append(Point(step=self.step, sums=[loss, *task_loss], time=time.time()))
         return self.stale == 0
 
     def snapshot(self) -> "History":
@@ -77,7 +83,7 @@ class History(Part):
             if points:
                 (folder / split).mkdir(parents=True)
                 with tf.io.TFRecordWriter(str(folder / split / "events.out.tfevents.tpuline")) as writer:
-                    for event in _events(names, points):
+                    for event in _events(names if points is self.train else VALIDATED, points):
                         writer.write(event.SerializeToString())
 
 

@@ -1,96 +1,124 @@
-"""One replica's step: Keras's own, made to give the same result on any number of replicas."""
+"""What a step is on either engine: its figures, its random numbers, and its micro-batches."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
-from keras.src.backend.common import global_state
-from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+from keras import ops
+from keras.src.random import seed_generator
 
 from tpuline.job.errors import BadInput
-from tpuline.trainer.model import optimizers
+from tpuline.models.build import optimizers
+from tpuline.models.patching import replaced
+from tpuline.models.sanity import overrides
 
 DRAWS_A_STEP = 2**20
+NEGLIGIBLE_WEIGHT = 2.0**-40
 
-Logs = dict[str, tf.Tensor]
-
-
-def train_step(model: keras.Model, x: tf.Tensor, y: tf.Tensor, step: tf.Tensor, seed: int = 0) -> Logs:
-    """Update the weights. The result holds this batch's own figures, `loss` first."""
-    with _random_streams(model, step, seed):
-        return _run(model, "train_step", x, y)
-
-
-def test_step(model: keras.Model, x: tf.Tensor, y: tf.Tensor, weight: tf.Tensor, step: tf.Tensor) -> Logs:
-    """How many examples these rows stand for, and the loss summed over them. The rows have one and the same weight."""
-    examples = tf.reduce_sum(weight)
-    with _random_streams(model, step, 0):
-        return {"loss": _run(model, "test_step", x, y)["loss"] * examples, "examples": examples}
+Logs = dict[str, Any]
+"""One batch's own figures, `loss` first."""
+Micro = Callable[[Any, list[Any]], tuple[list[Any], Any]]
+"""From a micro-batch's number and the gradients' sums so far, to the new sums and its figures."""
+Repeat = Callable[[Micro, list[Any], int], tuple[list[Any], Any]]
+"""The engine's loop over so many micro-batches. It gives the last sums, and a row of figures for each."""
 
 
 def can_validate(model: keras.Model) -> bool:
     """False for a model whose loss exists only inside its own train_step, such as a GAN."""
-    return model.loss is not None or _overrides(model, "test_step") or not _overrides(model, "train_step")
+    return model.loss is not None or overrides(model, "test_step") or not overrides(model, "train_step")
 
 
-def _run(model: keras.Model, method: str, x: tf.Tensor, y: tf.Tensor) -> Logs:
-    model.reset_metrics()
-    # With weights, Keras also shares out among the replicas a loss that the user has already averaged.
-    return _scalars(getattr(model, method)((x, y) if _overrides(model, method) else (x, y, tf.ones(y.shape))))
-
-
-def _overrides(model: keras.Model, method: str) -> bool:
-    return getattr(type(model), method) is not getattr(keras.Model, method)
-
-
-def _scalars(logs: dict[str, Any] | None) -> Logs:
-    tensors = {name: tf.cast(value, tf.float32) for name, value in (logs or {}).items()}
-    scalars = {name: value for name, value in tensors.items() if value.shape.rank == 0}
-    parts = [value for name, value in scalars.items() if "loss" in name]
+def scalars(logs: dict[str, Any] | None) -> Logs:
+    """The compiled metrics' results come as a dict inside the dict."""
+    groups = (value if isinstance(value, dict) else {name: value} for name, value in (logs or {}).items())
+    tensors = {name: ops.cast(value, "float32") for group in groups for name, value in group.items()}
+    found = {name: value for name, value in tensors.items() if value.shape == ()}
+    parts = [value for name, value in found.items() if "loss" in name]
     if not parts:
         raise BadInput("The model's own step returns no loss. End it with `return {'loss': loss}`.")
-    return {"loss": scalars["loss"] if "loss" in scalars else tf.add_n(parts), **scalars}
+    return {"loss": found["loss"] if "loss" in found else sum(parts[1:], parts[0]), **found}
+
+
+def track_loss(model: keras.Model) -> None:
+    """Older steps count on `compiled_metrics` and on a loss that tracks itself. Keras 3 reports wrong figures there."""
+    compute_loss = model.compute_loss
+
+    def tracked(*arguments: Any, **options: Any) -> Any:
+        loss = compute_loss(*arguments, **options)
+        # What the step itself gives the tracker outweighs this.
+        model._loss_tracker.update_state(loss, NEGLIGIBLE_WEIGHT)
+        return loss
+
+    if overrides(model, "train_step") or overrides(model, "test_step"):
+        vars(model).update(compute_loss=tracked, _compiled_metrics_update_state=partial(model.compute_metrics, None))
 
 
 @contextmanager
-def _random_streams(model: keras.Model, step: tf.Tensor, seed: int) -> Iterator[None]:
+def random_streams(model: keras.Model, step: Any, seed: int, replica: Any = 0) -> Iterator[None]:
     """Derives every random state from the seed, the step and the replica.
 
     Keras would draw the same dropout mask on every replica. And what is derived needs no checkpoint.
     """
     states = [variable for variable in model.variables if variable.name == "seed_generator_state"]
     *keys, unseeded_key = (np.random.SeedSequence(seed).generate_state(len(states) + 1) >> 2).tolist()
-    replica = tf.distribute.get_replica_context().replica_id_in_sync_group
 
-    def start(key: int, draw: int = 0) -> tf.Tensor:
-        return tf.stack([key + step, replica * DRAWS_A_STEP + draw])
+    def start(key: int, draw: int = 0) -> Any:
+        return ops.cast(ops.stack([key + step, replica * DRAWS_A_STEP + draw]), keras.src.backend.random.seed_dtype())
 
     for state, key in zip(states, keys, strict=True):
-        state.value.assign(tf.cast(start(key), state.dtype))
+        state.assign(start(key))
     # For keras.random calls with no seed, whose global generator would be made in mid-trace.
     draws = itertools.count()
     unseeded = SimpleNamespace(next=lambda ordered: start(unseeded_key, next(draws)))
-    global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, unseeded)
-    try:
+    with replaced(seed_generator, "global_seed_generator", lambda: unseeded):
         yield
-    finally:
-        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, None)
 
 
-def clip_after_summing(model: keras.Model) -> None:
-    """Keras clips each replica's share of the gradient and then sums: the limit would grow with the replicas."""
-    for optimizer in optimizers(model):
-        kind = type(optimizer)
+def accumulated(
+    model: keras.Model,
+    run: Callable[[Sequence[Any], Any], Logs],
+    batch: Sequence[Any],
+    step: Any,
+    count: int,
+    repeat: Repeat,
+) -> Logs:
+    """Runs the model's step on each of `count` parts of the batch, and its optimizers once, on the mean gradients.
 
-        def summed_and_clipped(gradients: list[tf.Tensor], self: Any = optimizer, kind: Any = kind) -> list[tf.Tensor]:
-            # Dense, as on a TPU: an embedding's sparse gradient repeats rows, which spoils its norm and its square.
-            pairs = kind._all_reduce_sum_gradients(self, [(tf.convert_to_tensor(g), None) for g in gradients])
-            return kind._clip_gradients(self, [gradient for gradient, _ in pairs])
+    Keras's own accumulation keeps a further copy of the weights, and computes the whole update for every part.
+    """
+    if count == 1:
+        return run(batch, step)
+    weights = model.trainable_weights
+    places = {id(weight): place for place, weight in enumerate(weights)}
+    updates: dict[int, tuple[keras.Optimizer, dict[int, keras.Variable]]] = {}
+    names: list[str] = []
 
-        optimizer._clip_gradients = summed_and_clipped
-        optimizer._all_reduce_sum_gradients = lambda pairs: pairs
+    def micro(index: Any, before: list[Any]) -> tuple[list[Any], Any]:
+        sums = list(before)
+
+        def collect(optimizer: keras.Optimizer, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+            for gradient, weight in zip(grads, trainable_variables or optimizer._trainable_variables, strict=True):
+                if gradient is not None:
+                    sums[place := places[id(weight)]] += ops.convert_to_tensor(gradient, sparse=False)
+                    updates.setdefault(id(optimizer), (optimizer, {}))[1][place] = weight
+
+        def part(rows: Any) -> Any:
+            """Every so-manyth row, so that each device has some."""
+            return ops.reshape(rows, (-1, count, *rows.shape[1:]))[:, index]
+
+        with ExitStack() as stack:
+            for optimizer in optimizers(model):
+                stack.enter_context(replaced(optimizer, "apply", partial(collect, optimizer)))
+            logs = run(keras.tree.map_structure(part, batch), step * count + index)
+        names[:] = logs
+        return sums, ops.stack(list(logs.values()))
+
+    sums, figures = repeat(micro, [ops.zeros(weight.shape, weight.dtype) for weight in weights], count)
+    for optimizer, own in updates.values():
+        optimizer.apply([sums[place] / count for place in own], list(own.values()))
+    return dict(zip(names, ops.unstack(ops.mean(figures, axis=0)), strict=True))

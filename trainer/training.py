@@ -3,35 +3,38 @@
 import math
 import tempfile
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
 import numpy as np
-import tensorflow as tf
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
-from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.node import Progress
+from tpuline.job.parent import Parent
 from tpuline.job.plan import Plan
 from tpuline.job.training import check_batch
-from tpuline.trainer.blocks import Block, Validation, capacity, training_blocks, validation_batches
-from tpuline.trainer.checkpoints import Checkpoint, Checkpoints, upload_arrays
+from tpuline.models.usercode import blame
+from tpuline.models.warm_start import inherited_weights
+from tpuline.models.weights import write_arrays
+from tpuline.trainer.blocks import Prefetch, Validation, sizes_of
+from tpuline.trainer.checkpoints import Checkpoints, upload_checked
 from tpuline.trainer.code import open_code
+from tpuline.trainer.engine import Block, Engine
+from tpuline.trainer.faults import Diverged
 from tpuline.trainer.history import History
+from tpuline.trainer.input.advice import STARVED_SHARE, input_advice
 from tpuline.trainer.input.reader import Reader
-from tpuline.trainer.loop import Loop
-from tpuline.trainer.model import assign, averaged, build_model, optimizers
-from tpuline.trainer.samples import image_generator, sample_grid
-from tpuline.trainer.strategy import device_kind
-from tpuline.trainer.usercode import blame
+from tpuline.trainer.tuning import score_test_split, start_pretrained
 
 CALL_SECONDS = 0.5
 """The aim for one call of the inner loop, and so the delay of a report or a stop."""
+STARVED_SECONDS = 2
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Control:
     halt_at: int | None = None
     halt: Callable[[], None] = lambda: None
     """Called at exactly step `halt_at`, with no upload under way."""
+    prune: Callable[[History, int], bool] = lambda history, steps: False
+    """Whether to give up for good, by the validations so far and the run's length."""
 
 
 def train(
@@ -50,19 +55,36 @@ def train(
     run: str,
     plan: Plan,
     manifest: Manifest,
-    strategy: tf.distribute.Strategy,
+    engine: Engine,
     report: Callable[[Progress], None],
     control: Control | None = None,
 ) -> Progress:
     """Train from the run's newest whole checkpoint, and leave its best weights and its curves in the bucket."""
-    check_batch(plan.job.batch_size, strategy.num_replicas_in_sync, "this machine")
+    check_batch(plan.job.batch_size, engine.replicas, "this machine", plan.job.train.accumulate)
     code = open_code(bucket, plan)
-    with tempfile.TemporaryDirectory() as cache, blame(code):
-        # On a slice, TensorFlow would put the reader's tables in host 0's gRPC worker, away from the reading threads.
-        with tf.device("/job:localhost"):
-            reader = Reader(bucket, manifest, Path(cache))
-        with closing(reader):
-            return Training(bucket, run, plan, strategy, report, control or Control(), reader, code).run()
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        blame(code),
+        closing(
+            Reader.for_training(
+                bucket, manifest, Path(cache), plan.job.batch_size, engine.share, plan.job.train.class_weight
+            )
+        ) as reader,
+    ):
+        training = Training(bucket, run, plan, engine, report, control or Control(), reader, code)
+        training.run()
+        if training.done:
+            training.publish()
+            training.warn_if_starved()
+        return leave(engine, training.progress, training.done, report)
+
+
+def leave(engine: Engine, progress: Progress, finished: bool, report: Callable[[Progress], None]) -> Progress:
+    """A process's last word, once every host has done its work."""
+    engine.agree()
+    engine.close()
+    report(progress := progress.model_copy(update={"phase": "finished" if finished else "stopped"}))
+    return progress
 
 
 class Training:
@@ -71,105 +93,112 @@ class Training:
         bucket: Bucket,
         run: str,
         plan: Plan,
-        strategy: tf.distribute.Strategy,
+        engine: Engine,
         report: Callable[[Progress], None],
         control: Control,
         reader: Reader,
         code: Path | None,
     ) -> None:
         self.bucket, self.id, self.report, self.control, self.reader = bucket, run, report, control, reader
-        self.began = time.monotonic()
-        self.settings, self.batch_size = plan.job.train, plan.job.batch_size
-        epoch = reader.steps_per_epoch(self.batch_size)
-        self.steps = self.settings.steps or epoch * (self.settings.epochs or 1)
+        self.began, self.engine, self.settings = time.monotonic(), engine, plan.job.train
+        epoch = reader.steps_per_epoch(plan.job.batch_size)
+        self.steps = self.settings.length(epoch)
         self.validate_every = self.settings.validate_every or epoch
-        self.checkpoints = Checkpoints(bucket, run, reader.manifest.digest)
-        restored = self.checkpoints.newest()
-        self.history, self.best = (restored.history, restored.best) if restored else (History(), [])
+        self.checkpoints = Checkpoints(bucket, run, reader.manifest.digest, engine)
+        self.history, self.prefetch = History(), Prefetch(engine)
         self.progress = Progress(
-            phase="compiling",
-            steps=self.steps,
-            first_step=self.history.step,
-            device=device_kind(strategy),
-            replicas=strategy.num_replicas_in_sync,
-            warnings=self.checkpoints.warnings,
+            phase="compiling", steps=self.steps, engine=plan.job.engine, device=engine.device, replicas=engine.replicas
         )
         self._report()
 
-        spec = reader.spec
-        with strategy.scope():
-            self.model = build_model(plan.job, spec, code, self.steps)
-        held_out = validation_batches(reader.examples("validation"), self.batch_size, self.progress.replicas)
-        sizes = [capacity(spec, self.batch_size, batches) for batches in (self.steps, held_out)]
-        self.loop = Loop(self.model, strategy, spec, self.batch_size, self.settings.seed, *sizes)
-        # Tracing builds the optimizers that only a custom train_step knows how to use.
-        self.loop.train_function.get_concrete_function()
-        self.variables = self.model.weights + [v for each in optimizers(self.model) for v in each.variables]
-        if restored:
-            assign(self.variables, restored.variables)
+        self.sizes = sizes_of(reader, plan.job.batch_size, self.steps, engine)
+        engine.build(plan.job, reader.spec, code, self.sizes)
+        start_pretrained(engine, bucket, reader.manifest)
+        self.history, self.best = self.checkpoints.restore()
+        if reader.spec.parent and not self.history.step:
+            self._start_from(reader.spec.parent)
+        self.progress.first_step, self.progress.warnings = self.history.step, self.checkpoints.warnings
+        self.in_memory = self.steps - self.history.step > epoch and reader.keep_if_it_fits(engine.share)
         self.validation = None
-        if held_out and self.loop.test_function:
-            self.validation = Validation(self.loop, reader, self.batch_size)
-            self.validation.compile()
+        if reader.examples("validation") and engine.validates:
+            self.validation = Validation(engine, reader, self.sizes, self.prefetch)
         elif self.settings.early_stopping:
             self.progress.warnings.append("train.early_stopping does nothing: this job has no validation loss.")
         self.saved_step, self.saved_at = self.history.step, time.monotonic()
-        self.pace = 1
+        self.pace, self.pruned = 1, False
+        self._prune_if_behind()
+        (halt_at,) = engine.agree(-1 if control.halt_at is None else control.halt_at)
+        control.halt_at = None if halt_at < 0 else halt_at
 
-    def run(self) -> Progress:
-        size, first = self.loop.capacity, self.history.step
-        feed = self.reader.training(self.batch_size, self.settings.seed, first, self.settings.augment)
-        blocks = training_blocks(feed, size, self.steps - first)
+    def _start_from(self, parent: Parent) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            self.bucket.download(layout.weights(parent.run), file := Path(scratch, "weights.npz"))
+            self.engine.assign(inherited_weights(self.engine.model, parent, file))
+
+    def run(self) -> None:
+        """Until it is done, or else stopped with a checkpoint."""
+        settings, size, first = self.settings, self.sizes.train_block, self.history.step
+        feed = self.reader.training(self.sizes.batch, settings.seed, first, settings.augment, self.engine.share)
+        blocks = self.prefetch(feed.take(size) for _ in range(first, self.steps, size))
         try:
             self._halt_if_due()
-            while not self._done() and not self.control.stop.is_set():
+            stop = self.engine.agree(self.control.stop.is_set())[0]
+            while not self.done and not stop:
                 if (begin := (self.history.step - first) % size) == 0:
                     block = next(blocks)
-                self._advance(block, begin)
+                pace = self._advance(block, begin)
                 self._validate_if_due()
-                if self._checkpoint_due():
-                    self._checkpoint()
                 self._report()
+                # Hosts have clocks and signals of their own, and must do the same thing at the same step.
+                stop, due, slowest = self.engine.agree(self.control.stop.is_set(), self._checkpoint_due(), -pace)
+                self.pace = -slowest
+                if due:
+                    self._checkpoint()
                 self._halt_if_due()
-            if self._done():
-                self._publish()
-            elif self.history.step > self.saved_step:
+            if not self.done and self.history.step > self.saved_step:
                 self._checkpoint()
         finally:
             blocks.close()
             self.checkpoints.wait()
-        self.progress.phase = "finished" if self._done() else "stopped"
         self._report()
-        return self.progress
 
-    def _done(self) -> bool:
-        return self.history.step >= self.steps or self.history.stale >= (self.settings.early_stopping or math.inf)
+    @property
+    def done(self) -> bool:
+        patience = self.settings.early_stopping or math.inf
+        return self.history.step >= self.steps or self.history.stale >= patience or self.pruned
 
-    def _advance(self, block: Block, begin: int) -> None:
-        """One call of the inner loop, which ends at the next step where anything is due."""
+    def _advance(self, block: Block, begin: int) -> int:
+        """One call of the inner loop, up to the next step where anything is due. Returns the steps that suit a call."""
         step = self.history.step
         periods = [self.validate_every, self.settings.checkpoint_steps, self.control.halt_at, self.steps]
-        count = min(self.pace, self.loop.capacity - begin, *(period - step % period for period in periods if period))
+        count = min(
+            self.pace, self.sizes.train_block - begin, *(period - step % period for period in periods if period)
+        )
         started = time.monotonic()
-        rows = self.loop.train(block, begin, count, step)
+        rows = self.engine.train(block, begin, count, step)
         ended = time.monotonic()
-        self.pace = max(1, int(CALL_SECONDS * count / (ended - started)))
         if not (finite := np.isfinite(rows[:, 0])).all():
-            raise _diverged("The loss", step + 1 + int(finite.argmin()))
+            raise Diverged("The loss", step + 1 + int(finite.argmin()))
         self.history.add_steps(rows, self.steps)
         self.progress.loss = float(rows[:, 0].mean())
         if self.progress.phase == "compiling":
             # A TPU compiles during its first step, which therefore runs alone.
             self.progress.phase, self.progress.compile_seconds = "training", ended - self.began
+            self.prefetch.waited = 0
+        return max(1, min(int(CALL_SECONDS * count / (ended - started)), self.sizes.train_block))
 
     def _validate_if_due(self) -> None:
         step = self.history.step
         if self.validation and (step % self.validate_every == 0 or step == self.steps):
-            with averaged(self.model):
-                if not math.isfinite(loss := self.validation(self._show_life)):
-                    raise _diverged("The validation loss", step)
-                if self.history.add_validation(loss):
-                    self.best = self.model.get_weights()
+            with self.engine.evaluating():
+                if not all(map(math.isfinite, losses := self.validation.losses(self._show_life))):
+                    raise Diverged("The validation loss", step)
+                if self.history.add_validation(*losses):
+                    self.best = self.engine.weights()
+            self._prune_if_behind()
+
+    def _prune_if_behind(self) -> None:
+        self.pruned = bool(self.engine.agree(not self.done and self.control.prune(self.history, self.steps))[0])
 
     def _show_life(self) -> None:
         self.progress.signs_of_life += 1
@@ -182,13 +211,13 @@ class Training:
 
     def _checkpoint(self) -> None:
         history = self.history.snapshot()
-        checkpoint = Checkpoint(history, [variable.numpy() for variable in self.variables], self.best)
-        self.checkpoints.save(checkpoint, then=lambda: self._write_curves(history))
+        self.checkpoints.save(history, self.best, then=lambda: self.write_curves(history))
         self.saved_step, self.saved_at = history.step, time.monotonic()
 
     def _halt_if_due(self) -> None:
         if self.history.step == self.control.halt_at:
             self.checkpoints.wait()
+            self.engine.agree()
             self._report()
             self.control.halt()
 
@@ -197,29 +226,41 @@ class Training:
         progress.step, progress.checkpoint_step = self.history.step, self.checkpoints.step
         if progress.phase == "training":
             progress.train_seconds = time.monotonic() - self.began - progress.compile_seconds
+            progress.input_seconds = self.prefetch.waited
         self.report(progress.model_copy())
 
-    def _write_curves(self, history: History) -> None:
+    def warn_if_starved(self) -> None:
+        waited, whole = self.progress.input_seconds, self.progress.train_seconds
+        if waited > max(STARVED_SECONDS, STARVED_SHARE * whole):
+            advice = input_advice(self.reader.manifest, self.in_memory)
+            self.progress.warnings.append(f"The devices waited for data {waited / whole:.0%} of the time. {advice}")
+
+    def write_curves(self, history: History) -> None:
         self.bucket.save(layout.curves(self.id), history.curves())
         with tempfile.TemporaryDirectory() as folder:
-            history.write_tensorboard(self.loop.names, Path(folder))
+            history.write_tensorboard(self.engine.figures, Path(folder))
             self.bucket.upload_folder(Path(folder), layout.tensorboard(self.id))
 
-    def _publish(self) -> None:
-        with averaged(self.model):
-            weights = self.best or self.model.get_weights()
-        if any(np.isnan(array).any() for array in weights):
-            raise _diverged("A weight", self.history.step)
+    def publish(self) -> None:
+        with self.engine.evaluating():
+            weights = self.best or self.engine.weights()
         self.checkpoints.wait()
-        self._write_curves(self.history)
-        if generator := image_generator(self.model):
-            self.model.set_weights(weights)
-            self.bucket.write(f"{layout.output(self.id)}/samples.png", sample_grid(generator, self.settings.seed))
-        upload_arrays(self.bucket, layout.weights(self.id), weights)
+        if self.reader.manifest.task == "next_token" and self.reader.examples("test"):
+            scores = score_test_split(self.engine, self.reader, self.sizes, weights, self._show_life)
+            if not self.engine.share.host:
+                self.bucket.save(layout.node_scores(self.id), scores)
+        arrays = self._finite(self.engine.gathered(weights))
+        if self.engine.share.host:
+            deque(arrays, 0)
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            write_arrays(file := Path(scratch, "weights.npz"), arrays)
+            self.write_curves(self.history)
+            upload_checked(self.bucket, file, layout.weights(self.id))
 
-
-def _diverged(what: str, step: int) -> TpulineError:
-    return TpulineError(
-        f"{what} is not finite at step {step}, so nothing is published. Lower train.learning_rate, "
-        "clip the gradients, or look in the loss for a logarithm of zero or a division by it."
-    )
+    def _finite(self, arrays: Iterator[tuple[str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray]]:
+        for path, array in arrays:
+            if np.isnan(array).any():
+                raise Diverged("A weight", self.history.step)
+            self._show_life()
+            yield path, array

@@ -1,4 +1,4 @@
-"""The one process on a node that loads TensorFlow. It tells the agent how it fares through a file."""
+"""The one process on a node that loads Keras. It tells the agent how it fares through a file."""
 
 import argparse
 import faulthandler
@@ -7,6 +7,7 @@ import logging
 import math
 import os
 import signal
+import socket
 import sys
 import tempfile
 import time
@@ -14,20 +15,23 @@ from pathlib import Path
 from threading import Event
 
 from tpuline.cloud.accelerators import accelerator
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.bucket import Bucket, open_bucket
 from tpuline.job import layout
 from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.node import Assignment, Progress
 from tpuline.job.plan import Plan
-from tpuline.trainer.lean import import_keras
+from tpuline.job.record import Record
+from tpuline.trainer.engine import Devices, NodeFault, open_engine
+from tpuline.trainer.faults import diagnose
+from tpuline.trainer.node.host import tpu_variables
 from tpuline.trainer.node.progress import halt, halt_step, write_progress
-from tpuline.trainer.node.variables import tpu_variables
-from tpuline.trainer.usercode import summary
+from tpuline.trainer.packages.install import jax_environment
 
 WRITE_SECONDS = 0.1
 LOG_SECONDS = 10
-PACKAGES = ("tensorflow", "tensorflow-tpu", "libtpu", "keras", "numpy")
+JOIN_SECONDS = 900
+PACKAGES = ("tensorflow", "tensorflow-tpu", "jax", "libtpu", "keras", "numpy")
 
 log = logging.getLogger("tpuline")
 
@@ -69,42 +73,57 @@ def versions() -> dict[str, str]:
     return {name: found.version for name in PACKAGES for found in importlib.metadata.distributions(name=name)}
 
 
+def enter_environment(folder: Path) -> None:
+    """Start again there, as the same process."""
+    if Path(sys.prefix) != folder:
+        python = str(folder / "bin" / "python")
+        os.execv(python, [python, *sys.orig_argv[1:]])
+
+
+def meeting_port(bucket: Bucket, key: str, first: bool) -> int:
+    """The first host picks a free one, since stand-ins share a machine."""
+    if first:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            bucket.write(key, str(free.getsockname()[1]).encode())
+    limit = time.monotonic() + JOIN_SECONDS
+    while not bucket.exists(key):
+        if time.monotonic() > limit:
+            raise NodeFault(f"The first host of the slice did not start in {JOIN_SECONDS // 60} minutes.")
+        time.sleep(0.5)
+    return int(bucket.read(key))
+
+
 def work(options: argparse.Namespace, progress: ProgressFile, stop: Event) -> None:
     log.info("Python %s with %s", sys.version.split()[0], versions())
     bucket = open_bucket(options.bucket)
     assignment = Assignment.model_validate_json(options.assignment.read_bytes())
     plan = bucket.load(layout.plan(assignment.plan), Plan)
-    manifest = bucket.load(layout.manifest(str(assignment.dataset)), Manifest)
+    inherited = bucket.find(layout.inherited_manifest(assignment.run), Manifest)
+    manifest = inherited or bucket.load(layout.manifest(str(assignment.dataset)), Manifest)
     hosts = options.hosts.split(",") if "," in options.hosts else []
-    if options.stand_in is None:
+    rented, real = accelerator(plan.job.rented.type), options.stand_in is None
+    on_tpu = real and rented.device == "TPU"
+    if on_tpu and plan.job.engine == "jax":
+        enter_environment(jax_environment())
+    elif on_tpu:
         os.environ.update(tpu_environment(hosts))
-    import_keras()
+    port = 0
+    if plan.job.engine == "jax":
+        if not options.node:
+            raise TpulineError("This node's agent is older than the JAX engine. Run `pulumi up`, and restart the node.")
+        if verdict := bucket.load(layout.record(assignment.run), Record).verdict:
+            plan.job.train.shard = verdict.shard or plan.job.train.shard
+        if hosts:
+            port = meeting_port(bucket, layout.coordinator(options.node, assignment.id), first=options.worker == 0)
+    engine = open_engine(plan.job, Devices(on_tpu, options.stand_in or 0, hosts, options.worker, port))
+    if real and (engine.replicas, engine.device) != (rented.replicas, rented.device):
+        found, wanted = f"{engine.replicas} x {engine.device}", f"{rented.replicas} x {rented.device}"
+        raise NodeFault(f"The machine shows {found}, and a {rented.name} has {wanted}. Does its image have the driver?")
+    from tpuline.trainer.training import Control
+    from tpuline.trainer.work import work_of
 
-    from tpuline.trainer.strategy import mirrored_strategy, tpu_strategy
-    from tpuline.trainer.training import Control, train
-
-    if options.stand_in is None:
-        strategy = tpu_strategy(accelerator(plan.job.tpu.type).replicas, hosts)
-    else:
-        strategy = mirrored_strategy(options.stand_in)
     control = Control(stop, halt_step(), progress.write_and_halt)
-    train(bucket, assignment.run, plan, manifest, strategy, progress.report, control)
-
-
-def diagnose(error: Exception) -> tuple[str, bool]:
-    """What to tell the user, and whether another node may do better."""
-    from tensorflow import errors
-
-    from tpuline.trainer.strategy import NodeFault
-
-    if isinstance(error, TpulineError):
-        return str(error), isinstance(error, NodeFault)
-    if isinstance(error, errors.ResourceExhaustedError | MemoryError):
-        advice = "Lower train.batch_size, set train.precision to bfloat16, or choose a larger tpu.type."
-        return f"Out of memory. {advice} {summary(error)}", False
-    lost = (errors.UnavailableError, errors.AbortedError, errors.DeadlineExceededError, errors.InternalError, OSError)
-    from_the_bucket = type(error).__module__.startswith("google.")
-    return summary(error), isinstance(error, lost) or from_the_bucket
+    work_of(plan.job)(bucket, assignment.run, plan, manifest, engine, progress.report, control)
 
 
 def main() -> int:
@@ -118,6 +137,8 @@ def main() -> int:
         parser.add_argument(name, type=Path, required=True)
     parser.add_argument("--stand-in", type=int, help="virtual CPU devices in place of the TPU; 0 for what is there")
     parser.add_argument("--hosts", default="", help="the addresses of a slice's hosts, with commas")
+    parser.add_argument("--node")
+    parser.add_argument("--worker", type=int, default=0, help="this host's place in the slice")
     options = parser.parse_args()
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -1,26 +1,28 @@
-"""Serves the emulated TPU and Cloud Tasks APIs on loopback, for as long as one command runs."""
+"""Serves the emulated TPU, Compute Engine and Cloud Tasks APIs on loopback, for as long as one command runs."""
 
 import json
 import os
+import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
-import psutil
-
-from tpuline.cloud.accelerators import ZONES, region_of
+from tpuline.cloud.accelerators import ALL_ZONES, region_of
 from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.emulator.faults import parse_faults
-from tpuline.cloud.emulator.loopback import QuietHandler, serving
-from tpuline.cloud.emulator.processes import alive
-from tpuline.cloud.emulator.routes import answer
-from tpuline.cloud.emulator.state import invalid, open_state
-from tpuline.cloud.emulator.tpu import TpuApi
-from tpuline.cloud.emulator.warden import summon
+from tpuline.cloud.emulator import tasks
+from tpuline.cloud.emulator.loopback import QuietHandler, invalid, serving
+from tpuline.cloud.emulator.machines import MACHINE
+from tpuline.cloud.emulator.routes import Cloud
+from tpuline.cloud.emulator.service import Faults, parse_faults
+from tpuline.cloud.emulator.state import folder, open_state, state_file
 from tpuline.cloud.offline import NO_METADATA
+from tpuline.cloud.processes import environment, kill_marked
 from tpuline.job import layout
-from tpuline.job.site import Site
+from tpuline.job.deployment import Deployment
+
+TICK = 0.25
 
 
 @contextmanager
@@ -33,13 +35,13 @@ def serve(home: Path, faults: Iterable[str] = (), replicas: int | None = None) -
             data = self.rfile.read(int(self.headers.get("content-length") or 0))
             token = self.headers.get("authorization", "").removeprefix("Bearer ")
             with open_state(home) as state:
-                api = TpuApi(home, state, rehearsed, replicas)
-                api.advance()
+                cloud = Cloud(home, state, rehearsed, replicas)
+                cloud.advance()
                 try:
-                    status, reply = answer(api, self.command, self.path, json.loads(data or "{}"), token)
+                    status, reply = cloud.answer(self.command, self.path, json.loads(data or "{}"), token)
                 except (LookupError, ValueError) as error:
                     status, reply = 400, invalid(f"Malformed request: {error!r}").body
-                summon(home, state)
+                tasks.start_dispatcher(home, state)
             with suppress(ConnectionError):
                 self.send_response(status)
                 self.send_header("content-type", "application/json")
@@ -49,30 +51,40 @@ def serve(home: Path, faults: Iterable[str] = (), replicas: int | None = None) -
         do_GET = do_POST = do_PATCH = do_DELETE = handle_request
 
     with open_state(home) as state:
-        summon(home, state)
+        tasks.start_dispatcher(home, state)
     direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
     try:
         with (
             serving(Handler) as endpoint,
-            patch.dict(os.environ, NO_METADATA, TPULINE_API_ENDPOINT=endpoint, no_proxy=direct),
+            environment(**NO_METADATA, TPULINE_API_ENDPOINT=endpoint, TPULINE_EMULATOR=endpoint, no_proxy=direct),
         ):
             yield endpoint
     finally:
-        _dismiss_warden(home)
+        with open_state(home) as state:
+            tasks.stop_idle_dispatcher(state)
 
 
-def _dismiss_warden(home: Path) -> None:
-    """An idle warden would end by itself, but only a moment after the command."""
-    with open_state(home) as state:
-        if state.warden and alive(state.warden) and not state.of_kind("tasks"):
-            with suppress(psutil.Error):
-                psutil.Process(int(state.warden[0])).kill()
-            state.warden = None
+def dispatch_tasks(home: Path) -> None:
+    """Fire each task and time limit when it is due, with or without a server, until none is left."""
+    while state_file(home).exists():
+        with open_state(home) as state:
+            cloud = Cloud(home, state, Faults(), None)
+            cloud.advance()
+            tasks.dispatch(state, partial(_send, cloud))
+            if not state.has_timers():
+                state.warden = None
+                return
+        time.sleep(TICK)
+    kill_marked(MACHINE, folder(home))  # The home folder was deleted, and its nodes with it.
 
 
-def local_site(bucket: Bucket) -> Site:
+def _send(cloud: Cloud, method: str, url: str, account: str) -> int:
+    return cloud.answer(method, url, {}, account)[0]
+
+
+def local_deployment(bucket: Bucket) -> Deployment:
     project, region = "projects/local", "us-central1"
-    site = Site(
+    deployment = Deployment(
         stack="local",
         project="local",
         region=region,
@@ -82,8 +94,16 @@ def local_site(bucket: Bucket) -> Site:
         node_account="node@local.invalid",
         deadline_account="deadline@local.invalid",
         network=f"{project}/global/networks/local",
-        subnetworks={name: f"{project}/regions/{name}/subnetworks/local" for name in map(region_of, ZONES)},
-        zones=ZONES,
+        subnetworks={name: f"{project}/regions/{name}/subnetworks/local" for name in map(region_of, ALL_ZONES)},
+        zones=ALL_ZONES,
+        compute=True,
     )
-    bucket.save(layout.SITE, site)
-    return site
+    # TPULINE_BUCKET may name a stack's bucket, whose own runs read the stack's deployment there.
+    stored = bucket.find(layout.DEPLOYMENT, Deployment) if bucket.url.startswith("gs://") else None
+    if stored is None or stored.project == deployment.project:
+        bucket.save(layout.DEPLOYMENT, deployment)
+    return deployment
+
+
+if __name__ == "__main__":
+    dispatch_tasks(Path(sys.argv[1]))

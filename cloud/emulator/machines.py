@@ -1,30 +1,32 @@
-"""A stand-in TPU VM: one local process a host, running the real agent."""
+"""A stand-in machine: one local process a host, running the real agent."""
 
 import shutil
 from pathlib import Path
 
-from tpuline.cloud.emulator.processes import MARK, alive, detach, kill_marked
-from tpuline.cloud.emulator.state import Json, folder
+from tpuline.cloud.emulator.loopback import Json
+from tpuline.cloud.emulator.state import folder
 from tpuline.cloud.nodes import id_of, zone_of
+from tpuline.cloud.processes import alive, detach, kill_marked
+
+MACHINE = "TPULINE_MACHINE"
+"""Marks each process of a machine with the machine's folder."""
 
 
 def disk(home: Path, name: str) -> Path:
     return folder(home) / "machines" / zone_of(name) / id_of(name)
 
 
-def boot(home: Path, node: Json, replicas: int | None, halt: tuple[int, str] | None) -> Json:
-    root = disk(home, node["name"])
-    addresses = [endpoint["ipAddress"] for endpoint in node["networkEndpoints"]]
-    agents = []
-    for host in range(len(addresses)):
-        env = {MARK: str(root)}
+def boot(home: Path, name: str, bucket: str, hosts: int, replicas: int | None, halt: tuple[int, str] | None) -> Json:
+    root, agents = disk(home, name), []
+    for host in range(hosts):
+        env = {MACHINE: str(root)}
         if halt and host == 0:
             env |= {"TPULINE_HALT_AT": str(halt[0]), "TPULINE_HALT_FILE": str(root / "halted")}
-        arguments = ["tpuline.trainer.agent", "--bucket", node["metadata"]["tpuline-bucket"]]
-        arguments += ["--node", id_of(node["name"]), "--work", str(root / f"host-{host}"), "--worker", str(host)]
+        arguments = ["tpuline.trainer.agent", "--bucket", bucket]
+        arguments += ["--node", id_of(name), "--work", str(root / f"host-{host}"), "--worker", str(host)]
         arguments += ["--stand-in", str(replicas or 0)]
-        if len(addresses) > 1:
-            arguments += ["--hosts", ",".join(addresses)]
+        if hosts > 1:
+            arguments += ["--hosts", ",".join(["127.0.0.1"] * hosts)]
         agents.append(detach(arguments, root / f"agent-{host}.log", env))
     return {"agents": agents, "fault": halt and halt[1]}
 
@@ -43,5 +45,5 @@ def symptoms(home: Path, name: str, machine: Json) -> Json:
 
 
 def power_off(home: Path, name: str) -> None:
-    kill_marked(disk(home, name))
+    kill_marked(MACHINE, disk(home, name))
     shutil.rmtree(disk(home, name), ignore_errors=True)

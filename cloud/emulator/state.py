@@ -1,52 +1,67 @@
 """The emulated cloud's memory: one JSON file under a lock, which any number of commands share."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
+from pydantic import TypeAdapter, ValidationError
 
+from tpuline.cloud.emulator.loopback import Json
+from tpuline.job.damage import damaged, first_cause
 from tpuline.job.errors import TpulineError
-
-Json = dict[str, Any]
 
 FORMAT = 1
 JOURNAL_BYTES = 20 * 2**20
+NEEDED = {
+    "nodes": {"state"},
+    "queuedResources": {"state"},
+    "instances": {"status", "disks"},
+    "tasks": {"scheduleTime", "httpRequest"},
+    "change": {"at", "target", "set"},
+    "machine": {"agents", "fault"},
+}
 
 
 @dataclass
 class State:
     resources: dict[str, Json] = field(default_factory=dict)
-    """Nodes, queued requests, operations and tasks as the APIs show them, by full name."""
+    """Nodes, queued requests, instances, disks, operations and tasks as the APIs show them, by full name."""
     pending: list[Json] = field(default_factory=list)
     """What each unfinished operation will do, and when."""
     machines: dict[str, Json] = field(default_factory=dict)
     """The processes of each running node."""
     used_tasks: list[str] = field(default_factory=list)
     warden: list[float] | None = None
+    """The task dispatcher's process, under the name that is stored."""
     format: int = FORMAT
 
     def of_kind(self, kind: str) -> list[Json]:
         return [resource for name, resource in self.resources.items() if name.split("/")[-2] == kind]
 
+    def has_timers(self) -> bool:
+        """Whether something must happen later, even with no command running."""
+        return bool(self.of_kind("tasks")) or any("due" in instance for instance in self.of_kind("instances"))
 
-class Refusal(Exception):
-    """An API's error reply."""
+    def check(self) -> None:
+        """Raises ValueError where a part lacks what the emulator reads from it."""
+        parts = [("change", change) for change in self.pending] + [("machine", one) for one in self.machines.values()]
+        for name, resource in self.resources.items():
+            if resource.get("name") != name:
+                raise ValueError("a resource lies under another's name")
+            parts.append((name.split("/")[-2], resource))
+        for kind, part in parts:
+            if lacking := NEEDED.get(kind, set()) - part.keys():
+                raise ValueError(f"'{min(lacking)}' is missing")
+        if self.machines.keys() - self.resources.keys():
+            raise ValueError("a machine has no node")
 
-    def __init__(self, code: int, status: str, message: str) -> None:
-        self.code, self.body = code, {"error": {"code": code, "status": status, "message": message}}
 
-
-def not_found(name: str) -> Refusal:
-    return Refusal(404, "NOT_FOUND", f"Resource '{name}' was not found")
-
-
-def invalid(message: str) -> Refusal:
-    return Refusal(400, "INVALID_ARGUMENT", message)
+SHAPE = TypeAdapter(State)
 
 
 def folder(home: Path) -> Path:
@@ -61,15 +76,34 @@ def state_file(home: Path) -> Path:
 def open_state(home: Path) -> Iterator[State]:
     file = state_file(home)
     with FileLock(file.with_suffix(".lock")).acquire(poll_interval=0.005):
-        before = file.read_text() if file.exists() else "{}"
-        stored = json.loads(before)
+        before = file.read_bytes() if file.exists() else b"{}"
+        state = _parse(before, file)
+        yield state
+        if (after := json.dumps(vars(state)).encode()) != before:
+            file.with_suffix(".new").write_bytes(after)
+            file.with_suffix(".new").replace(file)
+
+
+def _parse(data: bytes, file: Path) -> State:
+    try:
+        stored = json.loads(data, object_hook=_check_times)
         if stored.get("format", FORMAT) > FORMAT:
             raise TpulineError(f"A newer tpuline wrote {file}. Upgrade tpuline.")
-        state = State(**stored)
-        yield state
-        if (after := json.dumps(vars(state))) != before:
-            file.with_suffix(".new").write_text(after)
-            file.with_suffix(".new").replace(file)
+        state = SHAPE.validate_python(vars(State(**stored)))
+        state.check()
+    except ValidationError as error:
+        raise damaged(str(file), first_cause(error)) from None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise damaged(str(file), str(error)) from None
+    return state
+
+
+def _check_times(values: Json) -> Json:
+    for key in values.keys() & {"createTime", "endTime", "scheduleTime"}:
+        if not re.fullmatch(r"[\d-]{10}T[\d:]{8}(\.\d+)?Z", values[key]):
+            raise ValueError(f"a {key} is no time")
+        datetime.fromisoformat(values[key])
+    return values
 
 
 def append_journal(home: Path, request: Json) -> None:
@@ -88,11 +122,3 @@ def read_journal(home: Path) -> list[Json]:
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
-def page(key: str, items: list[Json], query: dict[str, str]) -> Json:
-    """The token is the last name given, so that a deletion between two pages hides nothing."""
-    size = int(query.get("pageSize") or 0) or 50
-    rest = sorted((item for item in items if item["name"] > query.get("pageToken", "")), key=lambda item: item["name"])
-    more = {"nextPageToken": rest[size - 1]["name"]} if len(rest) > size else {}
-    return {key: rest[:size], **more} if rest else {}

@@ -3,7 +3,6 @@
 import base64
 import itertools
 import json
-import os
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -11,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from email.message import Message
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import google_crc32c
 
-from tpuline.cloud.emulator.loopback import QuietHandler, serving
+from tpuline.cloud.emulator.loopback import HttpError, QuietHandler, serving
+from tpuline.cloud.processes import environment
 
 ROUTE = re.compile(
     r"(?:/as/(?P<account>[^/]+))?(?:/upload|/download)?/storage/v1/b/(?P<bucket>[^/]+)/o(?:/(?P<key>.+))?"
@@ -45,10 +44,6 @@ class Object:
     resource: dict[str, Any]
 
 
-class Refusal(Exception):
-    """An HTTP status and its message."""
-
-
 @dataclass
 class Storage:
     """Every bucket exists, but for those in `missing`."""
@@ -68,14 +63,14 @@ class Storage:
         query = dict(parse_qsl(parts.query))
         route = ROUTE.fullmatch(parts.path)
         if not route or route["bucket"] in self.missing:
-            raise Refusal(404, "The specified bucket does not exist.")
+            raise HttpError(404, "The specified bucket does not exist.")
         bucket, key = route["bucket"], unquote(route["key"] or "")
 
         def need(verb: str, key: str) -> None:
             call = Call(f"storage.objects.{verb}", bucket, key, route["account"] or "")
             self.journal.append(call)
             if self.deny(call):
-                raise Refusal(403, f"{call.account or 'The caller'} does not have {call.permission} access.")
+                raise HttpError(403, f"{call.account or 'The caller'} does not have {call.permission} access.")
 
         if method in ("POST", "PUT"):
             return self._upload(parts.path, bucket, query, headers, body, need)
@@ -84,7 +79,7 @@ class Storage:
             return 200, self._page(bucket, query), {}
         need(method.lower(), key)
         if (bucket, key) not in self.objects:
-            raise Refusal(404, f"No such object: {bucket}/{key}")
+            raise HttpError(404, f"No such object: {bucket}/{key}")
         self._check_generation(bucket, key, query)
         if method == "DELETE":
             del self.objects[bucket, key]
@@ -147,12 +142,12 @@ class Storage:
     def _check_generation(self, bucket: str, key: str, query: dict[str, str]) -> None:
         found = self.objects.get((bucket, key))
         if query.get("ifGenerationMatch") not in (None, found.resource["generation"] if found else "0"):
-            raise Refusal(412, "At least one of the pre-conditions you specified did not hold.")
+            raise HttpError(412, "At least one of the pre-conditions you specified did not hold.")
 
     def _unless_lost(self, reply: Reply) -> Reply:
         if self.lose_replies:
             self.lose_replies -= 1
-            raise Refusal(503, "The service is unavailable.")
+            raise HttpError(503, "The service is unavailable.")
         return reply
 
 
@@ -164,7 +159,7 @@ def _media(found: Object, wanted: str | None) -> Reply:
     first, last = wanted.removeprefix("bytes=").split("-")
     start, end = (int(first), min(int(last or size) + 1, size)) if first else (max(size - int(last), 0), size)
     if start >= size:
-        raise Refusal(416, "The requested range cannot be satisfied.")
+        raise HttpError(416, "The requested range cannot be satisfied.")
     return 206, found.data[start:end], headers | {"Content-Range": f"bytes {start}-{end - 1}/{size}"}
 
 
@@ -185,9 +180,8 @@ def serve_storage() -> Iterator[Storage]:
             try:
                 with lock:
                     status, content, headers = storage.answer(self.command, self.path, self.headers, body)
-            except Refusal as refusal:
-                status, message = refusal.args
-                content, headers = {"error": {"code": status, "message": message}}, {}
+            except HttpError as error:
+                status, content, headers = error.code, error.body, {}
             if isinstance(content, dict):
                 content, headers = json.dumps(content).encode(), {"Content-Type": "application/json"}
             self.send_response(status)
@@ -198,5 +192,5 @@ def serve_storage() -> Iterator[Storage]:
 
         do_GET = do_POST = do_PUT = do_DELETE = respond
 
-    with serving(Handler) as endpoint, patch.dict(os.environ, STORAGE_EMULATOR_HOST=endpoint):
+    with serving(Handler) as endpoint, environment(STORAGE_EMULATOR_HOST=endpoint):
         yield storage

@@ -1,10 +1,17 @@
-"""The Cloud Tasks API v2: HTTP tasks, in any queue."""
+"""The Cloud Tasks API v2: HTTP tasks, in any queue, and the detached process that dispatches them."""
 
 import time
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
-from tpuline.cloud.emulator.state import Json, Refusal, State, timestamp
+import psutil
+
+from tpuline.cloud.emulator.loopback import HttpError, Json
+from tpuline.cloud.emulator.state import State, folder, timestamp
+from tpuline.cloud.processes import alive, detach, kill
 
 REMEMBERED_NAMES = 100
 RETRY_SECONDS = 1
@@ -17,7 +24,7 @@ METHODS = dict(enumerate(("POST", "POST", "GET", "HEAD", "PUT", "DELETE", "PATCH
 def create(state: State, queue: str, task: Json) -> Json:
     name = task.get("name") or f"{queue}/tasks/{uuid.uuid4().hex}"
     if name in state.resources or name in state.used_tasks:
-        raise Refusal(409, "ALREADY_EXISTS", "Requested entity already exists")
+        raise HttpError(409, "Requested entity already exists", "ALREADY_EXISTS")
     request, now = task["httpRequest"], timestamp(time.time())
     method = request.get("httpMethod", 0)
     request = request | {"httpMethod": METHODS.get(method, method)}
@@ -26,13 +33,30 @@ def create(state: State, queue: str, task: Json) -> Json:
     return state.resources[name]
 
 
-def due(state: State) -> list[Json]:
-    now = time.time()
-    return [task for task in state.of_kind("tasks") if datetime.fromisoformat(task["scheduleTime"]).timestamp() <= now]
+def dispatch(state: State, send: Callable[[str, str, str], int]) -> None:
+    """Fire what is due. `send(method, url, account)` returns the reply's status."""
+    for task in state.of_kind("tasks"):
+        if datetime.fromisoformat(task["scheduleTime"]).timestamp() > time.time():
+            continue
+        request = task["httpRequest"]
+        account = request.get("oauthToken", {}).get("serviceAccountEmail", "")
+        status = send(request["httpMethod"], request["url"], account)
+        task["dispatchCount"] = task.get("dispatchCount", 0) + 1
+        task["scheduleTime"] = timestamp(time.time() + RETRY_SECONDS)
+        # Google retries a 404 too, for hours. Here that would only keep a process alive.
+        if status in (200, 404) or task["dispatchCount"] >= MAX_DISPATCHES:
+            del state.resources[task["name"]]
 
 
-def dispatched(state: State, task: Json, status: int) -> None:
-    """Google retries a 404 too, for hours. Here that would only keep a process alive."""
-    task |= {"dispatchCount": task.get("dispatchCount", 0) + 1, "scheduleTime": timestamp(time.time() + RETRY_SECONDS)}
-    if status in (200, 404) or task["dispatchCount"] >= MAX_DISPATCHES:
-        del state.resources[task["name"]]
+def start_dispatcher(home: Path, state: State) -> None:
+    """Called under the state's lock, under which a dispatcher also ends, so that no task is ever unwatched."""
+    if state.has_timers() and not alive(state.warden):
+        state.warden = detach(["tpuline.cloud.emulator.local", str(home)], folder(home) / "dispatcher.log", {})
+
+
+def stop_idle_dispatcher(state: State) -> None:
+    """It would end by itself, but only a moment after the command."""
+    if state.warden and alive(state.warden) and not state.has_timers():
+        with suppress(psutil.Error):
+            kill([psutil.Process(int(state.warden[0]))])
+        state.warden = None

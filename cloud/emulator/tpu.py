@@ -1,31 +1,22 @@
-"""The Cloud TPU API v2, as far as tpuline, Pulumi and gcloud use it."""
+"""The Cloud TPU API, as far as tpuline, Pulumi and gcloud use it."""
 
-import re
 import time
 import uuid
-from dataclasses import dataclass
-from pathlib import Path
 
 from tpuline.cloud.accelerators import ACCELERATORS
 from tpuline.cloud.emulator import machines
-from tpuline.cloud.emulator.faults import Faults
-from tpuline.cloud.emulator.state import Json, Refusal, State, invalid, not_found, timestamp
-from tpuline.cloud.nodes import id_of, is_queued, node_of, zone_of
+from tpuline.cloud.emulator.loopback import HttpError, Json, invalid, not_found
+from tpuline.cloud.emulator.service import KEPT_OPERATIONS, LATENCY, Service, check_names
+from tpuline.cloud.emulator.state import timestamp
+from tpuline.cloud.nodes import api_in, is_queued, node_of, zone_of
 
 TYPES = "type.googleapis.com/google"
-LATENCY = 0.05
-KEPT_OPERATIONS = 20
 MAX_HOSTS = 16
 PATCHABLE = ("description", "tags", "labels", "metadata")
+ALPHA_ONLY = ("provisioningModel", "runDuration")
 
 
-@dataclass
-class TpuApi:
-    home: Path
-    state: State
-    faults: Faults
-    replicas: int | None
-
+class TpuApi(Service):
     def advance(self) -> None:
         """Let happen what is due: operations end, queues time out, and machines show their faults."""
         resources, now = self.state.resources, time.time()
@@ -33,10 +24,10 @@ class TpuApi:
             self.state.pending.remove(change)
             self._finish(change)
         for name, machine in list(self.state.machines.items()):
-            if resources[name]["state"] == "READY":
+            if api_in(name) == "tpu" and resources[name]["state"] == "READY":
                 resources[name] |= machines.symptoms(self.home, name, machine)
                 if resources[name]["state"] != "READY":
-                    self._power_off(name)
+                    self.power_off(name)
                     if request := resources[name].get("queuedResource"):
                         resources[request]["state"] = {"state": "SUSPENDED", "stateInitiator": "SERVICE"}
 
@@ -47,12 +38,17 @@ class TpuApi:
         self._build(name, node)
         return self._begin("create", name, {name: {"state": "READY"}})
 
-    def create_request(self, name: str, request: Json) -> Json:
+    def create_request(self, name: str, request: Json, alpha: bool = False) -> Json:
+        model, duration = (request.pop(key, None) for key in ALPHA_ONLY)
+        if (model or duration) and not alpha:
+            raise invalid(f"Cannot find field: version 2 has no {' or '.join(ALPHA_ONLY)}")
+        if model == "FLEX_START" and not duration:
+            raise invalid("FLEX_START needs a runDuration")
         spec = request["tpu"]["nodeSpec"][0]
         node_name = f"{spec['parent']}/nodes/{spec['nodeId']}"
         self._validate(name, spec["node"])
         if error := self._over_quota(name, spec["node"]):
-            raise Refusal(429, "RESOURCE_EXHAUSTED", error["message"])
+            raise HttpError(429, error["message"], "RESOURCE_EXHAUSTED")
         self.state.resources[name] = request | {"name": name, "createTime": timestamp(time.time())}
         if self._stockout(name):
             self.state.resources[name]["state"] = {"state": "WAITING_FOR_RESOURCES"}
@@ -62,6 +58,9 @@ class TpuApi:
                 self.state.pending.append({"at": time.time() + float(wait[:-1]), "target": name, "set": {name: failed}})
             return self._begin("create", name)
         self.state.resources[name]["state"] = {"state": "PROVISIONING"}
+        if duration:  # Then the node goes, and the request stays.
+            ends, over = time.time() + float(duration["maxRunDuration"][:-1]), {"state": {"state": "SUSPENDED"}}
+            self.state.pending.append({"at": ends, "target": name, "set": {name: over, node_name: None}})
         self._build(node_name, spec["node"] | {"queuedResource": name, "schedulingConfig": {"spot": "spot" in request}})
         return self._begin("create", name, {name: {"state": {"state": "ACTIVE"}}, node_name: {"state": "READY"}})
 
@@ -69,10 +68,10 @@ class TpuApi:
         found = self.get(name)
         state = found["state"]["state"] if is_queued(name) else found["state"]
         if state in ("PROVISIONING", "CREATING") or (state == "ACTIVE" and not force):
-            raise Refusal(400, "FAILED_PRECONDITION", f"Deletion is not supported when state is {state}")
+            raise HttpError(400, f"Deletion is not supported when state is {state}", "FAILED_PRECONDITION")
         changes: dict[str, Json | None] = {name: None}
         if node := self.state.resources.get(node_of(name)):
-            self._power_off(node["name"])
+            self.power_off(node["name"])
             node["state"], changes[node["name"]] = "DELETING", None
         if is_queued(name):
             found["state"] = {"state": "DELETING"}
@@ -84,7 +83,9 @@ class TpuApi:
         node = self._in_state(name, "READY")
         if len(node["networkEndpoints"]) > 1:
             raise invalid("Stopping is only supported for single-host TPUs")
-        self._power_off(name)
+        if any(node.get("schedulingConfig", {}).get(tier) for tier in ("spot", "preemptible")):
+            raise invalid("A Spot or preemptible TPU cannot be stopped and restarted")
+        self.power_off(name)
         node["state"] = "STOPPING"
         return self._begin("stop", name, {name: {"state": "STOPPED"}})
 
@@ -109,28 +110,26 @@ class TpuApi:
 
     def _in_state(self, name: str, state: str) -> Json:
         if (node := self.get(name))["state"] != state:
-            raise Refusal(400, "FAILED_PRECONDITION", f"That is not supported while in state {node['state']}")
+            raise HttpError(400, f"That is not supported while in state {node['state']}", "FAILED_PRECONDITION")
         return node
 
     def _validate(self, name: str, node: Json) -> None:
         kind = ACCELERATORS.get(node.get("acceleratorType", ""))
-        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", id_of(name)):
-            raise invalid(f"Invalid resource name '{name}'")
+        try:
+            check_names(name, node.get("labels", {}))
+        except ValueError as error:
+            raise invalid(str(error)) from None
         if name in self.state.resources:
-            raise Refusal(409, "ALREADY_EXISTS", f"Resource '{name}' already exists")
-        if not kind or zone_of(name) not in kind.zones:
+            raise HttpError(409, f"Resource '{name}' already exists", "ALREADY_EXISTS")
+        if not (kind and kind.runtime) or zone_of(name) not in kind.zones:
             raise invalid(f"The accelerator {node.get('acceleratorType')} was not found in zone {zone_of(name)}")
         if not node.get("runtimeVersion"):
             raise invalid("runtimeVersion is required")
         if kind.hosts > MAX_HOSTS:
             raise invalid(f"The emulator stands in for at most {MAX_HOSTS} hosts. Rehearse with a smaller tpu.type")
-        for key, value in node.get("labels", {}).items():
-            if not re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", f"{key}={value}"):
-                raise invalid(f"Invalid label {key}={value}")
 
     def _over_quota(self, name: str, node: Json) -> Json | None:
-        held = {node_of(other["name"]) for kind in ("nodes", "queuedResources") for other in self.state.of_kind(kind)}
-        if self.faults.quota is None or len(held) < self.faults.quota:
+        if not self.over_quota():
             return None
         quota = f"TPU{node['acceleratorType'].partition('-')[0].title()}PerProjectPerZoneForTPUAPI"
         message = f"Quota '{quota}' exhausted. Limit {self.faults.quota} in zone {zone_of(name)}"
@@ -156,14 +155,7 @@ class TpuApi:
 
     def _boot(self, node: Json) -> None:
         node["health"] = "HEALTHY"
-        machines.disk(self.home, node["name"]).mkdir(parents=True, exist_ok=True)
-        if "tpuline-bucket" in (node.get("metadata") or {}):
-            halt = self.faults.halts.pop(0) if self.faults.halts else None
-            self.state.machines[node["name"]] = machines.boot(self.home, node, self.replicas, halt)
-
-    def _power_off(self, name: str) -> None:
-        self.state.machines.pop(name, None)
-        machines.power_off(self.home, name)
+        self.power_on(node["name"], node.get("metadata") or {}, len(node["networkEndpoints"]))
 
     def _begin(self, verb: str, target: str, changes: Json | None = None, error: Json | None = None) -> Json:
         """An operation that will soon change some resources' fields, or delete those that map to None."""
@@ -173,7 +165,7 @@ class TpuApi:
         self.state.resources[name] = {"name": name, "metadata": metadata, "done": False}
         change = {"at": now + LATENCY, "operation": name, "target": target, "set": changes or {}, "error": error}
         self.state.pending.append(change)
-        for old in [each for each in self.state.of_kind("operations") if each["done"]][:-KEPT_OPERATIONS]:
+        for old in [each for each in self.state.of_kind("operations") if each.get("done")][:-KEPT_OPERATIONS]:
             del self.state.resources[old["name"]]
         return self.state.resources[name]
 
@@ -181,6 +173,8 @@ class TpuApi:
         resources = self.state.resources
         for name, fields in change["set"].items():
             if fields is None:
+                if name in self.state.machines:
+                    self.power_off(name)
                 resources.pop(name, None)
             elif name in resources and resources[name]["state"] not in ("DELETING", {"state": "DELETING"}):
                 resources[name] |= fields

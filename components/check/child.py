@@ -16,6 +16,7 @@ from typing import IO, Any, Self
 import psutil
 
 from tpuline.cloud.offline import NO_METADATA
+from tpuline.cloud.processes import kill
 from tpuline.job.errors import TpulineError
 
 LOG_TAIL = 20_000
@@ -89,12 +90,7 @@ class Child:
 
     def close(self) -> None:
         """End it, and all that it started."""
-        family = [self._process]
-        with suppress(psutil.NoSuchProcess):
-            family += self._process.children(recursive=True)
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill([self._process])
         self._process.wait()
         self._line.close()
         self._log.close()

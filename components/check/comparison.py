@@ -1,18 +1,20 @@
-"""A job's time and cost, device by device: measured here, measured by earlier runs, or estimated."""
+"""A job's time and cost, device by device: measured here, measured by earlier runs, or estimated by a roofline."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import isclose
-from typing import Literal
+from math import ceil, inf, isclose
+from typing import Any, Literal
 
 import psutil
+import yaml
 
-from tpuline.cloud.accelerators import accelerator, zones_for
+from tpuline.cloud.accelerators import ACCELERATORS, GENERATIONS, MACHINES, PRICES_DATED, accelerator, zones_for
 from tpuline.cloud.bucket import Bucket
-from tpuline.components.check import estimate
 from tpuline.components.check.child import Child, Crash
-from tpuline.components.check.estimate import Machine
-from tpuline.components.check.verdicts import judge
+from tpuline.components.check.estimate import EFFICIENCY, Machine, estimate_input, estimate_step, machine_of
+from tpuline.components.check.step import job_verdict
+from tpuline.components.train.billing import allowance, hourly_price
 from tpuline.job import layout
 from tpuline.job.base import Part
 from tpuline.job.errors import TpulineError
@@ -21,10 +23,39 @@ from tpuline.job.plan import Plan
 from tpuline.job.record import Record
 from tpuline.job.schema import Job
 from tpuline.job.verdict import Refusal, Verdict
-from tpuline.trainer.lean import import_keras
+from tpuline.models.lean import import_keras
 
 MOST_CPU_FLOPS = 2e11
 """A step of some seconds. A larger one is timed on a part of its batch."""
+STARTUP_SECONDS = 180
+"""Billed before the first step: installing and compiling."""
+
+MEASURED_METHOD = (
+    "measured: timed on this machine just now, on the job's data, after compiling; or its reading, if slower."
+)
+ESTIMATE_METHOD = (
+    f"estimate: not measured. The step's matrix products, each loop counted as often as it runs, at {EFFICIENCY:.0%} "
+    "of the device's peak arithmetic or bandwidth, whichever is slower; plus a fixed time for each product and each "
+    "step, and the exchange of gradients. Or, if that is slower, reading the data as timed here, on the host's cores. "
+    "Validating is left out. It may be wrong severalfold.",
+    f"Costs use list prices of {PRICES_DATED}, and add {STARTUP_SECONDS // 60} minutes of start-up. "
+    "Where no spot price is known, the price on demand stands as its ceiling.",
+)
+
+
+LISTED = (
+    *("n2-standard-4", "n1-standard-4+t4", "g2-standard-4", "a2-highgpu-1g"),
+    *(f"{family.prefix}-{family.sizes[0]}" for family in GENERATIONS),
+)
+"""Always shown. Another type is shown where it is the job's, has an earlier run, or is the one to choose."""
+CANDIDATES = (
+    *(name for name, kind in MACHINES.items() if kind.device == "GPU" or re.match(r"n2-standard-(?!2$)", name)),
+    *(name for name, kind in ACCELERATORS.items() if kind.rentable and kind.generation not in ("v2", "v3")),
+)
+"""Of the CPUs, one series with ample memory: the estimate could not tell the others from it."""
+MARGIN = 1.5
+"""Of a budget that is proposed, over the estimate."""
+NEED_JAX = ("v6e", "tpu7x")
 
 
 class Row(Part):
@@ -36,6 +67,20 @@ class Row(Part):
     usd: float | None = None
     spot_usd: float | None = None
     note: str = ""
+    type: str | None = None
+    """As a job names it."""
+
+
+class Choice(Part):
+    """The cheapest type that meets the budget's hours; failing that, the fastest, with the hours that it needs."""
+
+    type: str
+    hours: float
+    usd: float
+    meets_budget: bool
+    reason: str
+    lines: list[str]
+    """To paste into the job."""
 
 
 class Comparison(Part):
@@ -43,6 +88,7 @@ class Comparison(Part):
     batch_size: int
     rows: list[Row]
     method: list[str]
+    choice: Choice | None = None
 
 
 @dataclass(frozen=True)
@@ -58,8 +104,8 @@ def compare_job(
     bucket: Bucket, plan: Plan, manifest: Manifest, history: Bucket, records: Sequence[Record]
 ) -> Comparison:
     """`records` are those of the bucket `history`, the newest first."""
-    verdict = judge(bucket, plan, manifest)
-    if not verdict.work:
+    verdict = job_verdict(bucket, plan, manifest)
+    if not (verdict.work or verdict.ok):
         raise Refusal(verdict.problems)
     with Child.spawn(f"{__name__}:_time_here", {}) as timer:
         timer.ask(bucket, plan, manifest, _cpu_batch(verdict))
@@ -69,18 +115,23 @@ def compare_job(
             raise TpulineError(
                 f"The process that timed the step died. Its output ends:\n{str(crash)[-1000:]}"
             ) from None
+    if not verdict.work:
+        unknown = "Nothing is estimated: XLA cannot compile this step, so its arithmetic is not known."
+        return Comparison(steps=steps, batch_size=plan.job.batch_size, rows=here, method=[MEASURED_METHOD, unknown])
     paces = earlier_paces(plan.job, verdict, history, records)
-    rows = [*here, *cloud_rows(plan.job, verdict, steps, paces)]
+    estimates = Estimates(plan.job, manifest, verdict, steps, paces)
+    choice = estimates.choice()
+    rows = [*here, *estimates.rows(choice)]
     method = [
-        "measured: timed on this machine just now, on the job's data, after compiling.",
+        MEASURED_METHOD,
         *(["earlier run: the loop's time and the start-up that the named run was billed for."] if paces else []),
-        *estimate.METHOD,
+        *ESTIMATE_METHOD,
     ]
-    return Comparison(steps=steps, batch_size=plan.job.batch_size, rows=rows, method=method)
+    return Comparison(steps=steps, batch_size=plan.job.batch_size, rows=rows, method=method, choice=choice)
 
 
 def _time_here(bucket: Bucket, plan: Plan, manifest: Manifest, cpu_batch: int) -> tuple[int, list[Row]]:
-    import_keras()
+    import_keras(plan.job.engine)
     from tpuline.components.check.timing import time_devices
 
     steps, timings = time_devices(bucket, plan, manifest, cpu_batch)
@@ -98,7 +149,7 @@ def earlier_paces(job: Job, verdict: Verdict, history: Bucket, records: Sequence
         if not (real and record.name == job.name and record.verdict and _same_step(record.verdict, verdict)):
             continue
         plan = history.find(layout.plan(record.plan), Plan)
-        if not plan or plan.job.train.precision != job.train.precision:
+        if not plan or plan.job.sweep or plan.job.train.precision != job.train.precision:
             continue
         for rental in reversed(real):
             progress = rental.progress
@@ -108,44 +159,110 @@ def earlier_paces(job: Job, verdict: Verdict, history: Bucket, records: Sequence
     return paces
 
 
-def cloud_rows(job: Job, verdict: Verdict, steps: int, paces: dict[str, Pace]) -> Iterator[Row]:
-    assert verdict.work
-    replicas = accelerator(job.tpu.type).replicas
-    for machine in _machines(job, paces):
-        if job.batch_size % machine.replicas:
-            note = f"its {machine.replicas} replicas do not divide the batch"
-            yield Row(device=machine.name, source="estimate", note=note)
-            continue
-        if machine.name == job.tpu.type and not verdict.ok:
-            yield Row(device=machine.name, source="estimate", note="the job's type; the check refuses it")
-            continue
-        pace = paces.get(machine.name)
-        step = (
-            pace.step_seconds if pace else estimate.step_seconds(verdict.work, replicas, machine, job.train.precision)
-        )
-        hours = (steps * step + (pace.startup_seconds if pace else estimate.STARTUP_SECONDS)) / 3600
+@dataclass(frozen=True)
+class Estimates:
+    job: Job
+    manifest: Manifest
+    verdict: Verdict
+    steps: int
+    paces: dict[str, Pace]
+
+    def rows(self, choice: Choice | None = None) -> list[Row]:
+        names = [*LISTED, *self.paces, self.job.rented.type, *([choice.type] if choice else [])]
+        return [self._row(name) for name in dict.fromkeys(names)]
+
+    def choice(self) -> Choice | None:
+        """At the job's own tier, spot or not. None where no type could run it."""
+        own, budget = self.job.rented, self.job.budget
+        rows = [row for name in dict.fromkeys([own.type, *self.paces, *CANDIDATES]) if (row := self._usable(name))]
+        allowed = allowance(budget.model_copy(update={"usd": inf}), [], 1)
+        timely = [row for row in rows if allowed and self._billed(row) <= allowed.seconds - allowed.notice]
+
+        def usd(row: Row) -> float:
+            return (row.spot_usd if own.interruptible else row.usd) or 0
+
+        if not (best := min(timely, key=usd, default=None) or min(rows, key=self._billed, default=None)):
+            return None
+        name, hours = str(best.type), self._billed(best) / 3600
+        reason = f"The cheapest type that meets the budget's {budget.hours:g} hours is {name}"
+        if not timely:
+            reason = f"No type meets the budget's {budget.hours:g} hours. The fastest is {name}"
+        lines = self._lines(name, None if timely else hours, usd(best))
+        return Choice(type=name, hours=hours, usd=usd(best), meets_budget=bool(timely), reason=reason, lines=lines)
+
+    def _lines(self, name: str, hours: float | None, usd: float) -> list[str]:
+        """The section that rents the type, and a new budget where the job's would not suit it."""
+        own, budget, kind = self.job.rented, self.job.budget, accelerator(name)
+        if name == own.type:
+            section = (self.job.machine or self.job.tpu).as_set("type")
+        else:
+            section = {"type": name, "zones": [kind.zones[0]]} | ({"spot": True} if own.interruptible else {})
+        limits = budget.as_set()
+        if name != own.type:  # The job's own prices are those of its own type.
+            limits = {key: value for key, value in limits.items() if not key.endswith("hourly_usd")}
+        limits |= {"hours": ceil(MARGIN * hours)} if hours else {}
+        limits |= {"usd": ceil(MARGIN * usd)} if usd > budget.usd else {}
+        sections = {"machine" if kind.machine else "tpu": section}
+        sections |= {"budget": limits} if limits != budget.as_set() else {}
+        flow: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "width": inf}
+        return [f"{key}: {yaml.safe_dump(values, **flow).strip()}" for key, values in sections.items()]
+
+    def _usable(self, name: str) -> Row | None:
+        own, kind, row = self.job.rented, accelerator(name), self._row(name)
+        if row.seconds is None:
+            return None
+        if name == own.type or name in self.paces:
+            return row
+        sold = not kind.machine or kind.machine.on_demand or own.interruptible
+        engine_suits = self.job.engine == "jax" or kind.generation not in NEED_JAX
+        return row if sold and engine_suits and self._fits(self._machine(name)) else None
+
+    def _row(self, name: str) -> Row:
+        job, verdict, machine, pace = self.job, self.verdict, self._machine(name), self.paces.get(name)
+        assert verdict.work
+        row = Row(device=_title(name), type=name, source="earlier run" if pace else "estimate")
+        if job.batch_size % (machine.replicas * job.train.accumulate):
+            return row.model_copy(update={"note": f"its {machine.replicas} replicas do not divide the batch"})
+        if name == job.rented.type and not verdict.ok:
+            return row.model_copy(update={"note": "the job's type; the check refuses it"})
+        computing = estimate_step(verdict.work, accelerator(job.rented.type).replicas, machine, job.train.precision)
+        reading = estimate_input(job, self.manifest, verdict, machine)
+        row.step_seconds = pace.step_seconds if pace else max(computing, reading)
+        row.seconds = self.steps * row.step_seconds
+        row.usd, row.spot_usd = (self._billed(row) / 3600 * price for price in (machine.usd, machine.spot_usd))
         notes = {
-            "the job's type": machine.name == job.tpu.type,
+            "the job's type": name == job.rented.type,
             f"run {pace and pace.run}": pace,
-            "may not fit": not pace and _memory(verdict, machine.replicas) > machine.memory_bytes,
+            "reading sets the pace": not pace and reading > computing,
+            "needs train.engine: jax": name.startswith("tpu7x") and job.engine != "jax",
+            "may not fit": not pace and not self._fits(machine),
             "no spot price known": machine.spot_usd == machine.usd,
         }
-        yield Row(
-            device=machine.name,
-            source="earlier run" if pace else "estimate",
-            step_seconds=step,
-            seconds=steps * step,
-            usd=hours * machine.usd,
-            spot_usd=hours * machine.spot_usd,
-            note="; ".join(note for note, holds in notes.items() if holds),
-        )
+        row.note = "; ".join(note for note, holds in notes.items() if holds)
+        return row
+
+    def _billed(self, row: Row) -> float:
+        pace = self.paces.get(str(row.type))
+        return (row.seconds or 0) + (pace.startup_seconds if pace else STARTUP_SECONDS)
+
+    def _fits(self, machine: Machine) -> bool:
+        may_shard = self.job.engine == "jax" and self.job.train.shard != "none"
+        return _memory(self.verdict, machine.replicas, may_shard) <= machine.memory_bytes
+
+    def _machine(self, name: str) -> Machine:
+        rented, budget = self.job.rented, self.job.budget
+        if name != rented.type:
+            return machine_of(name)
+        usd, spot_usd = (hourly_price(rented, budget, zones_for(rented)[0], spot) for spot in (False, True))
+        return replace(machine_of(name), usd=usd, spot_usd=spot_usd)
 
 
-def _machines(job: Job, paces: dict[str, Pace]) -> list[Machine]:
-    own, budget = estimate.tpu_machine(job.tpu.type, zones_for(job.tpu)[0]), job.budget
-    own = replace(own, usd=budget.hourly_usd or own.usd, spot_usd=budget.spot_hourly_usd or own.spot_usd)
-    tpus = {name: estimate.tpu_machine(name) for name in (*estimate.SMALLEST_TPUS, *paces)} | {own.name: own}
-    return [*estimate.VIRTUAL_MACHINES, *tpus.values()]
+def _title(name: str) -> str:
+    if not (machine := accelerator(name).machine):
+        return name
+    if not machine.gpu:
+        return f"{name} (CPU)"
+    return f"{name.partition('+')[0]} ({f'{machine.gpus} x ' if machine.gpus > 1 else ''}{machine.gpu.name} GPU)"
 
 
 def _same_step(one: Verdict, other: Verdict) -> bool:
@@ -161,15 +278,18 @@ def _flops(verdict: Verdict) -> float:
     return verdict.work.flops * accelerator(verdict.tpu).replicas
 
 
-def _memory(verdict: Verdict, replicas: float) -> float:
-    """Roughly what each of so many replicas would need: all but the weights shrinks with its share of the batch."""
+def _memory(verdict: Verdict, replicas: float, may_shard: bool = False) -> float:
+    """Roughly what each of so many replicas would need: all but whole weights shrinks with its share of the batch."""
     assert verdict.work
-    state = verdict.work.state_bytes
-    return state + max((verdict.hbm_bytes or 0) - state, 0) * accelerator(verdict.tpu).replicas / replicas
+    checked, state = accelerator(verdict.tpu).replicas, verdict.work.state_bytes
+    rest = max((verdict.hbm_bytes or 0) - (state / checked if verdict.shard == "weights" else state), 0)
+    return (state / replicas if may_shard else state) + rest * checked / replicas
 
 
 def _cpu_batch(verdict: Verdict) -> int:
     """As much of the batch as this machine can hold, and time in seconds. 0 if it cannot hold the model."""
+    if not verdict.work:
+        return verdict.batch_size
     room, rows = psutil.virtual_memory().available / 2, verdict.batch_size
     while rows and _memory(verdict, verdict.batch_size / rows) > room:
         rows //= 2

@@ -1,6 +1,7 @@
-"""Starts the TPU compiler's process, where this machine has one."""
+"""Starts the TPU compiler's process, where this machine has one, and finds the largest batch that it takes."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,6 +20,12 @@ ENVIRONMENT = {
     # Its lock file guards a real chip, and would let only one check run at a time.
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
 }
+MOST_GROWTH = 64
+PATIENCE = 4
+"""Misses in a row before the steps down begin to double."""
+
+Probe = tuple[bool, float | None]
+"""Whether a size compiles, and the share of memory that it takes, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,14 @@ class Compilation:
     program: bytes = b""
     """An HloModuleProto, with the layouts that the compiler chose."""
     error: str | None = None
+
+    @property
+    def too_large(self) -> bool:
+        return self.needed is not None and (bool(self.error) or self.needed > self.limit)
+
+    @property
+    def fits(self) -> bool:
+        return not (self.error or self.too_large)
 
 
 def compiler_name() -> str | None:
@@ -63,3 +78,31 @@ def open_compiler() -> Iterator[Child | None]:
             _idle.append(compiler)
         raise
     _idle.append(compiler)
+
+
+def largest_size(probe: Callable[[int], Probe], start: int) -> int:
+    """A size that compiles while the next does not; 0 if 1 does not.
+
+    Memory is near to linear in the batch, so a line through the probes aims well. A miss can take a thousandth of the
+    time of a whole compilation, so the search comes down from above. Padding puts plateaus in the line: those it
+    crosses by ever longer steps.
+    """
+    low, high = 0, None
+    shares: dict[int, float | None] = {0: 0.0}
+    size, hits, misses = start, 0, 0
+    while True:
+        fits, shares[size] = probe(size)
+        low, high, hits, misses = (size, high, hits + 1, 0) if fits else (low, size, 0, misses + 1)
+        if high == low + 1:
+            return low
+        below = min(shares[low] or 0.0, 1.0)
+        if high is None:
+            size = round(low * min(max(1.1 / max(below, 1e-9), 1.25), MOST_GROWTH)) + 1
+            continue
+        above, middle = shares[high] or 0.0, (low + high) // 2
+        size = low + math.ceil((high - low) * (1 - below) / (above - below)) if above > 1 else middle
+        if hits > 1:
+            size = max(size, middle)
+        elif misses:
+            size = min(size, max(high - 2 ** max(misses - PATIENCE, 0), middle))
+        size = min(max(size, low + 1), high - 1)

@@ -1,9 +1,14 @@
-"""What a step would take, and a run would cost, on Google's machines: a roofline on stated assumptions."""
+"""How long a step would take on a machine that is not at hand: a roofline for its devices, a count for its input."""
 
+import math
 from dataclasses import dataclass
 
-from tpuline.cloud.accelerators import GENERATIONS, PRICES_DATED, accelerator
-from tpuline.job.verdict import Work
+from tpuline.cloud.accelerators import accelerator
+from tpuline.job.manifest import Manifest
+from tpuline.job.schema import Job
+from tpuline.job.verdict import Problem, StepCost, Verdict
+from tpuline.models.tasks import task_of
+from tpuline.trainer.input.advice import STARVED_SHARE, input_advice
 
 EFFICIENCY = 0.4
 """The share of a device's peak arithmetic and bandwidth that a step is taken to reach."""
@@ -11,16 +16,9 @@ PRODUCT_SECONDS = {"CPU": 2e-6, "GPU": 10e-6, "TPU": 2e-6}
 """The fixed cost of a matrix product with the small operations around it."""
 STEP_SECONDS = {"CPU": 50e-6, "GPU": 100e-6, "TPU": 200e-6}
 LINK_BYTES_A_SECOND = 50e9
-STARTUP_SECONDS = 180
-"""Billed before the first step: installing and compiling."""
-
-METHOD = (
-    f"estimate: not measured. The step's matrix products, each loop counted as often as it runs, at {EFFICIENCY:.0%} "
-    "of the device's peak arithmetic or bandwidth, whichever is slower; plus a fixed time for each product and each "
-    "step, and the exchange of gradients. Reading the data and validating are left out. It may be wrong severalfold.",
-    f"Costs use list prices of {PRICES_DATED}, and add {STARTUP_SECONDS // 60} minutes of start-up. "
-    "Where no spot price is known, the price on demand stands as its ceiling.",
-)
+KEPT_BYTES_A_CORE = 2**29
+"""Of decoded examples. Google's machines have about two gigabytes for each core, or more."""
+NOTABLE_WAIT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -36,32 +34,25 @@ class Machine:
     usd: float
     spot_usd: float
     replicas: int = 1
+    cores: int = 4
+    """Of one host."""
+    hosts: int = 1
 
 
-def _flops(float32: float, bfloat16: float) -> dict[str, float]:
-    return {"float32": float32 * 1e12, "bfloat16": bfloat16 * 1e12}
+def machine_of(name: str, zone: str | None = None) -> Machine:
+    kind = accelerator(name)
+    zone, share = zone or kind.zones[0], kind.chips / kind.replicas
+    flops = dict.fromkeys(("float32", "bfloat16", "highest"), kind.flops * share)
+    if not kind.machine:  # A TPU multiplies in bfloat16 at any precision: for `highest`, in six passes.
+        flops["highest"] /= 6
+    elif gpu := kind.machine.gpu:
+        flops["float32"] = flops["highest"] = gpu.float32_teraflops * 1e12
+    prices = kind.hourly(zone, spot=False), kind.hourly(zone, spot=True)
+    shape = kind.replicas, kind.host_cores, kind.hosts
+    return Machine(name, kind.device, flops, kind.bandwidth * share, kind.hbm_bytes, *prices, *shape)
 
 
-# TensorFlow multiplies float32 as TF32 on the L4 and the A100. The others have no bfloat16 units.
-VIRTUAL_MACHINES = (
-    Machine("n2-standard-4 (CPU)", "CPU", _flops(0.36, 0.36), 20e9, 16e9, 0.194, 0.194),
-    Machine("n1-standard-4 (T4 GPU)", "GPU", _flops(8.1, 8.1), 320e9, 16e9, 0.54, 0.28),
-    Machine("g2-standard-4 (L4 GPU)", "GPU", _flops(60, 121), 300e9, 24e9, 0.71, 0.42),
-    Machine("a2-highgpu-1g (A100 GPU)", "GPU", _flops(156, 312), 1555e9, 40e9, 3.67, 2.12),
-)
-SMALLEST_TPUS = tuple(f"{family.prefix}-{family.sizes[0]}" for family in GENERATIONS)
-
-
-def tpu_machine(name: str, zone: str | None = None) -> Machine:
-    tpu = accelerator(name)
-    zone, share = zone or tpu.zones[0], tpu.chips / tpu.replicas
-    # A TPU multiplies in bfloat16 at either precision.
-    flops = dict.fromkeys(("float32", "bfloat16"), tpu.flops * share)
-    prices = tpu.hourly(zone, spot=False), tpu.hourly(zone, spot=True)
-    return Machine(name, "TPU", flops, tpu.bandwidth * share, tpu.hbm_bytes, *prices, tpu.replicas)
-
-
-def step_seconds(work: Work, replicas: int, machine: Machine, precision: str) -> float:
+def estimate_step(work: StepCost, replicas: int, machine: Machine, precision: str) -> float:
     """`work` is that of one among so many `replicas`. The machine's own replicas share the same batch."""
     share = replicas / machine.replicas
     arithmetic = work.flops * share / machine.flops[precision]
@@ -69,3 +60,42 @@ def step_seconds(work: Work, replicas: int, machine: Machine, precision: str) ->
     exchange = work.state_bytes / LINK_BYTES_A_SECOND if machine.replicas > 1 else 0
     fixed = STEP_SECONDS[machine.kind] + work.products * PRODUCT_SECONDS[machine.kind]
     return max(arithmetic, traffic) / EFFICIENCY + exchange + fixed
+
+
+def estimate_input(job: Job, manifest: Manifest, verdict: Verdict, machine: Machine) -> float:
+    """The seconds to read a batch, on average over the run. What fits in memory is read once."""
+    if not (cost := verdict.input):
+        return 0
+    hosts = machine.hosts if job.engine == "jax" else 1
+    share = min(1, _examples(manifest, verdict) / (job.batch_size * _steps(job, manifest, verdict)))
+    each = (cost.serial + cost.parallel / machine.cores) / hosts
+    return job.batch_size * each * (share if _is_kept(manifest, verdict, machine.cores * hosts) else 1)
+
+
+def starvation(job: Job, manifest: Manifest, verdict: Verdict) -> list[Problem]:
+    """A warning, if the job's own type would wait long for data."""
+    if not (verdict.work and verdict.input) or verdict.device == "CPU":
+        return []
+    machine = machine_of(job.rented.type)
+    computing = estimate_step(verdict.work, machine.replicas, machine, job.train.precision)
+    reading = estimate_input(job, manifest, verdict, machine)
+    if reading - computing < max(STARVED_SHARE * reading, NOTABLE_WAIT_SECONDS / _steps(job, manifest, verdict)):
+        return []
+    why = (
+        f"By an estimate, {machine.name} would wait for data {1 - computing / reading:.0%} of the time: a batch takes "
+        f"its host {1000 * reading:.3g} ms to read, and its chips {1000 * computing:.3g} ms to train on."
+    )
+    return [Problem(where="the input", why=why, fix=input_advice(manifest, _is_kept(manifest, verdict, machine.cores)))]
+
+
+def _examples(manifest: Manifest, verdict: Verdict) -> float:
+    assert verdict.input
+    return manifest.examples["train"] * verdict.input.examples_a_row
+
+
+def _steps(job: Job, manifest: Manifest, verdict: Verdict) -> int:
+    return job.train.length(math.ceil(_examples(manifest, verdict) / job.batch_size))
+
+
+def _is_kept(manifest: Manifest, verdict: Verdict, cores: int) -> bool:
+    return _examples(manifest, verdict) * task_of(manifest).spec.sent_bytes <= KEPT_BYTES_A_CORE * cores

@@ -1,30 +1,25 @@
-"""Turns what TensorFlow says into a refusal that names the place, the cause and the fix.
+"""Turns an error into a refusal that names the place (the layer, the user's file and line), the cause and the fix.
 
-Nothing here decides whether a model is valid: it is asked only after TensorFlow or the compiler has said no.
+Nothing here decides whether a model is valid: it is asked only after the framework or the compiler has said no.
 """
 
 import re
+import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import dropwhile
 from pathlib import Path
-from typing import Any
+from types import FrameType
 
 import keras
-import tensorflow as tf
-from tensorflow.python.framework import kernels
 
+from tpuline.cloud.bundle import OWN_FOLDERS
 from tpuline.components.check.child import Crash
-from tpuline.components.check.places import (
-    layer_of,
-    layers_of_exception,
-    place_of_exception,
-    place_of_operation,
-    with_line,
-)
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.verdict import Problem, Refusal
-from tpuline.trainer import usercode
+from tpuline.models import usercode
+from tpuline.models.sanity import name_layer
 
 Cause = tuple[str, str]
 
@@ -42,7 +37,7 @@ DYNAMIC_SHAPE = (
     "Keep the full, fixed shape (for a sequence, a fixed window) and mask what is not wanted, with keras.ops.where.",
 )
 STRINGS = (
-    "It works on strings, and a TPU has no string tensors.",
+    "It works on strings, which a model is never given, and which a TPU lacks.",
     "Give the model numbers. tpuline encodes text and categories on the host, as spec.input_shape describes; "
     "in code of your own, move the layer into the input pipeline.",
 )
@@ -51,19 +46,26 @@ CALLBACK = (
     "Write it with keras.ops or TensorFlow ops, or do it to the data beforehand.",
 )
 PYTHON_VALUE = (
-    "Python asks for a tensor's value, which does not exist while the step is compiled for a TPU.",
+    "Python asks for a tensor's value, which does not exist while the step is traced.",
     "Use keras.ops.where, keras.ops.cond, or keras.ops.while_loop with maximum_iterations, and no NumPy.",
 )
 LATE_VARIABLE = (
-    "It makes a variable during the step, and a TPU needs every variable in place before the step is compiled.",
+    "It makes a variable during the step, and every variable must be in place before the step is traced.",
     "Make it in the layer's __init__() or build().",
 )
-OP_FIXES = {
-    "ImageProjectiveTransform": "Take the layer out of the model and set train.augment, which runs on the host.",
-    "LookupTable": "Look the values up before the model, in the input pipeline. In a job, tpuline encodes categories.",
-    "PrintV2": "Remove tf.print, and return the value as a metric.",
-}
+TENSORFLOW_OP = (
+    "It uses a TensorFlow op, which the JAX engine cannot run.",
+    "Write it with keras.ops, which runs on both engines, or set train.engine: tensorflow.",
+)
+GRADIENT_TAPE = (
+    "It takes gradients with tf.GradientTape, which the JAX engine cannot run.",
+    "Override compute_loss and leave the step to Keras, or take them with tpuline.gradients, which runs on both "
+    "engines. Or set train.engine: tensorflow.",
+)
 BY_MESSAGE = {
+    "Reverse-mode differentiation does not work for lax.while_loop": UNBOUNDED_LOOP,
+    "NonConcreteBooleanIndexError|size argument of jnp|Shapes must be 1D sequences of concrete": DYNAMIC_SHAPE,
+    r"Tracer\w+ConversionError|ConcretizationTypeError": PYTHON_VALUE,
     "fixed tensor list size|maximum_iteration": UNBOUNDED_LOOP,
     "Cannot unroll a RNN|Unrolling requires": NO_WINDOW,
     "compile-time constant|[Dd]ynamic (shape|dimension|size)|must be static|fully defined": DYNAMIC_SHAPE,
@@ -71,6 +73,11 @@ BY_MESSAGE = {
     r"type[ =]'?string|Cast string|Cast \w+ to string|DT_STRING|tf\.string\b": STRINGS,
     "singleton tf.Variables|cannot add new elements of state": LATE_VARIABLE,
 }
+LIBRARIES = [
+    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")),
+    Path(keras.__file__).parents[1],
+    *OWN_FOLDERS,
+]
 
 
 def problem(where: str, cause: Cause) -> Problem:
@@ -92,9 +99,14 @@ def explained(code: Path | None, otherwise: Cause | None = None) -> Iterator[Non
         raise
     except Exception as caught:
         error = (isinstance(caught, BadInput) and caught.__cause__) or caught
-        where, said = place_of_exception(error, code), usercode.summary(error)
+        where = place_of_exception(error, code)
+        if isinstance(error, AttributeError) and type(error.__context__).__module__ == "jax.errors":
+            error = error.__context__ or error  # Keras fails as it tries to raise that anew.
+        said = usercode.summary(error)
         if taking_strings := _takes_strings(error, where):
             raise Refusal([problem(taking_strings, STRINGS)]) from None
+        if foreign := _through_tensorflow(error):
+            raise Refusal([problem(where, foreign)]) from None
         if otherwise:
             raise Refusal([problem(where, (f"{otherwise[0]} {said}", otherwise[1]))]) from None
         if cause := _known_cause(said):
@@ -107,29 +119,6 @@ def explained(code: Path | None, otherwise: Cause | None = None) -> Iterator[Non
     finally:
         if filtering:
             keras.config.enable_traceback_filtering()
-
-
-def explain_lowering(error: str, graph: tf.Graph, model: keras.Model, code: Path | None) -> list[Problem]:
-    graphs = [graph, *(function.graph for function in graph._functions.values())]
-    operations = {operation.name: operation for each in graphs for operation in each.get_operations()}
-
-    def where(name: str) -> str:
-        # A gradient's stack is the tape's, so look for the forward operation that its name begins with.
-        scopes = name.removeprefix("gradient_tape/").split("/")
-        starts = ("/".join(scopes[:end]) for end in range(len(scopes), 0, -1))
-        frames: Any = next((operations[start].traceback for start in starts if start in operations), [])
-        return with_line(place_of_operation(name, model), [(frame.filename, frame.lineno) for frame in frames], code)
-
-    # One problem for each layer, told by its last op: tf.print formats a string, and then prints it.
-    lacking = {
-        place_of_operation(name, model): (name, operation)
-        for name, operation in operations.items()
-        if _lacks_kernel(operation) and not name.startswith("gradient_tape/")
-    }
-    if lacking:
-        return [problem(where(name), _without_kernel(operation)) for name, operation in lacking.values()]
-    node = next(iter(re.findall(r"{{node ([^}]+)}}", error)), "")
-    return [explain_compilation(error, where(node), isinstance(layer_of(node, model), keras.layers.RNN))]
 
 
 def explain_compilation(error: str, where: str, recurrent: bool = False) -> Problem:
@@ -150,23 +139,63 @@ def _takes_strings(error: BaseException, where: str) -> str | None:
     return None
 
 
+def _through_tensorflow(error: BaseException) -> Cause | None:
+    modules = [str(frame.f_globals.get("__name__")) for frame, _ in _frames(error)]
+    if keras.backend.backend() != "jax" or not any(module.startswith("tensorflow.") for module in modules):
+        return None
+    return GRADIENT_TAPE if "tensorflow.python.eager.backprop" in modules else TENSORFLOW_OP
+
+
 def _known_cause(message: str) -> Cause | None:
     return next((cause for pattern, cause in BY_MESSAGE.items() if re.search(pattern, message)), None)
 
 
-def _lacks_kernel(operation: tf.Operation) -> bool:
-    """The registry holds XLA's kernels once something has been lowered. Placeholders become its arguments."""
-    devices = {kernel.device_type for kernel in kernels.get_registered_kernels_for_op(operation.type).kernel}
-    return "XLA_CPU_JIT" not in devices and operation.type != "Placeholder"
+def layer_of(operation: str, model: keras.Model) -> keras.Layer | None:
+    """An operation's name is a path of layers' names. TensorFlow numbers the ones that it has seen before."""
+    layers = {layer.name: layer for layer in model._flatten_layers() if not _is_cell(layer)}
+    for scope in reversed(operation.split("/")[:-1]):
+        if layer := layers.get(scope) or layers.get(re.sub(r"_\d+$", "", scope)):
+            return layer
+    return None
 
 
-def _without_kernel(operation: tf.Operation) -> Cause:
-    fix = next((fix for start, fix in OP_FIXES.items() if operation.type.startswith(start)), None)
-    if "PyFunc" in operation.type:
-        return CALLBACK
-    if not fix and any(tensor.dtype == tf.string for tensor in (*operation.inputs, *operation.outputs)):
-        return STRINGS
-    return (
-        f"TensorFlow {tf.__version__} has no TPU kernel for the op {operation.type}.",
-        fix or "Express it with other ops, or do it to the data beforehand.",
-    )
+def place_of_operation(operation: str, model: keras.Model) -> str:
+    if layer := layer_of(operation, model):
+        return name_layer(layer)
+    return "the loss" if "compile_loss" in operation else "the training step"
+
+
+def place_of_exception(error: BaseException, code: Path | None) -> str:
+    layers = layers_of_exception(error)
+    place = name_layer(layers[-1]) if layers else "the training step"
+    return with_line(place, [(frame.f_code.co_filename, line) for frame, line in _frames(error)], code)
+
+
+def layers_of_exception(error: BaseException) -> list[keras.Layer]:
+    """Those that it passed through, the outermost first."""
+    owners = [frame.f_locals.get("self") for frame, _ in _frames(error)]
+    return [owner for owner in owners if isinstance(owner, keras.Layer) and not _is_cell(owner)]
+
+
+def _frames(error: BaseException | None) -> Iterator[tuple[FrameType, int]]:
+    """Outermost first. Keras raises anew what it catches from a layer, so those of the first exception follow."""
+    while error:
+        yield from traceback.walk_tb(error.__traceback__)
+        error = error.__cause__ or error.__context__
+
+
+def with_line(place: str, frames: Iterable[tuple[str, int]], code: Path | None) -> str:
+    """Adds the innermost line of the user's own: in the job's folder or, with no job, outside the libraries."""
+    if not code:  # The line that called the check is not at fault.
+        frames = dropwhile(lambda frame: not Path(frame[0]).is_relative_to(Path(__file__).parent), frames)
+    for name, line in reversed(list(frames)):
+        file = Path(name)
+        if code and file.is_relative_to(code.resolve()):
+            return f"{place}, {file.relative_to(code.resolve())}, line {line}"
+        if not code and file.is_absolute() and not any(map(file.is_relative_to, LIBRARIES)):
+            return f"{place}, {file}, line {line}"
+    return place
+
+
+def _is_cell(layer: keras.Layer) -> bool:
+    return hasattr(layer, "state_size") and not isinstance(layer, keras.layers.RNN)

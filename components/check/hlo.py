@@ -8,7 +8,7 @@ import numpy as np
 from tensorflow.compiler.xla import xla_data_pb2
 from tensorflow.compiler.xla.service import hlo_pb2
 
-from tpuline.job.verdict import Tensor, Work
+from tpuline.job.verdict import StepCost, Tensor
 
 VIEWS = {
     "bitcast",
@@ -27,13 +27,13 @@ def parse(program: bytes) -> Any:
     return hlo_pb2.HloModuleProto.FromString(program)
 
 
-def count_work(module: Any) -> Work:
+def step_cost(module: Any) -> StepCost:
     computations = {computation.id: computation for computation in module.computations}
     entry = computations[module.entry_computation_id]
     _, (flops, products, moved) = _evaluate(computations, entry, [])
     parameters = entry.program_shape.parameters
     state = sum(_bytes(parameters[alias.parameter_number]) for alias in module.input_output_alias.entries)
-    return Work(flops=flops, products=int(products), product_bytes=int(moved), state_bytes=state)
+    return StepCost(flops=flops, products=int(products), product_bytes=int(moved), state_bytes=state)
 
 
 def largest_tensors(module: Any, place: Callable[[str, tuple[int, ...]], str], count: int = 5) -> list[Tensor]:

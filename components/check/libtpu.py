@@ -1,7 +1,9 @@
-"""The real TPU compiler, with no TPU. All use of JAX's private modules is here, in a process of its own."""
+"""The real TPU compiler, with no TPU. It runs in a process of its own."""
 
 import functools
 import re
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jax._src import compiler
@@ -10,6 +12,7 @@ from jax._src.lib import _jax, xla_client
 from jax._src.lib.mlir import ir
 from jax.experimental import topologies
 
+from tpuline.cloud.accelerators import Accelerator
 from tpuline.components.check.compiler import Compilation
 
 # One replica's program is the same on any size of slice. v4 and v5p join a chip's two cores into one replica.
@@ -26,13 +29,20 @@ UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 def compile_for(generation: str, hlo: bytes) -> Compilation:
     device = _device(generation)
-    limit = device.device_memory_bytes_limit
     options = compiler.get_compile_options(1, 1, np.array([[device.id]]))
-    try:
+
+    def executable() -> Any:
         with mlir.make_ir_context():
             module = ir.Module.parse(_jax.mlir.hlo_to_stablehlo(hlo))
             _erase_copies(module)
-            executable = device.client.compile(module, xla_client.DeviceList((device,)), options)
+            return device.client.compile(module, xla_client.DeviceList((device,)), options)
+
+    return measure(executable, device.device_memory_bytes_limit)
+
+
+def measure(compile_it: Callable[[], Any], limit: int) -> Compilation:
+    try:
+        executable = compile_it()
     except _jax.JaxRuntimeError as error:
         return Compilation(limit, _bytes_wanted(str(error)), error=str(error))
     stats = executable.get_compiled_memory_stats()
@@ -41,6 +51,17 @@ def compile_for(generation: str, hlo: bytes) -> Compilation:
     program = executable.hlo_modules()[0].as_serialized_hlo_module_proto()
     # The peak is what the compiler holds against the limit. The sum of the other figures can pass that, and still fit.
     return Compilation(limit, stats.peak_memory_in_bytes, stats.temp_size_in_bytes, allotted, program)
+
+
+@functools.cache
+def described_slice(tpu: Accelerator) -> tuple[list[_jax.Device], int]:
+    """Devices that can be compiled for, and the bytes that each has."""
+    options: dict[str, Any] = {"chip_config_name": "megacore"} if tpu.generation in ("v4", "v5p") else {}
+    if tpu.hosts == 1:  # Left alone, a host has 2 x 2 chips.
+        options["chips_per_host_bounds"] = (*tpu.topology, 1)[:3]
+    name = f"{tpu.generation}:{'x'.join(map(str, tpu.topology))}"
+    devices = topologies.get_topology_desc(name, "tpu", **options).devices
+    return devices, devices[0].device_memory_bytes_limit
 
 
 @functools.cache

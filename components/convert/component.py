@@ -13,6 +13,6 @@ def convert(bucket: str, plan: str, execution: str, dataset: Output[Dataset], ru
     context = begin(bucket, plan, run, execution)
     record = perform(convert, context)
     if record.dataset:
-        dataset.uri = as_parameter(context.bucket.locate(layout.dataset(record.dataset)))
-        dataset.metadata.update(context.manifest().examples)
+        address = as_parameter(context.bucket.locate(layout.dataset(record.dataset)))
+        dataset.metadata.update(context.manifest().examples, address=address)
     return record.status

@@ -6,16 +6,17 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from tpuline.components.evaluate import gate
-from tpuline.components.evaluate.gate import Decision
-from tpuline.components.evaluate.versions import change_registry, model_folder, read_registry, store_model
 from tpuline.components.run import Run
 from tpuline.job import layout
+from tpuline.job.card import SAVED_MODEL
 from tpuline.job.errors import TpulineError
-from tpuline.job.manifest import Manifest
+from tpuline.job.node import NodeScores
 from tpuline.job.record import Evaluation, Published
 from tpuline.job.registry import Registry, Version
-from tpuline.trainer.lean import import_keras
+from tpuline.models.lean import import_keras
+from tpuline.serving import gate
+from tpuline.serving.gate import Decision
+from tpuline.serving.versions import change_registry, read_registry, store_model
 
 # Decides, given the current version.
 Judge = Callable[[Version | None], Decision]
@@ -23,48 +24,55 @@ Judge = Callable[[Version | None], Decision]
 
 def evaluate(run: Run) -> str:
     with tempfile.TemporaryDirectory() as scratch:
-        note = (_evaluate_script if run.plan.job.script else _evaluate_model)(run, Path(scratch))
+        on_the_node = run.bucket.exists(layout.node_scores(run.id))
+        way = _evaluate_script if run.plan.job.script else _evaluate_language if on_the_node else _evaluate_model
+        note = way(run, Path(scratch))
     run.bucket.write(layout.trained(run.plan.job.name, str(run.record().fingerprint)), run.id.encode())
     return note
 
 
 def _evaluate_model(run: Run, scratch: Path) -> str:
     import_keras()
-    from tpuline.components.evaluate.score import NotComparable, score
+    from tpuline.models.tasks import task_of
+    from tpuline.serving.challenger import Challenger
 
-    model, manifest = scratch / "new", run.manifest()
+    job, model = run.trained_job(), scratch / "new"
     run.bucket.download_folder(layout.export(run.id), model)
-    scores = score(model, run.bucket, manifest)
-    run.bucket.save(layout.exhibit(run.id), scores.exhibit)
+    manifest = run.manifest()
+    challenger = Challenger(
+        run.bucket, job.name, model, manifest, task_of(manifest).judged_by(job), run.record().inherited
+    )
+    scores = challenger.scores
+    run.warn(*challenger.warnings)
+    run.bucket.save(layout.figure(run.id), scores.figure)
     evaluation = Evaluation(
-        metrics={scores.metric: scores.value},
-        baseline={scores.metric: scores.baseline},
+        metrics={name: each.value for name, each in scores.measures.items()},
+        baseline=challenger.baseline,
         baseline_name=scores.baseline_name,
         examples=len(scores.losses),
     )
-
-    def against(current: Version) -> Decision:
-        rival = scratch / str(current.version)
-        run.bucket.download_folder(model_folder(run.bucket, run.plan.job.name, current.version), rival)
-        old = run.bucket.find(layout.manifest(str(current.dataset)), Manifest) if current.baseline else None
-        for shared in gate.unseen_by_both(manifest, old) if old else []:
-            try:
-                ours = scores if shared is manifest else score(model, run.bucket, shared)
-                theirs = score(rival, run.bucket, shared)
-            except NotComparable:
-                continue
-            return gate.against_current(ours.losses, theirs.losses, shared.test_start is not None, current.version)
-        return Decision(False, f"it shares no test examples with version {current.version}, so compare them yourself")
-
-    def judge(current: Version | None) -> Decision:
-        first = gate.against_baseline(scores.metric, scores.value, scores.baseline)
-        if not first.promote or current is None:
-            return first
-        second = against(current)
-        return Decision(second.promote, f"{first.reason}, {'and' if second.promote else 'but'} {second.reason}")
-
-    publish(run, model, evaluation, judge)
+    publish(run, model, evaluation, lambda current: challenger.judge(current, job.gate.on_new_data))
     return f"{scores.metric} {scores.value:.4g} on {evaluation.examples:,} test examples"
+
+
+def _evaluate_language(run: Run, scratch: Path) -> str:
+    import_keras()
+    from tpuline.serving.language import LanguageChallenger
+
+    job, model, manifest = run.plan.job, scratch / "new", run.manifest()
+    run.bucket.download_folder(layout.export(run.id), model)
+    scores = run.bucket.load(layout.node_scores(run.id), NodeScores)
+    challenger = LanguageChallenger(run.bucket, job.name, model, manifest, scores, run.record().inherited)
+    run.warn(*challenger.warnings)
+    run.bucket.save(layout.figure(run.id), challenger.figure())
+    evaluation = Evaluation(
+        metrics={"loss": scores.loss},
+        baseline={"loss": scores.untuned},
+        baseline_name="the untuned model",
+        examples=manifest.examples["test"],
+    )
+    publish(run, model, evaluation, lambda current: challenger.judge(current, job.gate.on_new_data))
+    return f"loss {scores.loss:.4g} on {evaluation.examples:,} test examples"
 
 
 def _evaluate_script(run: Run, scratch: Path) -> str:
@@ -82,7 +90,10 @@ def _evaluate_script(run: Run, scratch: Path) -> str:
             return Decision(False, "metrics.json holds a figure that is not finite")
         if current is None:
             return Decision(True, "it is the first version")
-        return gate.as_reported(evaluation.metrics, current.metrics, current.version)
+        # Only the job's `data` can show that there is new data. Without it, a tolerance has to be asked for.
+        rules, dataset = run.plan.job.gate, run.record().dataset
+        tolerance = rules.tolerance if not dataset else 0 if dataset == current.dataset else rules.on_new_data
+        return gate.as_reported(evaluation.metrics, current.metrics, current.version, tolerance or 0, rules.metric)
 
     run.bucket.download_folder(models[0], scratch)
     publish(run, scratch, evaluation, judge)
@@ -113,6 +124,7 @@ def publish(run: Run, model: Path, evaluation: Evaluation, judge: Judge) -> None
             decision = Decision(False, f"version {undone[0]}, of the same data, code and job, was rolled back")
         else:
             decision = judge(registry.current)
+        run.warn(*decision.warnings)
         registry.versions.append(
             Version(
                 version=number,
@@ -120,13 +132,17 @@ def publish(run: Run, model: Path, evaluation: Evaluation, judge: Judge) -> None
                 run=run.id,
                 plan=run.plan_digest,
                 dataset=record.dataset,
+                parent=record.parent,
+                inherited=record.inherited,
                 code=run.plan.code,
+                pretrained=record.pretrained,
                 tpuline=run.plan.tpuline,
                 fingerprint=str(record.fingerprint),
                 metrics=evaluation.metrics,
                 baseline=evaluation.baseline,
                 usd=record.receipt.usd,
                 reason=decision.reason,
+                settings=winner.settings if (winner := run.trials().best) else {},
             )
         )
         if decision.promote:
@@ -134,4 +150,6 @@ def publish(run: Run, model: Path, evaluation: Evaluation, judge: Judge) -> None
 
     registry = change_registry(run.bucket, name, add)
     added = registry.version(number)
-    run.note(model=Published(version=number, path=added.path, promoted=added == registry.current, reason=added.reason))
+    published = Published(version=number, path=added.path, promoted=added == registry.current, reason=added.reason)
+    published.hf_path = None if (model / SAVED_MODEL).exists() else added.path
+    run.note(model=published)

@@ -13,4 +13,4 @@ def export(bucket: str, plan: str, execution: str, weights: Input[Model], model:
     context = open_run(bucket, plan, run, execution)
     perform(export, context)
     place = layout.output if context.plan.job.script else layout.export
-    model.uri = as_parameter(context.bucket.locate(place(context.id)))
+    model.metadata["address"] = as_parameter(context.bucket.locate(place(context.id)))

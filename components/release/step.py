@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.clock import Clock, moment
-from tpuline.cloud.holdings import holdings, remove
-from tpuline.cloud.nodes import Node
+from tpuline.cloud.fleet import holdings, remove
+from tpuline.cloud.lease import Clock, moment
+from tpuline.cloud.nodes import Node, dataflow_prefix
 from tpuline.components.run import Run
-from tpuline.components.train.controller import Controller
+from tpuline.components.train.step import Controller
 from tpuline.job.base import now
+from tpuline.job.errors import TpulineError
 from tpuline.job.receipt import Listing
 
 if TYPE_CHECKING:
@@ -15,6 +16,13 @@ if TYPE_CHECKING:
 
 
 def release(run: Run) -> str:
+    try:
+        return _release_nodes(run)
+    finally:
+        _cancel_dataflow(run)
+
+
+def _release_nodes(run: Run) -> str:
     # A request is on record before it is made, so with none there is nothing to look for.
     if not run.record().receipt.nodes:
         run.note(listing=Listing(time=now(), zones=[]))
@@ -22,7 +30,7 @@ def release(run: Run) -> str:
 
     from tpuline.cloud.clients import Apis
 
-    left = clear(run, Apis(run.site), Clock())
+    left = clear(run, Apis(run.deployment), Clock())
     return f"another execution holds {', '.join(left)}" if left else "no node left"
 
 
@@ -30,10 +38,11 @@ def clear(run: Run, apis: "Apis", clock: Clock) -> list[str]:
     """Returns what is left: the nodes of a later execution, if one has taken the run over."""
     record = run.record()
     rentals, current = record.receipt.nodes, run.owns(record)
-    zones = sorted({rental.zone for rental in rentals})
+    places = sorted({(rental.zone, rental.api) for rental in rentals})
+    zones = sorted({zone for zone, _ in places})
 
     def look() -> list[Node]:
-        found = holdings(apis, clock, zones, run=run.id)
+        found = holdings(apis, clock, places, run=run.id)
         # A declared node carries no run's label.
         left = [node.id for node in found] + [r.node for r in rentals if r.declared and not r.released]
         run.note(listing=Listing(time=moment(clock.now()), zones=zones, left=left))
@@ -51,3 +60,28 @@ def clear(run: Run, apis: "Apis", clock: Clock) -> list[str]:
         remove(apis, clock, ours)
         found = look()
     return [node.id for node in found]
+
+
+def _cancel_dataflow(run: Run) -> None:
+    """A convert step that was killed leaves its job running."""
+    data, record = run.plan.job.data, run.record()
+    converted = record.dataset and run.owns(record)
+    if converted or not data or data.engine != "beam":
+        return
+    if not run.deployment.bucket.startswith("gs://") or run.deployment.region not in run.deployment.subnetworks:
+        return  # No job could start there.
+    from google.api_core.exceptions import GoogleAPIError
+
+    from tpuline.cloud.rest import Rest
+
+    project, region, rest = run.deployment.project, run.deployment.region, Rest()
+    jobs = f"v1b3/projects/{project}/locations/{region}/jobs"
+    try:
+        for job in rest.listing("dataflow", jobs, "jobs", filter="ACTIVE"):
+            if job["name"].startswith(dataflow_prefix(run.execution)) and job["currentState"] != "JOB_STATE_CANCELLING":
+                rest.ask("dataflow", f"{jobs}/{job['id']}", {"requestedState": "JOB_STATE_CANCELLED"}, "PUT")
+    except GoogleAPIError as error:
+        raise TpulineError(
+            f"A Dataflow job may still be billing: {error} See `gcloud dataflow jobs list --status=active "
+            f"--project={project} --region={region}`."
+        ) from None

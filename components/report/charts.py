@@ -1,7 +1,7 @@
 """The geometry of the report's charts. The template draws it as SVG."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 WIDTH, HEIGHT = 860, 280
@@ -9,6 +9,7 @@ LEFT, RIGHT, TOP, BOTTOM = 56, 40, 12, 28
 MAX_POINTS = 1000
 
 Point = tuple[float, float]
+Label = Callable[[float], str]
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def chart(lines: dict[str, Sequence[Point]], x_label: Callable[[float], str] = number) -> Chart | None:
+def chart(lines: Mapping[str, Sequence[Point]], x_label: Label = number, y_label: Label = number) -> Chart | None:
     drawn = {
         name: [(x, y) for x, y in points[:: len(points) // MAX_POINTS + 1] if math.isfinite(x + y)]
         for name, points in lines.items()
@@ -36,7 +37,7 @@ def chart(lines: dict[str, Sequence[Point]], x_label: Callable[[float], str] = n
     return Chart(
         {name: [(to_x(x), to_y(y)) for x, y in points] for name, points in drawn.items() if points},
         [(to_x(tick), x_label(tick)) for tick in x_ticks],
-        [(to_y(tick), number(tick)) for tick in y_ticks],
+        [(to_y(tick), y_label(tick)) for tick in y_ticks],
     )
 
 

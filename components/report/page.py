@@ -1,5 +1,6 @@
 """Gathers what a run stored, and fills the page with it. Jinja escapes every value."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -7,19 +8,32 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.components.report import charts
+from tpuline.components.report.trials import trial_charts
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.exhibit import Exhibit, Forecast
+from tpuline.job.damage import Document, Unreadable
+from tpuline.job.figure import Band, Figure, Forecast
 from tpuline.job.manifest import Manifest
 from tpuline.job.node import Curves
 from tpuline.job.receipt import Rental
 from tpuline.job.record import Record
+from tpuline.job.trials import Trials
 
 
 def render_report(bucket: Bucket, record: Record) -> str:
     source = record.same_as or record.run
-    curves = bucket.find(layout.curves(source), Curves) or Curves()
-    exhibit = bucket.find(layout.exhibit(source), Exhibit) or Exhibit()
+    record = record.model_copy(deep=True)
+
+    def find(key: str, kind: type[Document]) -> Document | None:
+        try:
+            return bucket.find(key, kind)
+        except Unreadable as error:
+            record.warnings.append(str(error))
+            return None
+
+    curves = find(layout.curves(source), Curves) or Curves()
+    figure = find(layout.figure(source), Figure) or Figure()
+    trials = find(layout.trials(source), Trials) or Trials()
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -27,11 +41,15 @@ def render_report(bucket: Bucket, record: Record) -> str:
     return environment.get_template("page.html").render(
         record=record,
         frame=charts,
-        manifest=bucket.find(layout.manifest(record.dataset), Manifest) if record.dataset else None,
+        manifest=find(layout.manifest(record.dataset), Manifest) if record.dataset else None,
         losses=charts.chart({"training": curves.train, "validation": curves.validation}),
         best_step=curves.best_step,
-        exhibit=exhibit,
-        forecast=exhibit.forecast and _forecast(exhibit.forecast),
+        trials=trials,
+        trial_charts=trial_charts(trials),
+        figure=figure,
+        forecast_chart=_forecast,
+        step_errors=figure.horizon and charts.chart(_by_step(figure.horizon.errors)),
+        bands=[(band, _band(band)) for band in figure.horizon.bands] if figure.horizon else [],
         drift={drift.column: drift for drift in record.drift},
         timeline=_timeline(record.receipt.nodes),
     )
@@ -57,6 +75,16 @@ def _forecast(forecast: Forecast) -> charts.Chart | None:
     lines = {"truth": forecast.truth, "forecast": forecast.predicted}
     label = charts.number if not forecast.times else _day if xs[-1] - xs[0] > 10 * 86_400 else _minute
     return charts.chart({name: list(zip(xs, ys, strict=True)) for name, ys in lines.items()}, label)
+
+
+def _by_step(lines: dict[str, list[float]]) -> dict[str, Sequence[charts.Point]]:
+    return {name: list(enumerate(values, 1)) for name, values in lines.items()}
+
+
+def _band(band: Band) -> charts.Chart | None:
+    truth = list(enumerate(band.past + band.truth, 1 - len(band.past)))
+    outline = [*enumerate(band.low, 1), *reversed([*enumerate(band.high, 1)])]
+    return charts.chart({"truth": truth} | _by_step({"forecast": band.prediction}) | {"band": outline})
 
 
 def _timeline(rentals: list[Rental]) -> list[tuple[Rental, float, float]]:

@@ -1,18 +1,132 @@
-"""One node's stay: hand it the work, follow it, and say how it ended."""
+"""One node's stay: hand it the work through the bucket, follow its heartbeats, and say how it ended."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Literal
 
-from tpuline.cloud.clock import moment
-from tpuline.cloud.lease import Ended, Lease
-from tpuline.components.train.channel import Channel
-from tpuline.components.train.watchdog import Watchdog
-from tpuline.job.node import Heartbeat
+from tpuline.cloud.accelerators import accelerator
+from tpuline.cloud.lease import Ended, Lease, moment
+from tpuline.components.run import Run
+from tpuline.components.train.billing import STOP_SECONDS
+from tpuline.job import layout
+from tpuline.job.base import digest
+from tpuline.job.node import Assignment, Heartbeat
 from tpuline.job.receipt import Rental
 
+# Limits, in seconds.
+FIRST_HEARTBEAT = 900
+SILENCE = 180
+PREPARING = 1800
+UNRESPONSIVE = 8
 STACKS_SECONDS = 20
-CANCEL_SECONDS = 10
+STOP_SILENCE = 30
+
+PACE = 5
+"""A stall is this many times the longest pause between steps so far, or the limit if that is more."""
+
+
+class Channel:
+    """The train step's end of its talk with one node."""
+
+    def __init__(self, run: Run, rental: Rental) -> None:
+        self.run, self.bucket, self.node = run, run.bucket, rental.node
+        self.hosts = range(accelerator(rental.type).hosts)
+        # From the receipt alone, so that the work of a step that was killed can be withdrawn.
+        self.id = digest(f"{run.id} {rental.execution} {rental.requested.timestamp()}")
+
+    def assign(self, request: Literal["stop", "stacks"] | None = None) -> None:
+        run = self.run
+        work = Assignment(id=self.id, run=run.id, plan=run.plan_digest, dataset=run.record().dataset, request=request)
+        self.bucket.save(layout.assignment(self.node), work)
+
+    def withdraw(self) -> None:
+        """A declared node's next run must find neither this work nor this boot's failure."""
+        work = self.bucket.find(layout.assignment(self.node), Assignment)
+        if work and work.id == self.id:
+            self.bucket.delete(layout.assignment(self.node))
+            for host in self.hosts:
+                self.bucket.delete(layout.startup_status(self.node, host))
+
+    def heartbeats(self) -> list[Heartbeat | None]:
+        """None for a host that has not yet taken up this work."""
+        beats = (self.bucket.find(layout.heartbeat(self.node, host), Heartbeat) for host in self.hosts)
+        return [beat if beat and beat.assignment == self.id else None for beat in beats]
+
+    def startup_failure(self, host: int) -> str | None:
+        status = self._text(layout.startup_status(self.node, host))
+        if status in (None, "0"):
+            return None
+        return f"The startup script of host {host} ended with status {status}. {self.why_silent(host)}"
+
+    def why_silent(self, host: int) -> str:
+        key = layout.startup_log(self.node, host)
+        if (log := self._text(key)) is None:
+            return (
+                f"It wrote no log either. Check that {self.run.deployment.node_account} has storage.objects.create "
+                f"(roles/storage.objectUser) on {self.bucket.url}."
+            )
+        return "\n".join([f"The end of {self.bucket.locate(key)}:", *log.splitlines()[-10:]])
+
+    def _text(self, key: str) -> str | None:
+        try:
+            return self.bucket.read(key).decode(errors="replace").strip()
+        except FileNotFoundError:
+            return None
+
+
+@dataclass
+class _Watched:
+    """A value, and when it last changed."""
+
+    since: float
+    value: object = None
+
+    def age(self, now: float, value: object) -> float:
+        if value != self.value:
+            self.value, self.since = value, now
+        return now - self.since
+
+
+class Watchdog:
+    """Judges an attempt by its hosts' heartbeats. Only the controller's clock counts: a node's may be wrong."""
+
+    def __init__(self, now: float, hosts: int, stall_seconds: float) -> None:
+        self.stall_seconds = stall_seconds
+        self._beats = [_Watched(now) for _ in range(hosts)]
+        self._work = _Watched(now)
+        self._longest_pause = 0.0
+        self._training = False
+
+    def judge(self, now: float, beats: list[Heartbeat | None], unresponsive: bool = False) -> Ended | None:
+        """None while all is well. `unresponsive` is the TPU API's own view of the node."""
+        hosts = [beat.progress for beat in beats if beat]
+        if failed := [host for host in hosts if host.phase == "failed"]:
+            own = [host for host in failed if not host.retry]
+            return Ended("failed" if own else "lost", (own or failed)[0].error or "The work failed.")
+        if len(hosts) == len(beats) and all(host.phase in ("finished", "stopped") for host in hosts):
+            if all(host.phase == "finished" for host in hosts):
+                return Ended("finished")
+            return Ended("preempted", "The work was told to stop.")
+
+        for host, (beat, watched) in enumerate(zip(beats, self._beats, strict=True)):
+            silence = watched.age(now, beat and beat.time)
+            if silence > (SILENCE if beat else FIRST_HEARTBEAT) and not (beat and beat.progress.phase == "finished"):
+                return Ended("hung", f"Host {host} sent no heartbeat for {silence:.0f} seconds.")
+
+        pause = now - self._work.since
+        stall = self._work.age(now, [(host.phase, host.step, host.signs_of_life) for host in hosts])
+        if not stall and self._training:
+            self._longest_pause = max(self._longest_pause, pause)
+        self._training = any(host.phase == "training" for host in hosts)
+        if self._training:
+            least = min(self.stall_seconds, UNRESPONSIVE) if unresponsive else self.stall_seconds
+            limit = max(least, PACE * self._longest_pause)
+        else:
+            limit = max(self.stall_seconds, PREPARING)
+        if stall > limit:
+            return Ended("hung", f"The work took no step for {stall:.0f} seconds.")
+        return None
 
 
 class Attempt:
@@ -32,7 +146,7 @@ class Attempt:
         except KeyboardInterrupt:
             self.rental.outcome = "cancelled"
             if self.rental.progress.phase == "training":
-                self._ask("stop", CANCEL_SECONDS)
+                self._ask("stop", STOP_SECONDS)
             raise
 
     def has_finished(self) -> bool:
@@ -60,23 +174,25 @@ class Attempt:
                 self.announce("taking a checkpoint: the budget is nearly spent")
                 finished = self.rental.progress.phase == "training" and self._ask("stop", notice)
                 return Ended("finished" if finished else "budget")
-            if phase != self.rental.progress.phase:
-                phase = self.rental.progress.phase
+            if phase != (doing := "searching" if self.rental.progress.trial else self.rental.progress.phase):
+                phase = doing
                 self.announce(f"{phase} on {self.rental.node} in {self.rental.zone}")
             self.lease.pause()
 
     def _ask(self, request: Literal["stop", "stacks"], seconds: float) -> bool:
-        """Wait until the hosts have had time to obey. True if they finished the work meanwhile."""
+        """Wait, while the node shows life, until the hosts have obeyed. True if they finished the work meanwhile."""
         self.channel.assign(request)
         since = self.clock.now()
-        heard = set()
+        heard, alive = set(), _Watched(since)
         with suppress(Ended):
             while self.clock.now() < min(since + seconds, self.lease.end):
                 beats = self._listen()
-                heard.add(beats[0] and beats[0].time)
+                heard.add(latest := beats[0] and beats[0].time)
                 if self._all(beats, "finished", "stopped", "failed") or (request == "stacks" and len(heard) > 3):
                     break
-                self.lease.check()
+                node = self.lease.check()
+                if alive.age(self.clock.now(), None if node and node.unresponsive else latest) > STOP_SILENCE:
+                    break
                 self.clock.pause(since)
         return self.has_finished()
 

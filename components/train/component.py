@@ -15,5 +15,5 @@ def train(
     context = open_run(bucket, plan, run, execution)
     receipt = perform(train, context).receipt
     place = layout.output if context.plan.job.script else layout.weights
-    weights.uri = as_parameter(context.bucket.locate(place(context.id)))
+    weights.metadata["address"] = as_parameter(context.bucket.locate(place(context.id)))
     weights.metadata.update(device=receipt.device, steps=receipt.steps, estimated_usd=receipt.usd)

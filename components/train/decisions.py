@@ -1,11 +1,11 @@
-"""Whether to rent again, where, and for how long. Nothing here reads a clock or makes a call."""
+"""Whether to rent again, and where. Nothing here reads a clock or makes a call."""
 
 from dataclasses import dataclass
 from itertools import takewhile
 
-from tpuline.cloud.accelerators import accelerator, zones_for
+from tpuline.cloud.accelerators import api_of, zones_for
 from tpuline.job.receipt import Rental
-from tpuline.job.tpu import Budget, Tpu
+from tpuline.job.tpu import Tpu
 
 REFUSALS = ("stockout", "quota", "refused")
 WAIT_MINUTES = 60
@@ -46,18 +46,21 @@ def next_move(tpu: Tpu, tried: list[Rental], now: float) -> Rent | GiveUp:
     refused = [r for r in takewhile(lambda r: r.outcome in REFUSALS, reversed(tried)) if not r.declared]
     # Capacity comes and goes; a quota or a bad request stays as it is.
     closed = {(rental.zone, rental.spot) for rental in refused if rental.outcome != "stockout"}
+    for rental in refused:
+        if rental.outcome == "quota" and "globally" in rental.detail:  # No other zone would help.
+            closed |= {(zone, spot) for zone, spot in options if spot == rental.spot}
     tries = {option: sum((r.zone, r.spot) == option for r in refused) for option in options if option not in closed}
     if not tries:
         return GiveUp(_no_node(tpu, refused))
 
     option = min(tries, key=lambda option: tries[option])
-    patience = 60 * (WAIT_MINUTES * bool(losses or tpu.queued) if tpu.wait_minutes is None else tpu.wait_minutes)
+    patience = 60 * (WAIT_MINUTES * bool(losses or tpu.waits) if tpu.wait_minutes is None else tpu.wait_minutes)
     left = patience - (now - refused[-1].requested.timestamp() if refused else 0)
     if tries[option] and left <= 0:
         return GiveUp(_no_node(tpu, refused))
     new_round = tries[option] > 0 and len(set(tries.values())) == 1
     delay = min(5 * tries[option] ** 2, 120, left) if new_round else 0
-    return Rent(*option, delay, queue_seconds=max(patience / len(options), 1))
+    return Rent(*option, delay, queue_seconds=max(min(patience / len(options), left - delay), 1))
 
 
 def _fruitless(rental: Rental) -> bool:
@@ -66,31 +69,19 @@ def _fruitless(rental: Rental) -> bool:
 
 def _no_node(tpu: Tpu, refused: list[Rental]) -> str:
     latest = {(rental.zone, rental.spot): rental for rental in reversed(refused)}.values()
-    lines = [f"  {r.zone}, {'spot' if r.spot else 'on demand'}: {r.outcome}: {r.detail}" for r in latest]
+    lines = [f"  {rental.zone}, {rental.tier}: {rental.outcome}: {rental.detail}" for rental in latest]
     if any(rental.outcome == "stockout" for rental in latest):
-        lines.append("For a stock-out, add tpu.zones, raise tpu.wait_minutes, or set tpu.queued or tpu.fall_back.")
+        lines.append(_against_stock_outs(tpu))
     if any(rental.outcome == "quota" for rental in latest):
         lines.append("For a quota, ask Google to raise it, or free some: nodes and queued requests count in any state.")
     return "\n".join([f"Could not rent a {tpu.type}.", *lines])
 
 
-def hourly_price(tpu: Tpu, budget: Budget, zone: str, spot: bool) -> float:
-    return (budget.spot_hourly_usd if spot else budget.hourly_usd) or accelerator(tpu.type).hourly(zone, spot)
-
-
-@dataclass(frozen=True)
-class Allowance:
-    seconds: float
-    """How long the next node may bill. The budget holds a little more, for a deletion that is slow."""
-    notice: float
-    """How long before then the work is asked to take a checkpoint and stop."""
-
-
-def allowance(budget: Budget, rentals: list[Rental], hourly_usd: float) -> Allowance | None:
-    """None when what is left of the budget is not worth a node."""
-    seconds = budget.hours * 3600 - sum(rental.billed_seconds for rental in rentals)
-    usd = budget.usd - sum(rental.billed_seconds * rental.hourly_usd / 3600 for rental in rentals)
-    whole = 3600 * min(budget.hours, budget.usd / hourly_usd)
-    reserve, notice = min(whole / 10, 120), min(whole / 5, 120)
-    usable = min(seconds, 3600 * usd / hourly_usd) - reserve
-    return Allowance(usable, notice) if usable > notice + 2 else None
+def _against_stock_outs(tpu: Tpu) -> str:
+    key, on_compute = tpu.section, api_of(tpu) == "compute"
+    advice = f"For a stock-out, add {key}.zones, raise {key}.wait_minutes"
+    if tpu.flex and on_compute:
+        return f"{advice}, or see to the preemptible quota: with too little, a Flex-start request just waits."
+    if tpu.flex or tpu.reservation:
+        return f"{advice}, or remove {key}.{'flex' if tpu.flex else 'reservation'}."
+    return f"{advice}, or set {'' if on_compute else 'tpu.queued or '}{key}.fall_back."

@@ -2,12 +2,13 @@
 
 import csv
 import json
-from importlib.metadata import distribution
 from pathlib import Path
+
+from tpuline.examples.packages import package_folder
 
 
 def prepare(folder: Path) -> None:
-    rows = json.loads(distribution("vega_datasets").locate_file("vega_datasets/_data/iris.json").read_text())
+    rows = json.loads((package_folder("vega_datasets") / "_data/iris.json").read_text())
     with (folder / "iris.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()

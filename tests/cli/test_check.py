@@ -26,6 +26,7 @@ def checked(tmp_path_factory):
     return job, folder / "home", tpuline_json("check", job, TPULINE_HOME=folder / "home")
 
 
+@pytest.mark.libtpu
 def test_the_small_rnn_fits_and_nothing_is_left_running(checked):
     _, home, verdict = checked
     assert (verdict["ok"], verdict["problems"], verdict["cached"]) == (True, [], False)
@@ -34,6 +35,7 @@ def test_the_small_rnn_fits_and_nothing_is_left_running(checked):
     assert processes_of(home) == []
 
 
+@pytest.mark.libtpu
 def test_the_verdict_is_kept_for_new_rows_and_another_seed_and_loads_no_tensorflow(checked, tmp_path):
     _, home, first = checked
     job = write_job(tmp_path, days(320))
@@ -45,6 +47,7 @@ def test_the_verdict_is_kept_for_new_rows_and_another_seed_and_loads_no_tensorfl
     assert tpuline_json("check", job, TPULINE_HOME=home) == first | {"cached": True}
 
 
+@pytest.mark.slow
 def test_compare_times_this_machine_and_marks_the_rest_as_estimates(checked):
     job, home, _ = checked
 
@@ -58,8 +61,10 @@ def test_compare_times_this_machine_and_marks_the_rest_as_estimates(checked):
     assert {row["source"] for row in cloud} == {"estimate"}
     assert all(any(kind in row["device"] for row in cloud) for kind in ("CPU", "GPU", "v5litepod"))
     assert any(line.startswith("estimate: not measured") for line in found["method"])
+    assert found["choice"]["lines"] == ["machine: {type: n2-standard-4, zones: [us-central1-a]}"]
 
 
+@pytest.mark.slow
 def test_a_refused_job_creates_no_node_and_a_changed_model_is_judged_anew(tmp_path, home):
     job = write_job(tmp_path, job=JOB.replace("recipe: simple_rnn", "build: 'model.py:build'"))
     (tmp_path / "model.py").write_text(ROTATING)
@@ -91,3 +96,34 @@ def test_a_script_is_not_compiled_and_cannot_be_compared(tmp_path):
 def test_a_declared_node_is_not_taken_for_the_default_type(tmp_path):
     tpuline("init", "temperature", tmp_path)
     assert "Give --stack" in tpuline("check", tmp_path / "job.yaml", "--set", "tpu={node: lab}", status=2).stderr
+
+
+CALLING_BACK = """
+import keras
+import numpy as np
+import tensorflow as tf
+
+def median(y, predicted):
+    return tf.ensure_shape(tf.numpy_function(np.median, [predicted], tf.float32), [])
+
+def build(spec):
+    parts = [keras.layers.Flatten(), keras.layers.Dense(4, dtype="float64"), keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input(spec.input_shape), *parts])
+    model.compile("sgd", "mse", metrics=[median])
+    return model
+"""
+
+
+@pytest.mark.slow
+def test_a_model_that_no_tpu_takes_is_checked_and_trained_on_a_cpu_machine(tmp_path):
+    text = JOB.replace("recipe: simple_rnn", "build: 'model.py:build'") + "machine: {type: n2-standard-8}"
+    job = write_job(tmp_path, job=text, files={"model.py": CALLING_BACK})
+
+    run, verdict = tpuline_json("run", job), tpuline_json("check", job)
+
+    assert (run["status"], run["steps"], run["nodes_left"]) == ("succeeded", 16, 0)
+    assert (verdict["ok"], verdict["cached"], verdict["device"], verdict["compiler"]) == (True, True, "CPU", None)
+    [warning] = verdict["warnings"]
+    assert "op by op" in warning["why"]
+    assert "TPU" not in str(verdict)
+    assert "since XLA refuses it" in tpuline("logs", run["run"]).stdout

@@ -28,7 +28,19 @@ try:
     tpuline.run("job.yaml", {"data.target": "hihg"})
 except tpuline.BadInput as error:
     results["refusal"] = str(error)
+try:
+    tpuline.run("constant.yaml")
+except tpuline.TpulineError as error:
+    results["misleading"] = str(error)
 print(json.dumps(results | {"modules": list(sys.modules)}))
+"""
+CONSTANT = """
+import keras
+
+def build(spec):
+    model = keras.Sequential([keras.layers.Dense(1, "softmax")])
+    model.compile("sgd", "binary_crossentropy")
+    return model
 """
 INSPECTION = """<script>
 const drawn = selector => [...document.querySelectorAll(selector)].map(each => each.getBoundingClientRect().width);
@@ -37,6 +49,8 @@ document.documentElement.dataset.seen = JSON.stringify({
   foreign: document.querySelectorAll("script, img, link, iframe").length - 1,
   overflow: document.documentElement.scrollWidth > innerWidth,
 })</script>"""
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +63,8 @@ def notebook(tmp_path_factory):
     data = {"kind": "table", "source": "table.csv", "target": "class"}
     job = {"name": NAME, "data": data, "model": {"recipe": "mlp"}, "train": {"epochs": 10}}
     (folder / "table.yaml").write_text(json.dumps(job))
+    (folder / "model.py").write_text(CONSTANT)
+    (folder / "constant.yaml").write_text(json.dumps(job | {"name": "constant", "model": {"build": "model.py:build"}}))
     env = os.environ | {"TPULINE_HOME": str(folder / "home")}
     printed = subprocess.check_output([sys.executable, "-c", NOTEBOOK], cwd=folder, env=env)
     return SimpleNamespace(home=folder / "home", **json.loads(printed))
@@ -85,6 +101,10 @@ def test_a_job_runs_on_the_devices_at_hand_with_no_node_and_no_kfp(notebook):
     assert notebook.again["status"] == "unchanged"
     assert "Did you mean 'high'?" in notebook.refusal
     assert not {"kfp", "google.cloud.tpu_v2"} & set(notebook.modules)
+
+
+def test_a_model_that_would_mislead_is_refused_here_too(notebook):
+    assert "End the model with a sigmoid" in notebook.misleading
 
 
 def test_a_series_report_draws_losses_and_forecasts_and_fits_a_narrow_window(notebook, browse):

@@ -16,7 +16,11 @@ import pytest
 
 from support import TPULINE, tpuline, tpuline_json
 from support.runs import JOB, days, processes_of, write_job
+from support.stack import open_cloud
+from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.emulator.state import read_journal
+from tpuline.job import layout
+from tpuline.pipelines.local import EXECUTOR
 
 NAME = '<b>"$(touch owned)" {{x}} [red]'
 HEAVY = re.compile(r"\| +(tensorflow|keras|jax|kfp|pyarrow)$", re.MULTILINE)
@@ -147,11 +151,42 @@ def assert_failed_cleanly(process, home, cause):
     assert [run["status"] for run in tpuline_json("runs")["runs"]] == ["failed"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_fails_the_run_and_leaves_nothing(training, home):
     os.killpg(training.pid, signal.SIGINT)
     assert_failed_cleanly(training, home, "cancelled")
 
 
+@pytest.mark.slow
+def test_a_second_ctrl_c_leaves_nothing_though_the_step_does_not_answer(training, home):
+    for step in training.children(recursive=True):
+        if EXECUTOR in step.cmdline():
+            step.suspend()
+    for _ in range(2):
+        os.killpg(training.pid, signal.SIGINT)
+        time.sleep(0.5)
+    assert_failed_cleanly(training, home, "cancelled")
+
+
+def test_a_damaged_emulator_is_named_and_its_run_is_not_left_open(tmp_path, home):
+    (home / "emulator").mkdir(parents=True)
+    (home / "emulator/state.json").write_text('{"resources": {')
+    assert "state.json is damaged" in tpuline("run", write_job(tmp_path), status=1).stderr
+    assert [run["status"] for run in tpuline_json("runs")["runs"]] == ["failed"]
+
+
+@pytest.mark.slow
+def test_a_local_run_in_a_stacks_bucket_stays_local_and_leaves_the_stacks_deployment(tmp_path, home):
+    job = write_job(tmp_path, job="name: own\nscript: {run: echo hello}\n")
+    with open_cloud(tmp_path) as cloud:
+        bucket = open_bucket(cloud.deployment.bucket)
+        before = bucket.read(layout.DEPLOYMENT)
+        assert tpuline_json("run", job, TPULINE_BUCKET=bucket.url)["status"] == "succeeded"
+        assert bucket.read(layout.DEPLOYMENT) == before
+    assert {call["path"].partition("/projects/")[2].split("/")[0] for call in read_journal(home)} == {"local"}
+
+
+@pytest.mark.slow
 def test_a_trainer_crash_fails_the_run_and_leaves_nothing(training, home):
     for process in psutil.process_iter(["cmdline"]):
         line = " ".join(process.info["cmdline"] or [])

@@ -1,8 +1,12 @@
-from tpuline.cli.summary import print_summary
+from tpuline.cli.summary import print_summary, summarise
 from tpuline.cloud.bucket import local_bucket
+from tpuline.components.report.page import render_report
+from tpuline.components.run import Run
+from tpuline.job import layout
 from tpuline.job.base import now
 from tpuline.job.receipt import Receipt, Rental
 from tpuline.job.record import Record, Submission
+from tpuline.job.verdict import Problem, Verdict
 
 
 def test_a_failed_cloud_run_names_refused_zones_and_commands_that_reach_its_stack(capsys):
@@ -15,3 +19,15 @@ def test_a_failed_cloud_run_names_refused_zones_and_commands_that_reach_its_stac
     assert "us-west4-a (stockout)" in shown
     assert "tpuline logs r --stack 'my stack.json'" in shown
     assert "tpuline run --resume r --on vertex --stack 'my stack.json'" in shown
+
+
+def test_the_summary_and_the_report_gather_the_warnings_of_every_step():
+    bucket, verdict = local_bucket(), Verdict(ok=True, warnings=[Problem(where="dense", why="Slow.", fix="Widen it.")])
+    record = Record(run="r", name="job", plan="p", verdict=verdict, receipt=Receipt(warnings=["Passed over."]))
+    bucket.save(layout.record("r"), record)
+    run = Run(bucket, "r", "e", "p")
+    run.warn("A <b> column.")
+    run.warn("A <b> column.", "A twin.")
+    expected = ["A <b> column.", "A twin.", "dense: Slow. Widen it.", "Passed over."]
+    assert summarise(bucket, run.record())["warnings"] == expected
+    assert "<li>A &lt;b&gt; column.</li><li>A twin.</li><li>dense" in render_report(bucket, run.record())

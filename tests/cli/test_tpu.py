@@ -4,14 +4,15 @@ import os
 import pytest
 
 from support import tpuline, tpuline_json
-from support.emulated import emulated, order, outcome
-from tpuline.cloud.lease import declared_id, node_labels
+from support.emulated import emulated, order, outcome, resources
+from tpuline.cloud.nodes import declared_id, node_labels
 
 
 def ids(nodes):
     return sorted(node["id"] for node in nodes)
 
 
+@pytest.mark.slow
 def test_a_node_by_hand_can_be_reached_and_deleted_twice(tmp_path, home):
     (tmp_path / "my notes.txt").write_text("hello")
     with emulated(home) as apis:
@@ -27,6 +28,7 @@ def test_a_node_by_hand_can_be_reached_and_deleted_twice(tmp_path, home):
         assert apis.tasks() == {}
 
 
+@pytest.mark.slow
 def test_sweep_deletes_only_this_stacks_expired_nodes_in_any_zone(home):
     unrecorded = declared_id("local", "mine")
     with emulated(home) as apis:
@@ -61,8 +63,24 @@ def test_on_a_stack_gcloud_is_sent_through_iap(tmp_path, home, arguments, expect
     gcloud.chmod(0o755)
     with emulated(home) as apis:
         outcome(apis, apis.create(order("tl-a", kind="v5litepod-16", labels=node_labels("local", run="run-1"))))
-        (tmp_path / "stack.json").write_text(json.dumps({"site": apis.site.model_dump()}))
+        (tmp_path / "stack.json").write_text(json.dumps({"site": apis.deployment.model_dump()}))
         verb, *rest = arguments
         done = tpuline("tpu", verb, "--stack", tmp_path / "stack.json", *rest, PATH=f"{tmp_path}:{os.environ['PATH']}")
     place = ["--project=local", "--zone=us-west4-a", "--tunnel-through-iap"]
     assert done.stdout.splitlines() == ["alpha", "compute", "tpus", "tpu-vm", *expected, *place]
+
+
+@pytest.mark.slow
+def test_a_machine_by_hand_is_listed_reached_through_iap_and_deleted(tmp_path, home):
+    gcloud = tmp_path / "gcloud"
+    gcloud.write_text('#!/bin/sh\necho "$@"\n')
+    gcloud.chmod(0o755)
+    with emulated(home) as apis:
+        (node,) = tpuline_json("tpu", "create", "--hours", "1", "--type", "g2-standard-4", "--flex")["nodes"]
+        assert (node["api"], node["type"], node["flex"], node["state"]) == ("compute", "g2-standard-4", True, "READY")
+        (tmp_path / "stack.json").write_text(json.dumps({"site": apis.deployment.model_dump()}))
+        path = f"{tmp_path}:{os.environ['PATH']}"
+        called = tpuline("tpu", "ssh", node["id"], "--stack", tmp_path / "stack.json", PATH=path).stdout
+        assert called == f"compute ssh {node['id']} --project=local --zone=us-central1-a --tunnel-through-iap\n"
+        assert ids(tpuline_json("tpu", "delete", node["id"])["deleted"]) == [node["id"]]
+        assert resources(home) == []

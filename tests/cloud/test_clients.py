@@ -4,10 +4,11 @@ import pytest
 
 from support.emulated import order
 from support.loopback import serve_json
-from tpuline.cloud.clients import ENDPOINT, Apis
-from tpuline.cloud.emulator.local import local_site
+from tpuline.cloud.clients import Apis
+from tpuline.cloud.emulator.local import local_deployment
 from tpuline.cloud.folder import FolderBucket
-from tpuline.cloud.nodes import ApiError, Busy, Exists, Missing, WrongState, refusal
+from tpuline.cloud.nodes import ApiError, Busy, Exists, Missing, WrongState, full_name, why_refused
+from tpuline.cloud.rest import ENDPOINT
 
 OPERATION = "projects/local/locations/us-west4-a/operations/operation-1"
 QUOTA = "Quota limit 'TPUV5sPodPerProjectPerZoneForTPUAPI' has been exceeded. Limit: 0 in zone us-east5-a"
@@ -15,7 +16,7 @@ QUOTA = "Quota limit 'TPUV5sPodPerProjectPerZoneForTPUAPI' has been exceeded. Li
 
 @pytest.fixture
 def apis(home):
-    return Apis(local_site(FolderBucket(home)))
+    return Apis(local_deployment(FolderBucket(home)))
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,26 @@ def test_an_error_reply_is_told_apart_and_not_retried(apis, monkeypatch, status,
         with pytest.raises(ApiError) as raised:
             apis.delete(order("n").name)
     assert (type(raised.value), len(calls)) == (meaning, 1)
+
+
+@pytest.mark.parametrize("project", ["real-estate", "state-lab", "capacity-lab", "capacity", "exists"])
+@pytest.mark.parametrize(
+    ("code", "status", "message", "meaning"),
+    [
+        (400, "INVALID_ARGUMENT", "Invalid label for projects/{}/locations/a/nodes/n", ApiError),
+        (403, "PERMISSION_DENIED", "pipeline@{0}.iam.gserviceaccount.com has no access to project {0}", ApiError),
+        (409, "ABORTED", "Unable to queue the operation on tl-{}-1", WrongState),
+        (429, "RESOURCE_EXHAUSTED", "Too many requests for project {}", Busy),
+    ],
+)
+def test_a_projects_name_does_not_change_what_an_error_means(
+    apis, monkeypatch, project, code, status, message, meaning
+):
+    with serve_json(lambda *_: (code, {"error": {"status": status, "message": message.format(project)}})) as endpoint:
+        monkeypatch.setenv(ENDPOINT, endpoint)
+        with pytest.raises(ApiError) as raised:
+            apis.delete(full_name(project, "us-west4-a", "n"))
+    assert (type(raised.value), why_refused(str(raised.value))) == (meaning, "refused")
 
 
 def test_a_listing_that_misses_a_zone_confirms_nothing(apis, monkeypatch):
@@ -109,4 +130,4 @@ def test_a_reply_that_cannot_be_parsed_counts_as_lost(apis, monkeypatch):
     ],
 )
 def test_a_stock_out_is_told_from_a_quota_error(message, reason):
-    assert refusal(message) == reason
+    assert why_refused(message) == reason

@@ -4,8 +4,7 @@ import pytest
 
 from support.simulation import START, Cloud, Weather
 from tpuline.cloud.fleet import Fleet
-from tpuline.cloud.lease import node_labels
-from tpuline.cloud.nodes import full_name
+from tpuline.cloud.nodes import full_name, node_labels
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.tpu import Tpu
 
@@ -38,6 +37,21 @@ def test_hours_are_bounded(hours):
     with pytest.raises(BadInput, match="--hours"):
         fleet.create(Tpu(), hours)
     assert cloud.history == []
+
+
+def test_a_type_that_the_tpu_api_lacks_comes_from_compute_engine():
+    node = fleet_in()[0].create(Tpu(type="tpu7x-8"), hours=1)
+    assert (node.api, node.zone, node.hourly_usd) == ("compute", "us-central1-c", 48)
+
+
+@pytest.mark.parametrize("api", ["tpu", "compute"])
+def test_the_wait_for_flex_start_is_no_part_of_a_nodes_hours(api):
+    fleet, cloud = fleet_in(stockouts={"us-east5-a": 1500})
+    node = fleet.create(Tpu(type="v6e-1", api=api, flex=True), hours=2)
+    assert (node.flex, node.hourly_usd) == (True, 1.35)
+    cloud.advance(9999)
+    assert cloud.machines == {}
+    assert 7000 < cloud.billed(cloud.history[-1]) <= 7200
 
 
 def test_a_node_whose_deadline_never_fired_has_expired():

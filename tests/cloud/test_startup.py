@@ -16,11 +16,12 @@ from tpuline.cloud import bundle
 from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.emulator.loopback import QuietHandler, serving
 from tpuline.cloud.emulator.storage import serve_storage
-from tpuline.cloud.startup import node_metadata
-from tpuline.components.convert.dataset import convert
+from tpuline.cloud.nodes import node_metadata
+from tpuline.data.dataset import convert
 from tpuline.job import layout
+from tpuline.job import tpu as sections
 from tpuline.job.data import Data
-from tpuline.trainer.packages.resolve import node_pins
+from tpuline.trainer.packages.resolve import node_pins, parse_pins
 
 ACCOUNT = "node@project.iam.gserviceaccount.com"
 ONE_HOST = "unknown:unknown:10.0.0.2"
@@ -51,16 +52,17 @@ class Machine(Node):
 
     def __init__(self, folder, url="gs://bucket", name=NODE):
         super().__init__(folder, 1, open_bucket(url))
-        self.name, self.root = name, folder / "opt"
+        self.name, self.root, self.hugepages = name, folder / "opt", folder / "hugepages"
 
     @contextmanager
-    def booted(self, worker=0, endpoints=ONE_HOST):
+    def booted(self, worker=0, endpoints=ONE_HOST, grant_seconds=60, tpu=None):
         code = store_bundle(self.bucket, bundle.pack_tpuline())
         script = self.folder / "startup-script"
-        script.write_text(node_metadata(self.bucket.url, self.name, code)["startup-script"])
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        script.write_text(node_metadata(self.bucket.url, self.name, code, tpu)["startup-script"])
+        path = os.pathsep.join([str(self.root / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
         with serve_metadata(worker, endpoints) as server:
             variables = {"GCE_METADATA_HOST": server, "TPULINE_ROOT": str(self.root), "TEST_NODE": self.mark}
+            variables |= {"TPULINE_HUGEPAGES": str(self.hugepages), "TPULINE_GRANT_SECONDS": str(grant_seconds)}
             script = subprocess.Popen(
                 ["bash", script], env=bare_variables() | variables | {"PATH": path}, stdout=subprocess.PIPE, text=True
             )
@@ -100,6 +102,7 @@ def storage():
         yield storage
 
 
+@pytest.mark.libtpu
 def test_a_bare_machine_gets_the_pinned_environment_and_never_trains_without_its_tpu(storage, tmp_path):
     machine = Machine(tmp_path)
     machine.bucket.write(layout.startup_status(NODE, 0), b"1")
@@ -129,6 +132,44 @@ def test_a_bare_machine_gets_the_pinned_environment_and_never_trains_without_its
     assert "made-up-token" not in log
 
 
+@pytest.mark.slow
+def test_a_bare_cpu_machine_trains_and_never_stands_in_for_a_gpu(storage, tmp_path):
+    machine = Machine(tmp_path)
+    with machine.booted(endpoints="", tpu=sections.Machine(type="n2-standard-8").rented()) as script:
+        until(lambda: machine.heartbeat() or script.poll() is not None)
+        assert machine.heartbeat(), machine.report()
+        (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{row}.5,{row * 2}.5\n" for row in range(100)))
+        data = {"kind": "table", "source": str(tmp_path / "rows.csv"), "target": "y"}
+        dataset, endings = convert(Data(**data), machine.bucket).digest, []
+        for kind in "n2-standard-8", "g2-standard-4":
+            keys = {"data": data, "model": {"recipe": "mlp"}, "train": {"steps": 5}, "machine": {"type": kind}}
+            machine.assign(store_plan(machine.bucket, tmp_path / kind, **keys)[0], run=kind, dataset=dataset)
+            endings.append(machine.wait_for())
+    assert (endings[0].phase, endings[0].step, endings[0].device) == ("finished", 5, "CPU"), machine.log()
+    assert (endings[1].phase, endings[1].retry) == ("failed", True)
+    assert "shows 1 x CPU, and a g2-standard-4 has 1 x GPU" in endings[1].error
+
+
+@pytest.mark.parametrize(("kind", "device"), [("n2-standard-8", "CPU"), ("g2-standard-4", "GPU")])
+def test_an_instance_has_no_tpu_metadata_and_installs_what_its_device_needs(storage, tmp_path, kind, device):
+    machine = Machine(tmp_path)
+    machine.stub_environment()
+    assert machine.boot_to_the_end(endpoints="", tpu=sections.Machine(type=kind).rented())[0] == 0
+    pins = parse_pins((machine.root / "pins.txt").read_text())
+    assert pins == node_pins(device=device)
+    assert ("libtpu" in pins, "nvidia-cudnn-cu12" in pins, "jax" in pins) == (False, device == "GPU", True)
+
+
+def test_an_image_without_pip_gets_it_from_apt(storage, tmp_path):
+    machine = Machine(tmp_path)
+    machine.stub_environment()
+    (machine.root / "installer").rename(machine.root / "fetched")
+    pip = "[ -e has-pip ] && mv fetched installer; exit"
+    machine.stub("bin/python3", f'if [ "$2" = pip ]; then {pip}; fi; exec {sys.executable} "$@"')
+    machine.stub("bin/apt-get", '[[ "$*" != *python3-pip ]] || touch has-pip')
+    assert machine.boot_to_the_end()[0] == 0
+
+
 def test_an_installer_that_fails_once_is_tried_again(storage, tmp_path):
     machine = Machine(tmp_path)
     machine.stub_environment("[ -e tried ] || { touch tried; echo 'The lock is held.'; exit 2; }")
@@ -153,14 +194,39 @@ def test_an_account_that_may_not_write_is_named_with_the_permission_before_anyth
     machine = Machine(tmp_path)
     machine.stub_environment("touch installed")
     storage.deny = lambda call: call.writes and call.key.startswith(layout.NODES)
-    status, console = machine.boot_to_the_end()
+    status, console = machine.boot_to_the_end(grant_seconds=1)
     assert status == 1
     assert f"{ACCOUNT} could not write to gs://bucket." in console
     assert "storage.objects.create" in console
     assert not (machine.root / "installed").exists()
 
 
-def test_a_host_of_a_slice_learns_its_place_and_its_fellows(storage, tmp_path):
+def test_a_grant_that_is_slow_to_hold_does_not_end_the_boot(storage, tmp_path):
+    machine = Machine(tmp_path)
+    machine.stub_environment()
+    refused = set()
+
+    def refuse_once(call):
+        slow = call.key.startswith(layout.NODES) if call.writes else call.key.endswith(".zip")
+        first = slow and call.writes not in refused
+        refused.update([call.writes] if slow else [])
+        return first
+
+    storage.deny = refuse_once
+    assert machine.boot_to_the_end()[0] == 0
+    assert refused == {True, False}
+
+
+def test_hugepages_are_turned_on_where_the_kernel_has_them(storage, tmp_path):
+    machine = Machine(tmp_path)
+    machine.stub_environment()
+    machine.boot_to_the_end()
+    assert machine.hugepages.read_text() == "always\n"
+    machine.hugepages = tmp_path / "absent" / "enabled"
+    assert machine.boot_to_the_end()[0] == 0
+
+
+def test_a_host_of_a_slice_learns_its_place_and_its_peers(storage, tmp_path):
     machine = Machine(tmp_path)
     machine.stub_environment()
     machine.boot_to_the_end(worker=1, endpoints=f"{ONE_HOST},unknown:unknown:10.0.0.3")

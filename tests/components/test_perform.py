@@ -1,8 +1,12 @@
+import subprocess
+import sys
+
 import pytest
 
+from support.node import until
 from support.runs import new_run, write_job
 from tpuline.cli.resume import resumed
-from tpuline.components.perform import as_parameter, attempt, begin, conclude, open_run
+from tpuline.components.perform import CANCELLED, as_parameter, attempt, begin, conclude, open_run
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.pipelines.submit import reopen
 
@@ -70,5 +74,33 @@ def test_a_cancelled_step_that_ends_late_cannot_fail_the_resumed_run(run):
 def test_a_resumed_run_refuses_a_change_that_its_checkpoints_do_not_allow(run, override):
     conclude(run)
     with pytest.raises(BadInput, match=f"--set {override.partition('=')[0].partition('.')[0]}: a resumed run"):
-        resumed(run.bucket, run.site, run.id, None, [override], None)
-    assert resumed(run.bucket, run.site, run.id, None, ["budget.usd=5"], None)[0].status == "running"
+        resumed(run.bucket, run.deployment, run.id, None, [override], None)
+    assert resumed(run.bucket, run.deployment, run.id, None, ["budget.usd=5"], None)[0].status == "running"
+
+
+WAITING_STEP = """
+import pathlib, sys, time
+from tpuline.components.perform import begin, perform
+
+def convert(run):
+    try:
+        pathlib.Path("waiting").touch()
+        time.sleep(600)
+    finally:
+        pathlib.Path("cleaning").touch()
+        time.sleep(1)
+        pathlib.Path("clean").touch()
+
+perform(convert, begin(*sys.argv[1:], "execution"))
+"""
+
+
+def test_a_step_sees_a_cancel_in_the_record_and_a_later_signal_spares_its_clean_up(run, tmp_path):
+    with subprocess.Popen([sys.executable, "-c", WAITING_STEP, *parameters(run), run.id], cwd=tmp_path) as step:
+        try:
+            until((tmp_path / "waiting").exists)
+            run.update(lambda record: record.fail_if_unfinished(CANCELLED))
+            until((tmp_path / "cleaning").exists)
+        finally:
+            step.terminate()
+    assert (step.returncode, (tmp_path / "clean").exists()) == (1, True)

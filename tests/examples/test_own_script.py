@@ -5,11 +5,15 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from support import tpuline, tpuline_json
 from support.tpu_vm import tpu_vm_python
 from tpuline.job.script import Script
 from tpuline.trainer.node.host import Host
 from tpuline.trainer.script.variables import script_variables
+
+pytestmark = [pytest.mark.slow, pytest.mark.libtpu]
 
 
 def test_a_preempted_script_goes_on_from_its_checkpoint_and_leaves_a_model_version(tmp_path):

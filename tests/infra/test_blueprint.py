@@ -1,12 +1,14 @@
 import re
+import sys
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from support.stack import write_job
+from support import ROOT
+from support.runs import write_job
 from tpuline.cloud import needs
-from tpuline.cloud.accelerators import ZONES, region_of
+from tpuline.cloud.accelerators import ALL_ZONES, region_of
 from tpuline.infra import blueprint
 from tpuline.infra.network import address_range
 from tpuline.infra.settings import Settings
@@ -17,7 +19,7 @@ LAB = {"lab": {"type": "v3-8"}}
 
 
 def draw(folder=".", *jobs, **options):
-    files = [str(write_job(f"{folder}/{number}/job.yaml", job)) for number, job in enumerate(jobs)]
+    files = [str(write_job(f"{folder}/{number}", job=job)) for number, job in enumerate(jobs)]
     return blueprint.draw(
         Settings(**{"project": "weather-lab", "region": "us-central1", "stack": "dev"} | options, jobs=files)
     )
@@ -40,6 +42,8 @@ def draw(folder=".", *jobs, **options):
             r"lab\.zones.*Keep one",
         ),
         ([], {"nodes": {"lab": {"queued": True}}}, r"lab\.queued: only a job"),
+        ([], {"nodes": {"lab": {"flex": True}}}, r"lab\.flex: only a job"),
+        ([], {"nodes": {"lab": {"type": "tpu7x-8"}}}, r"lab\.type: only a node of the TPU API"),
         ([], {"zones": ["us-west4-b"]}, "Did you mean 'us-west4-a'"),
         ([], {"project": "123456"}, "Give the ID"),
         ([], {"region": "us-central1-a"}, "not a zone"),
@@ -48,6 +52,22 @@ def draw(folder=".", *jobs, **options):
 def test_what_cannot_work_is_refused_with_the_fix(tmp_path, jobs, options, message):
     with pytest.raises(BadInput, match=message):
         draw(tmp_path, *jobs, **options)
+
+
+@pytest.mark.parametrize(
+    ("sections", "options", "compute"),
+    [
+        ({"tpu": {"type": "v6e-1", "flex": True}}, {}, False),
+        ({"tpu": {"type": "v6e-1", "api": "compute"}}, {}, True),
+        ({"tpu": {"type": "tpu7x-8"}}, {}, True),
+        ({"machine": {"type": "n2-standard-8"}}, {}, True),
+        ({}, {"compute": True, "zones": ["europe-west1-b"]}, True),
+    ],
+)
+def test_the_rights_for_compute_engine_come_only_with_a_need_for_them(tmp_path, sections, options, compute):
+    deployment = draw(tmp_path, NIGHTLY | sections, **options).deployment
+    permissions = [permission for role in needs.custom_roles(deployment).values() for permission in role]
+    assert (deployment.compute, "compute.instances.create" in permissions) == (compute, compute)
 
 
 def test_a_schedule_may_use_a_node_that_it_stops(tmp_path):
@@ -63,7 +83,7 @@ def test_a_scheduled_plan_names_nothing_on_this_machine(tmp_path):
         drawn = draw(folder, NIGHTLY | {"data": {"kind": "text", "source": "book.txt"}})
         [draft] = drawn.scheduled
         [(key, file)] = draft.files.items()
-        assert (draft.plan.job.data.source, file) == (f"{drawn.site.bucket}/{key}", folder / "0/book.txt")
+        assert (draft.plan.job.data.source, file) == (f"{drawn.deployment.bucket}/{key}", folder / "0/book.txt")
         digests.add(draft.digest)
     assert len(digests) == 1
 
@@ -87,14 +107,14 @@ def test_only_records_that_are_read_in_place_open_a_bucket_to_the_node(tmp_path)
 
 def names(stack):
     """Each name that must be unique in a project, with Google's rule for it."""
-    site = draw(stack=stack, project="p" * 30, nodes=LAB).site
+    deployment = draw(stack=stack, project="p" * 30, nodes=LAB).deployment
     return {
-        site.bucket_name: r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]",
-        site.network.rpartition("/")[2] + "-hosts": r"[a-z][a-z0-9-]{0,62}",
-        site.nodes["lab"].id: r"[a-z][a-z0-9-]{0,62}",
-        site.stack: r"[a-z0-9_-]{1,63}",
-        needs.role_name(site, "deadlines").rpartition("/")[2]: r"[\w.]{3,64}",
-        **{email.partition("@")[0]: r"[a-z][a-z0-9-]{4,28}[a-z0-9]" for email in needs.accounts(site).values()},
+        deployment.bucket_name: r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]",
+        deployment.network.rpartition("/")[2] + "-hosts": r"[a-z][a-z0-9-]{0,62}",
+        deployment.nodes["lab"].id: r"[a-z][a-z0-9-]{0,62}",
+        deployment.stack: r"[a-z0-9_-]{1,63}",
+        needs.role_name(deployment, "rent_vms").rpartition("/")[2] + "_0000": r"[\w.]{3,64}",
+        **{email.partition("@")[0]: r"[a-z][a-z0-9-]{4,28}[a-z0-9]" for email in needs.accounts(deployment).values()},
     }
 
 
@@ -111,5 +131,10 @@ def test_two_stacks_share_no_name_and_google_takes_each(first, second, start):
 
 
 def test_no_two_regions_share_addresses():
-    regions = set(map(region_of, ZONES))
+    regions = set(map(region_of, ALL_ZONES))
     assert len(set(map(address_range, regions))) == len(regions)
+
+
+def test_no_module_of_the_program_hides_one_of_pythons():
+    """Pulumi puts the program's folder first on the path."""
+    assert {file.stem for file in ROOT.glob("infra/[a-z]*.py")} & sys.stdlib_module_names == set()

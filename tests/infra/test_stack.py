@@ -16,14 +16,18 @@ import yaml
 
 from support import discovery, iam, replay, tpuline, tpuline_json
 from support.kubeflow import serve_kubeflow
-from support.stack import PROJECT, open_stack, write_job
+from support.runs import write_job
+from support.stack import PROJECT, open_stack
 from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.clients import Apis
 from tpuline.cloud.emulator.state import read_journal
-from tpuline.cloud.lease import new_order
+from tpuline.cloud.nodes import new_order
+from tpuline.components.run import read_records
 from tpuline.job import layout
 from tpuline.job.tpu import Tpu
-from tpuline.pipelines.submit import find_record, read_records
+from tpuline.pipelines.submit import find_record
+
+pytestmark = pytest.mark.slow
 
 YOU = "you@example.com"
 COUNT = {
@@ -63,12 +67,13 @@ def stack(tmp_path_factory):
 def created(stack):
     tpuline("init", "temperature", "temperature")
     main = yaml.safe_load((stack.folder / "temperature/job.yaml").read_text())
-    write_job("temperature/job.yaml", main | {"tpu": {"node": "lab"}})
-    write_job("count/job.yaml", COUNT)
+    write_job("temperature", job=main | {"tpu": {"node": "lab"}})
+    write_job("count", job=COUNT)
     stack.configure(
         jobs=["temperature/job.yaml", "count/job.yaml"],
-        nodes={"lab": {"type": "v3-8", "zones": ["europe-west4-a"], "preemptible": True}},
+        nodes={"lab": {"type": "v3-8", "zones": ["europe-west4-a"]}},
         alert_email=YOU,
+        convert_cpus=8,
         billing={"account": "0123AB-4567CD-89EF01", "monthly": 50},
         kubernetes_account="kubeflow/pipeline-runner",
     )
@@ -76,7 +81,7 @@ def created(stack):
     stack.up()
     (stack.folder / "stack.json").write_text(stack.pulumi("stack", "output", "--json"))
     resources = deepcopy(stack.provider.resources)
-    site = stack.site()
+    deployment = stack.deployment()
     return SimpleNamespace(
         preview=preview,
         made_by_preview=before,
@@ -84,8 +89,8 @@ def created(stack):
         of_kind=lambda wanted: [properties for kind, properties in resources.values() if kind == wanted],
         nodes=stack.nodes(),
         schedules=list(stack.google.schedules.values()),
-        site=site,
-        bucket=your_bucket(site.bucket),
+        deployment=deployment,
+        bucket=your_bucket(deployment.bucket),
     )
 
 
@@ -102,8 +107,8 @@ def test_a_second_up_changes_nothing(created):
 def test_the_declared_node_is_the_only_machine(created):
     [node] = created.nodes
     assert node["name"].startswith(f"projects/{PROJECT}/locations/europe-west4-a/nodes/tl-dev-lab-")
-    assert (node["acceleratorType"], node["schedulingConfig"]["preemptible"]) == ("v3-8", True)
-    assert node["serviceAccount"]["email"] == created.site.node_account
+    assert node["acceleratorType"] == "v3-8"
+    assert node["serviceAccount"]["email"] == created.deployment.node_account
     assert not node["networkConfig"]["enableExternalIps"]
 
 
@@ -114,7 +119,9 @@ def test_the_bucket_is_private_and_only_scratch_expires(created):
     [rule] = bucket["lifecycleRules"]
     expiring = tuple(rule["condition"]["matchesPrefixes"])
     assert layout.checkpoints("run").startswith(expiring)
-    assert not any(key.startswith(expiring) for key in (layout.versions("job"), layout.weights("run"), layout.SITE))
+    assert not any(
+        key.startswith(expiring) for key in (layout.versions("job"), layout.weights("run"), layout.DEPLOYMENT)
+    )
 
 
 def test_each_region_of_a_job_reaches_out_and_only_iap_reaches_in(created):
@@ -140,6 +147,8 @@ def test_the_budget_watches_this_project(created):
     [budget] = created.of_kind("billing.Budget")
     assert budget["amount"] == {"specifiedAmount": {"units": "50"}}
     assert budget["budgetFilter"] == {"projects": ["projects/123456"]}
+    [channel] = created.of_kind("monitoring.NotificationChannel")
+    assert budget["allUpdatesRule"] == {"monitoringNotificationChannels": [channel["name"]]}
 
 
 def test_a_job_has_one_schedule_whose_runs_neither_overlap_nor_queue(created):
@@ -148,12 +157,21 @@ def test_a_job_has_one_schedule_whose_runs_neither_overlap_nor_queue(created):
     assert (schedule["maxConcurrentActiveRunCount"], schedule["allowQueueing"]) == ("1", False)
 
 
+def test_a_scheduled_run_converts_on_the_stacks_number_of_cpus(created):
+    spec = created.schedules[0]["createPipelineJobRequest"]["pipelineJob"]["pipelineSpec"]
+    assert spec["deploymentSpec"]["executors"]["exec-convert"]["container"]["resources"]["resourceCpuLimit"] == "8"
+
+
 @pytest.fixture(scope="module")
 def examined(stack, created):
-    for kind, place in (("projects.IAMMember", "project"), ("storage.BucketIAMMember", "bucket")):
+    for kind, place in (
+        ("projects.IAMMember", "project"),
+        ("storage.BucketIAMMember", "bucket"),
+        ("serviceaccount.IAMMember", "serviceAccountId"),
+    ):
         for grant in created.of_kind(kind):
             binding = {"role": grant["role"], "members": [grant["member"]]}
-            stack.google.bindings.setdefault(grant[place], []).append(binding)
+            stack.google.bindings.setdefault(grant[place].rpartition("/")[2], []).append(binding)
     return tpuline_json("doctor", "count/job.yaml", **replay.acting_as(YOU))
 
 
@@ -172,7 +190,7 @@ def test_the_main_job_trains_on_the_declared_node_and_deletes_it(created, traine
     summary = trained.summary
     assert summary["status"] == "succeeded"
     assert summary["metrics"]["rmse"] < summary["baseline"]["rmse"]
-    assert [node["node"] for node in summary["nodes"]] == [created.site.nodes["lab"].id]
+    assert [node["node"] for node in summary["nodes"]] == [created.deployment.nodes["lab"].id]
     assert (summary["nodes_left"], trained.nodes) == (0, [])
 
 
@@ -183,7 +201,7 @@ def test_the_model_lands_in_the_gs_bucket(created, trained):
 
 
 def test_a_cloud_run_reads_an_uploaded_copy_of_local_data(stack, created, trained):
-    reads = {call.key for call in stack.storage.journal if call.account == created.site.pipeline_account}
+    reads = {call.key for call in stack.storage.journal if call.account == created.deployment.pipeline_account}
     assert any(re.fullmatch(r"sources/\w+/seattle-weather.csv", key) for key in reads)
 
 
@@ -191,10 +209,9 @@ def test_a_cloud_run_reads_an_uploaded_copy_of_local_data(stack, created, traine
 def revived(stack, created, trained):
     update, nodes = stack.up(), stack.nodes()
     write_job(
-        "again/job.yaml",
-        {"name": "again", "script": {"run": "echo on the lab"}, "tpu": {"node": "lab", "after": "stop"}},
+        "again", job={"name": "again", "script": {"run": "echo on the lab"}, "tpu": {"node": "lab", "after": "stop"}}
     )
-    with serve_kubeflow(created.site.pipeline_account) as kubeflow:
+    with serve_kubeflow(created.deployment.pipeline_account) as kubeflow:
         summary = as_you("run", "again/job.yaml", "--on", "kfp", "--host", kubeflow.host)
     return SimpleNamespace(update=update, nodes=nodes, summary=summary, after=stack.nodes())
 
@@ -238,7 +255,7 @@ def test_the_alert_matches_the_failed_scheduled_run_alone(created, fired):
 
 @pytest.fixture(scope="module")
 def cancelled(stack, created, fired):
-    write_job("slow/job.yaml", {"name": "slow", "script": {"run": "echo asleep; sleep 600"}, "tpu": {"queued": True}})
+    write_job("slow", job={"name": "slow", "script": {"run": "echo asleep; sleep 600"}, "tpu": {"queued": True}})
     detached = as_you("run", "slow/job.yaml", "--on", "vertex", "--detach")
     logs = layout.logs(detached["run"])
     while not any(b"asleep" in created.bucket.read(entry.key) for entry in created.bucket.entries(logs)):
@@ -259,9 +276,9 @@ def test_cancel_deletes_a_detached_runs_node_though_no_exit_handler_runs(fired, 
 @pytest.fixture(scope="module")
 def calls(stack, created, cancelled):
     """All that the runs asked of Google, and the calls that they had no occasion for."""
-    apis = Apis(created.site)
+    apis = Apis(created.deployment)
     apis.start(created.nodes[0]["name"])
-    order = new_order(created.site, Tpu(preemptible=True), "us-west4-a", spot=True, hint="rare")
+    order = new_order(created.deployment, Tpu(preemptible=True), "us-west4-a", spot=True, hint="rare")
     operation = apis.create(order)
     while apis.result(operation) is None:
         time.sleep(0.05)
@@ -276,6 +293,7 @@ APIS = [
     "cloudtasks.v2",
     "aiplatform.v1",
     "serviceusage.v1",
+    "serviceusage.v1beta1",
     "cloudresourcemanager.v1",
     "iam.v1",
     "storage.v1",
@@ -323,8 +341,9 @@ def test_every_call_of_a_run_is_covered_by_a_grant(created, uses):
 
 
 def test_without_any_one_grant_a_call_is_refused(created, uses):
-    ours = [grant for grant in iam.read_grants(created) if grant.account.startswith("tpuline-dev-")]
-    spare = {grant.role for grant in ours if not iam.uncovered(uses, set(ours) - {grant})}
+    grants = set(iam.read_grants(created))
+    ours = [grant for grant in grants if grant.account.startswith("tpuline-dev-")]
+    spare = {grant.role for grant in ours if not iam.uncovered(uses, grants - {grant})}
     # Google's own software uses these: Vertex AI for the pipeline, and the image's services on the node.
     assert spare == {
         *("roles/aiplatform.user", "roles/storage.legacyBucketReader"),
@@ -341,11 +360,11 @@ def test_each_permission_of_a_custom_role_is_used(created, uses):
 
 
 def test_a_node_can_neither_change_a_model_nor_delete_a_node(created):
-    site = created.site
-    objects = f"projects/_/buckets/{site.bucket_name}/objects"
-    keys = (layout.registry("temperature"), layout.bundle("code"), layout.manifest("data"), layout.SITE)
-    misuses = {iam.Use(site.node_account, "storage.objects.create", f"{objects}/{key}") for key in keys}
-    misuses.add(iam.Use(site.node_account, "tpu.nodes.delete", created.nodes[0]["name"]))
+    deployment = created.deployment
+    objects = f"projects/_/buckets/{deployment.bucket_name}/objects"
+    keys = (layout.registry("temperature"), layout.bundle("code"), layout.manifest("data"), layout.DEPLOYMENT)
+    misuses = {iam.Use(deployment.node_account, "storage.objects.create", f"{objects}/{key}") for key in keys}
+    misuses.add(iam.Use(deployment.node_account, "tpu.nodes.delete", created.nodes[0]["name"]))
     assert iam.uncovered(misuses, iam.read_grants(created)) == misuses
 
 

@@ -55,6 +55,30 @@ def test_three_keys_make_a_job_with_the_recipes_defaults(read):
     assert job.data.source == str(read.file.parent / "days.csv")
 
 
+TABLE = "name: demo\ndata: {kind: table, source: rows.csv, target: y}\nmodel: {recipe: tabular}\n"
+
+
+def test_the_model_decides_whether_data_is_converted_for_named_inputs(read):
+    own = "model={build: 'model.py:build', inputs: named}"
+    assert [read(TABLE, *each).data.named for each in ([], [own], ["model.recipe=mlp"])] == [True, True, False]
+    with pytest.raises(BadInput, match="'inputs' is for a model of your own"):
+        read(TABLE, "model={recipe: mlp, inputs: named}")
+    with pytest.raises(BadInput, match=r"model\.inputs is for data of kind"):
+        read(TABLE, own, "data={kind: images, source: photos}")
+
+
+def test_tabular_trains_longer_on_little_data_and_for_fewer_epochs_on_much(read):
+    assert [read(TABLE).train.length(epoch) for epoch in (2, 100, 2000, 10_000)] == [500, 1500, 10_000, 30_000]
+    assert read(TABLE, "train.epochs=2").train.length(2) == 4
+
+
+def test_classes_are_weighted_by_their_names_as_text(read):
+    assert read(TABLE, "train.class_weight={1: 5, no: 3}").train.class_weight == {"1": 5, "no": 3}
+    assert read(TABLE, "train.class_weight={True: 2}").train.class_weight == {"true": 2}
+    with pytest.raises(BadInput, match="give 'balanced', or weights above 0"):
+        read(TABLE, "train.class_weight={fraud: -1}")
+
+
 @pytest.mark.parametrize(
     "saved",
     [

@@ -329,7 +329,7 @@ deploymentSpec:
 
           printf "%s" "$0" > "$program_path/ephemeral_component.py"
 
-          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
@@ -368,7 +368,7 @@ deploymentSpec:
 
           printf "%s" "$0" > "$program_path/ephemeral_component.py"
 
-          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
@@ -378,14 +378,14 @@ deploymentSpec:
           \ tpuline.components.convert.step import convert\n    from tpuline.components.perform\
           \ import as_parameter, begin, perform\n    from tpuline.job import layout\n\
           \n    context = begin(bucket, plan, run, execution)\n    record = perform(convert,\
-          \ context)\n    if record.dataset:\n        dataset.uri = as_parameter(context.bucket.locate(layout.dataset(record.dataset)))\n\
-          \        dataset.metadata.update(context.manifest().examples)\n    return\
-          \ record.status\n\n"
+          \ context)\n    if record.dataset:\n        address = as_parameter(context.bucket.locate(layout.dataset(record.dataset)))\n\
+          \        dataset.metadata.update(context.manifest().examples, address=address)\n\
+          \    return record.status\n\n"
         image: python:3.11
         resources:
-          cpuLimit: 8.0
+          cpuLimit: 4.0
           memoryLimit: 16.0
-          resourceCpuLimit: '8'
+          resourceCpuLimit: '4'
           resourceMemoryLimit: 16G
     exec-evaluate:
       container:
@@ -409,19 +409,21 @@ deploymentSpec:
 
           printf "%s" "$0" > "$program_path/ephemeral_component.py"
 
-          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef evaluate(\n    bucket: str, plan: str, execution: str, model:\
           \ Input[Model], scores: Output[Metrics], run: str = \"\"\n) -> None:\n \
           \   \"\"\"Score the SavedModel on the test split, keep it as a version,\
-          \ and promote it if it passes the gate.\"\"\"\n    from tpuline.components.evaluate.step\
-          \ import evaluate\n    from tpuline.components.perform import open_run,\
-          \ perform\n\n    evaluation = perform(evaluate, open_run(bucket, plan, run,\
-          \ execution)).evaluation\n    for name, value in evaluation.metrics.items():\n\
-          \        scores.log_metric(name, value)\n    for name, value in evaluation.baseline.items():\n\
-          \        scores.log_metric(f\"baseline_{name}\", value)\n\n"
+          \ and promote it if it passes the gate.\"\"\"\n    import math\n\n    from\
+          \ tpuline.components.evaluate.step import evaluate\n    from tpuline.components.perform\
+          \ import open_run, perform\n\n    evaluation = perform(evaluate, open_run(bucket,\
+          \ plan, run, execution)).evaluation\n    baseline = {f\"baseline_{name}\"\
+          : value for name, value in evaluation.baseline.items()}\n    for name, value\
+          \ in (evaluation.metrics | baseline).items():\n        if math.isfinite(value):\
+          \  # KFP would write a bare NaN, which its launcher cannot read.\n     \
+          \       scores.log_metric(name, value)\n\n"
         image: python:3.11
         resources:
           cpuLimit: 4.0
@@ -450,7 +452,7 @@ deploymentSpec:
 
           printf "%s" "$0" > "$program_path/ephemeral_component.py"
 
-          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
@@ -461,7 +463,7 @@ deploymentSpec:
           \ import as_parameter, open_run, perform\n    from tpuline.job import layout\n\
           \n    context = open_run(bucket, plan, run, execution)\n    perform(export,\
           \ context)\n    place = layout.output if context.plan.job.script else layout.export\n\
-          \    model.uri = as_parameter(context.bucket.locate(place(context.id)))\n\
+          \    model.metadata[\"address\"] = as_parameter(context.bucket.locate(place(context.id)))\n\
           \n"
         image: python:3.11
         resources:
@@ -491,7 +493,7 @@ deploymentSpec:
 
           printf "%s" "$0" > "$program_path/ephemeral_component.py"
 
-          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
@@ -529,7 +531,7 @@ deploymentSpec:
 
           printf "%s" "$0" > "$program_path/ephemeral_component.py"
 
-          _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
+          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
@@ -540,9 +542,10 @@ deploymentSpec:
           \ open_run, perform\n    from tpuline.components.train.step import train\n\
           \    from tpuline.job import layout\n\n    context = open_run(bucket, plan,\
           \ run, execution)\n    receipt = perform(train, context).receipt\n    place\
-          \ = layout.output if context.plan.job.script else layout.weights\n    weights.uri\
-          \ = as_parameter(context.bucket.locate(place(context.id)))\n    weights.metadata.update(device=receipt.device,\
-          \ steps=receipt.steps, estimated_usd=receipt.usd)\n\n"
+          \ = layout.output if context.plan.job.script else layout.weights\n    weights.metadata[\"\
+          address\"] = as_parameter(context.bucket.locate(place(context.id)))\n  \
+          \  weights.metadata.update(device=receipt.device, steps=receipt.steps, estimated_usd=receipt.usd)\n\
+          \n"
         image: python:3.11
         resources:
           cpuLimit: 2.0

@@ -1,43 +1,62 @@
-"""A step needs no image: on a Python with nothing but pip, it installs its pins and fetches its code."""
+"""A step needs no image: on a Python with nothing but pip, it installs its own pins and fetches its code."""
 
-import json
-import os
-import subprocess
+import re
 import sys
+from importlib.metadata import packages_distributions
 
-from support.stack import open_cloud, write_job
+import pytest
+
+from support import ROOT
+from support.runs import write_job
+from support.stack import open_cloud
+from support.steps import run_on_a_bare_python
 from tpuline.cloud.bucket import open_bucket
-from tpuline.pipelines.graph import compiled
+from tpuline.job.record import STEPS
 from tpuline.pipelines.plan import make_plan
 from tpuline.pipelines.submit import find_record
 
+IMPORT = re.compile(r"^\s*(?:import (\w+)[\w.]*(?: as \w+)?$|from (\w+)[\w.]* import )", re.MULTILINE)
+PRETRAINED = {"huggingface_hub", "safetensors", "tokenizers"}
+"""A job with a pretrained model installs every pin."""
+NEVER_PINNED = {"tpuline", "apache_beam", "google", "jax", *PRETRAINED, *sys.stdlib_module_names}
+"""models/ imports JAX only where Keras runs on it, which these steps never do."""
 
-def test_the_first_step_converts_data_on_a_bare_python(tmp_path):
-    job = {"name": "x", "script": {"run": "true"}, "data": {"kind": "text", "source": "book.txt"}}
-    file = write_job(tmp_path / "job/job.yaml", job)
-    file.with_name("book.txt").write_text("Once upon a time. " * 500)
-    image = tmp_path / "image"
-    subprocess.run([sys.executable, "-m", "venv", image], check=True)
 
+def pins(step):
+    return dict(line.split("==") for line in (ROOT / f"requirements/{step}.txt").read_text().split())
+
+
+@pytest.mark.parametrize(
+    ("step", "folders"),
+    [
+        ("convert", ["components/convert", "data"]),
+        ("train", ["components/train"]),
+        ("export", ["components/export", "models", "serving"]),
+        ("evaluate", ["components/evaluate", "data", "models", "serving"]),
+        ("release", ["components/release", "components/report", "components/train"]),
+        ("serve", ["data", "models", "serving"]),
+    ],
+)
+def test_a_steps_pins_hold_all_that_its_folders_import(step, folders):
+    """If not, add the package to the step's group in pyproject.toml, and run `make pins`."""
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
+    files = [file for file in files if step == "serve" or "server" not in file.relative_to(ROOT).parts]
+    imported = {"".join(found) for file in files for found in IMPORT.findall(file.read_text())} - NEVER_PINNED
+    providers, pinned = packages_distributions(), pins(f"steps/{step}")
+    assert {name for name in imported if providers[name][0].lower().replace("_", "-") not in pinned} == set()
+    assert pinned.items() <= pins("steps").items()
+
+
+@pytest.mark.libtpu
+@pytest.mark.slow
+def test_each_step_runs_on_a_bare_python_and_only_check_installs_the_compiler(tmp_path):
     with open_cloud(tmp_path) as cloud:
-        bucket = open_bucket(cloud.site.bucket)
-        draft = make_plan(file).hosted(bucket.url)
+        bucket = open_bucket(cloud.deployment.bucket)
+        draft = make_plan(write_job(tmp_path), ["tpu.zones=[us-west4-a]"]).hosted(bucket.url)
         draft.store(bucket)
-        file.with_name("book.txt").unlink()
-        parameters = {"bucket": bucket.url, "plan": draft.digest, "run": "", "execution": "1234"}
-        outputs = {
-            "parameters": {"Output": {"outputFile": str(tmp_path / "status")}},
-            "artifacts": {
-                "dataset": {
-                    "artifacts": [{"name": "d", "uri": str(tmp_path / "d"), "type": {"schemaTitle": "system.Dataset"}}]
-                }
-            },
-            "outputFile": str(tmp_path / "outputs.json"),
-        }
-        filled = {f"{{{{$.inputs.parameters['{name}']}}}}": value for name, value in parameters.items()}
-        filled["{{$}}"] = json.dumps({"inputs": {"parameterValues": parameters}, "outputs": outputs})
-        container = compiled()["deploymentSpec"]["executors"]["exec-convert"]["container"]
-        variables = os.environ | {"PATH": f"{image / 'bin'}:{os.defpath}", "PYTHONPATH": "", "TMPDIR": str(tmp_path)}
-        command = [filled.get(word, word) for word in container["command"] + container["args"]]
-        subprocess.run(command, env=variables, cwd=image, check=True)
-        assert find_record(bucket, "1234").steps["convert"].status == "succeeded"
+        (tmp_path / "days.csv").unlink()
+        installed = {step: run_on_a_bare_python(step, bucket.url, draft.digest, tmp_path / step) for step in STEPS}
+        record = find_record(bucket, "1234")
+    assert (record.status, record.listing.left, record.model.version) == ("succeeded", [], 1)
+    assert [step for step in STEPS if "libtpu" in installed[step]] == ["check"]
+    assert [step for step in STEPS if "tensorflow" in installed[step]] == ["check", "export", "evaluate"]

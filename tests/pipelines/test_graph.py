@@ -46,7 +46,7 @@ def test_compile_writes_a_spec_that_kfp_loads_with_the_job_as_its_defaults(tmp_p
 
 def test_the_components_go_into_a_pipeline_of_ones_own(tmp_path):
 
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)[1], manual := {})
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/components.md").read_text(), re.DOTALL)[1], manual := {})
     compiler.Compiler().compile(manual["mine"], str(tmp_path / "own.yaml"))
 
     def order(spec):

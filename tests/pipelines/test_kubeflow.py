@@ -5,7 +5,8 @@ import pytest
 from support import tpuline, tpuline_json
 from support.kubeflow import serve_kubeflow
 from support.loopback import serve_json
-from support.stack import open_cloud, write_job
+from support.runs import write_job
+from support.stack import open_cloud
 from tpuline.cloud.bucket import open_bucket
 from tpuline.job import layout
 from tpuline.job.errors import BadInput, TpulineError
@@ -24,40 +25,40 @@ def cloud(tmp_path):
 
 @pytest.fixture
 def kubeflow(cloud):
-    with serve_kubeflow(cloud.site.pipeline_account) as kubeflow:
+    with serve_kubeflow(cloud.deployment.pipeline_account) as kubeflow:
         kubeflow.execute = False
         yield kubeflow
 
 
 def test_a_runs_handle_is_enough_to_follow_and_cancel_it(cloud, kubeflow):
-    handle = KubeflowBackend(cloud.site, kubeflow.host + "/").submit(PARAMETERS | {"run": "monday"})
+    handle = KubeflowBackend(cloud.deployment, kubeflow.host + "/").submit(PARAMETERS | {"run": "monday"})
     [run] = kubeflow.runs.values()
-    assert run["runtime_config"]["pipeline_root"].startswith(cloud.site.bucket)
-    later = KubeflowBackend(cloud.site)
+    assert run["runtime_config"]["pipeline_root"].startswith(cloud.deployment.bucket)
+    later = KubeflowBackend(cloud.deployment)
     assert later.running(handle)
     later.cancel(handle)
     assert not later.running(handle)
 
 
 def test_a_run_that_the_cluster_has_deleted_is_over(cloud, kubeflow):
-    backend = KubeflowBackend(cloud.site, kubeflow.host)
+    backend = KubeflowBackend(cloud.deployment, kubeflow.host)
     handle = backend.submit(PARAMETERS | {"run": "monday"})
     kubeflow.runs.clear()
     assert not backend.running(handle)
 
 
 def test_a_daily_line_stays_daily_and_replays_nothing(cloud, kubeflow, tmp_path):
-    job = write_job(tmp_path / "job/job.yaml", DAILY)
+    job = write_job(tmp_path / "job", job=DAILY)
     shown = tpuline_json("schedule", job, "--host", kubeflow.host, "--stack", cloud.outputs)
     assert [time[10:] for time in shown["next"]] == ["T10:10:00Z"] * 3
     [recurring] = kubeflow.recurring.values()
     assert recurring["trigger"]["cron_schedule"]["cron"] == "0 10 10 * * *"
     assert (recurring["no_catchup"], recurring["max_concurrency"]) == (True, 1)
-    assert open_bucket(cloud.site.bucket).exists(layout.plan(recurring["runtime_config"]["parameters"]["plan"]))
+    assert open_bucket(cloud.deployment.bucket).exists(layout.plan(recurring["runtime_config"]["parameters"]["plan"]))
 
 
 def test_scheduling_a_job_again_replaces_its_own_recurring_run(cloud, kubeflow):
-    backend = KubeflowBackend(cloud.site, kubeflow.host)
+    backend = KubeflowBackend(cloud.deployment, kubeflow.host)
     for job, cron in (("a", "0 1 * * *"), ("b", "0 2 * * *"), ("a", "0 3 * * *")):
         backend.schedule(job, Schedule(cron=cron), PARAMETERS)
     lines = [(run["display_name"], run["trigger"]["cron_schedule"]["cron"]) for run in kubeflow.recurring.values()]
@@ -65,7 +66,7 @@ def test_scheduling_a_job_again_replaces_its_own_recurring_run(cloud, kubeflow):
 
 
 def test_a_time_zone_that_the_cluster_would_ignore_is_refused(kubeflow, tmp_path):
-    job = write_job(tmp_path / "job.yaml", DAILY | {"schedule": {"cron": "10 10 * * *", "timezone": "Asia/Tokyo"}})
+    job = write_job(tmp_path, job=DAILY | {"schedule": {"cron": "10 10 * * *", "timezone": "Asia/Tokyo"}})
     assert "10:10 (Asia/Tokyo)" in tpuline("schedule", job).stdout
     assert "--cluster-timezone" in tpuline("schedule", job, "--host", kubeflow.host, status=2).stderr
     assert kubeflow.recurring == {}
@@ -74,18 +75,47 @@ def test_a_time_zone_that_the_cluster_would_ignore_is_refused(kubeflow, tmp_path
 def test_a_missing_address_is_bad_input(cloud, monkeypatch):
     monkeypatch.delenv("KF_PIPELINES_ENDPOINT", raising=False)
     with pytest.raises(BadInput, match="Give --host"):
-        KubeflowBackend(cloud.site).submit(PARAMETERS)
+        KubeflowBackend(cloud.deployment).submit(PARAMETERS)
 
 
 def test_a_closed_port_forward_is_named(cloud):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(TpulineError, match=r"does not answer at .*port-forward"):
-            KubeflowBackend(cloud.site, f"http://127.0.0.1:{deaf.getsockname()[1]}").submit(PARAMETERS)
+            KubeflowBackend(cloud.deployment, f"http://127.0.0.1:{deaf.getsockname()[1]}").submit(PARAMETERS)
 
 
 def test_a_cluster_that_wants_a_token_says_so_without_a_traceback(cloud, caplog):
     refusing = serve_json(lambda *_: (401, {"message": "Unauthorized"}))
     with refusing as host, pytest.raises(TpulineError, match=r"answered 401.*KF_PIPELINES_TOKEN"):
-        KubeflowBackend(cloud.site, host).submit(PARAMETERS)
+        KubeflowBackend(cloud.deployment, host).submit(PARAMETERS)
     assert "Traceback" not in caplog.text
+
+
+@pytest.mark.slow
+def test_a_multi_user_cluster_needs_a_namespace_and_is_given_it(cloud, kubeflow, tmp_path):
+    kubeflow.multi_user = True
+    with pytest.raises(TpulineError, match="--namespace"):
+        KubeflowBackend(cloud.deployment, kubeflow.host).submit(PARAMETERS)
+    job = write_job(tmp_path / "job", job=DAILY)
+    place = ("--host", kubeflow.host, "--namespace", "team-a", "--stack", cloud.outputs)
+    tpuline("schedule", job, *place)
+    tpuline("run", job, "--on", "kfp", "--detach", *place)
+    assert [experiment["namespace"] for experiment in kubeflow.experiments] == ["team-a"] * 2
+
+
+def test_a_gateways_error_is_tried_again(cloud, kubeflow):
+    backend = KubeflowBackend(cloud.deployment, kubeflow.host)
+    handle = backend.submit(PARAMETERS)
+    kubeflow.outages = [502]
+    assert backend.running(handle)
+
+
+def test_a_failed_run_gives_the_clusters_own_words(cloud, kubeflow):
+    backend = KubeflowBackend(cloud.deployment, kubeflow.host)
+    handle = backend.submit(PARAMETERS)
+    assert backend.ending(handle) is None
+    [run] = kubeflow.runs.values()
+    tasks = [{"display_name": "convert", "error": {"message": "OOMKilled"}}, {"display_name": "release"}]
+    run |= {"state": "FAILED", "run_details": {"task_details": tasks}}
+    assert "convert: OOMKilled" in backend.ending(handle)

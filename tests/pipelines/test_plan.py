@@ -41,3 +41,11 @@ def test_a_hosted_plan_names_no_local_file(tmp_path):
     draft.store(bucket)
     assert bucket.read(draft.plan.job.data.source.removeprefix("gs://results/")) == (tmp_path / "days.csv").read_bytes()
     assert str(tmp_path) not in draft.plan.model_dump_json()
+
+
+def test_data_that_changes_before_its_upload_is_not_kept_under_its_old_name(tmp_path):
+    bucket, draft = local_bucket(), make_plan(write_job(tmp_path)).hosted("gs://results")
+    (tmp_path / "days.csv").write_text("date,high\n")
+    with pytest.raises(BadInput, match=r"days\.csv changed"):
+        draft.store(bucket)
+    assert not any(map(bucket.exists, draft.files))

@@ -6,21 +6,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tpuline.job import layout
 from tpuline.job.base import digest
 
 ROOT = Path(__file__).parents[2]
+REAL_FILES = ROOT.parent / "shared" / "data"
 TPULINE = str(Path(sys.executable).with_name("tpuline"))
 
 
 def shared_data(name):
-    """A file of the public data that lies beside the checkout."""
-    path = ROOT.parent / "shared" / "data" / name
-    if not path.exists():
-        pytest.skip(f"{path} is not beside this checkout")
-    return path
+    """A file of the public data that may lie beside the checkout."""
+    assert os.environ.get("REAL_FILES"), "Mark this test `real_files`, so that it is left out where there are none."
+    assert (REAL_FILES / name).exists()
+    return REAL_FILES / name
 
 
 def store_bundle(bucket, packed):

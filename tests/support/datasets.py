@@ -1,14 +1,14 @@
 """Converts data, and reads a dataset back, without TensorFlow."""
 
 import io
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from tpuline.cloud.folder import FolderBucket
-from tpuline.components.convert import dataset
-from tpuline.components.convert.examples import read_examples
+from tpuline.data import dataset
+from tpuline.data.examples import read_examples
+from tpuline.data.inputs import RawValues, whole_rows
 from tpuline.job import layout
 from tpuline.job.data import Data
 from tpuline.job.manifest import SPLITS
@@ -16,12 +16,15 @@ from tpuline.job.manifest import SPLITS
 ALL_TRAINING = {"validation": 0, "test": 0}
 
 
-class Converted:
-    def __init__(self, out, source, kind, **options):
-        self.bucket = FolderBucket(Path(out))
+class Dataset:
+    """Converted into a bucket in `scratch`. `support.training` and `support.serving` add what needs TensorFlow."""
+
+    def __init__(self, scratch, source, kind, **options):
+        self.scratch, self.bucket = scratch, FolderBucket(scratch / "bucket")
         source = {split: str(one) for split, one in source.items()} if isinstance(source, dict) else str(source)
-        self.manifest = dataset.convert(Data(kind=kind, source=source, **options), self.bucket)
-        self.folder = Path(out, layout.dataset(self.manifest.digest))
+        self.data = Data(kind=kind, source=source, **options)
+        self.manifest = dataset.convert(self.data, self.bucket)
+        self.folder = self.bucket.root / layout.dataset(self.manifest.digest)
 
     def files(self, *splits):
         return [self.folder / shard.path for split in splits or SPLITS for shard in self.manifest.shards[split]]
@@ -38,8 +41,19 @@ class Converted:
 def _value(record, column):
     if column.name not in record:
         return None
+    if column.length > 1:
+        return record[column.name][1]
     (value,) = record[column.name][1]
     return value.decode() if isinstance(value, bytes) and column.type != "image" else value
+
+
+def read_rows(file, manifest, data=None):
+    """What an export would be given of a file, with None for a missing value."""
+    rows, _ = whole_rows(file, manifest, data)
+    raw = {name: RawValues(manifest.column(name))(values) for name, values in rows.items()}
+    return {
+        name: np.where((each != each) | (each.astype(object) == ""), None, each).tolist() for name, each in raw.items()
+    }
 
 
 def table(rows):
@@ -57,3 +71,12 @@ def picture(seed, form="PNG", size=(12, 8), mode="RGB"):
 
 def decoded(content):
     return np.asarray(Image.open(io.BytesIO(content))).astype(int)
+
+
+def csv_of(**columns):
+    return "".join(",".join(map(str, row)) + "\n" for row in [columns, *zip(*columns.values(), strict=True)])
+
+
+def warned(manifest, name):
+    """All that the warnings say of this column."""
+    return " ".join(str(warning) for warning in manifest.warnings if f"'{name}'" in warning.where)

@@ -1,15 +1,15 @@
 """The real clients, and the real train step, against the emulator."""
 
-from contextlib import contextmanager
-
-import yaml
+from contextlib import contextmanager, suppress
 
 from support.node import until
 from tpuline.cloud.clients import Apis
-from tpuline.cloud.emulator.local import local_site, serve
-from tpuline.cloud.emulator.processes import kill_marked
+from tpuline.cloud.emulator.local import local_deployment, serve
+from tpuline.cloud.emulator.machines import MACHINE
+from tpuline.cloud.emulator.state import open_state
 from tpuline.cloud.folder import FolderBucket
-from tpuline.cloud.nodes import Order, full_name
+from tpuline.cloud.nodes import ApiError, Order, full_name
+from tpuline.cloud.processes import kill_marked
 from tpuline.components.convert.step import convert
 from tpuline.components.perform import attempt, begin
 from tpuline.components.release.step import release
@@ -25,13 +25,23 @@ ZONE = "us-west4-a"
 def emulated(home, faults=()):
     """Yields the APIs. What a failing test leaves is powered off, and its deadlines with it."""
     with serve(home, faults):
-        apis = Apis(local_site(FolderBucket(home)))
+        apis = Apis(local_deployment(FolderBucket(home)))
         try:
             yield apis
         finally:
             for task in apis.tasks():
                 apis.delete_task(task)
-            kill_marked(home)
+            for instance in resources(home, "instances"):
+                with suppress(ApiError):
+                    apis.delete(instance["name"])
+            kill_marked(MACHINE, home)
+
+
+def resources(home, *kinds):
+    """What the emulator holds, by its own books. By default, all that could cost money or hold quota."""
+    with open_state(home) as state:
+        kinds = kinds or ("nodes", "queuedResources", "instances", "disks", "tasks")
+        return [resource for kind in kinds for resource in state.of_kind(kind)]
 
 
 def order(node, zone=ZONE, queued=False, kind="v5litepod-1", **fields):
@@ -42,13 +52,6 @@ def outcome(apis, operation):
     """Its error, or "" for success."""
     until(lambda: apis.result(operation) is not None)
     return apis.result(operation)
-
-
-def write_job(folder, files, **sections):
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in (files | {"job.yaml": yaml.safe_dump({"name": "test"} | sections)}).items():
-        (folder / name).write_text(text)
-    return folder / "job.yaml"
 
 
 def train_job(job_file, home, nodes=None):

@@ -1,7 +1,7 @@
 """A stand-in for Pulumi's gcp plugin, served from the test's own process to the real engine.
 
 Nodes go to the emulator, objects to the storage stand-in and schedules to the Vertex AI stand-in.
-It only remembers the other resources, and knows none of Google's rules for them.
+It only remembers the other resources, and knows few of Google's rules for them: those in `Provider._refusal`.
 """
 
 import json
@@ -20,9 +20,12 @@ from google.protobuf.struct_pb2 import Struct
 from pulumi.runtime.proto import plugin_pb2, provider_pb2_grpc
 from pulumi.runtime.proto import provider_pb2 as pb
 
+from support.google_apis import NUMBER
 from support.replay import acting_as
 
-MAPS = ("labels", "userLabels", "metadata", "parameterValues", "source")
+MAPS = ("labels", "userLabels", "metadata", "parameterValues", "source", "attributeMapping")
+PROPAGATION_SECONDS = 0.9
+HTML = {"<": r"\u003c", ">": r"\u003e", "&": r"\u0026"}
 
 
 def kind_of(urn):
@@ -43,6 +46,18 @@ def unknown_keys(value):
         return []
     own = [key for key in value if "_" in key.strip("_")]
     return own + unknown_keys([item for key, item in value.items() if key not in MAPS])
+
+
+def go_marshal(value):
+    """As Go's encoding/json writes what it has decoded, where every number is a float."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{go_marshal(key)}:{go_marshal(value[key])}" for key in sorted(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(go_marshal, value)) + "]"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(json.dumps(each)[1:-1] if each in "\u2028\u2029" else HTML.get(each, each) for each in text)
 
 
 def call(method, path, **options):
@@ -67,6 +82,8 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         self.resources = {}
         """By id, in order of creation: the kind, and the properties."""
         self.after_create = lambda kind: None
+        self.foreign_buckets = set()
+        self._births, self._role_ids = {}, set()
 
     def of_kind(self, wanted):
         return [properties for kind, properties in self.resources.values() if kind == wanted]
@@ -87,7 +104,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         return Empty()
 
     def Invoke(self, request, context):
-        return pb.InvokeResponse(**{"return": struct({"number": "123456"})})
+        return pb.InvokeResponse(**{"return": struct({"number": NUMBER})})
 
     def Check(self, request, context):
         inputs = MessageToDict(request.news)
@@ -109,7 +126,11 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         kind, given = kind_of(request.urn), MessageToDict(request.properties)
         if kind == "storage.Bucket" and given["name"] in self.resources:
             context.abort(grpc.StatusCode.ALREADY_EXISTS, "409: you already own this bucket")
+        if refusal := self._refusal(kind, given):
+            context.abort(grpc.StatusCode.UNKNOWN, refusal)
         identifier, outputs = self._make(kind, given)
+        if "member" in outputs:
+            self._births.setdefault(outputs["member"].removeprefix("serviceAccount:"), time.monotonic())
         self.resources[identifier] = kind, given | outputs
         self.after_create(kind)
         return pb.CreateResponse(id=identifier, properties=struct(given | outputs))
@@ -125,6 +146,10 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         if kind == "tpu.V2Vm" and call("GET", f"v2/{request.id}") is None:
             del self.resources[request.id]
             return pb.ReadResponse()
+        if kind == "colab.Schedule":
+            job = properties["createPipelineJobRequest"]["pipelineJob"]
+            job["pipelineSpec"] = go_marshal(json.loads(job["pipelineSpec"]))
+            return pb.ReadResponse(id=request.id, properties=struct(properties), inputs=struct(properties))
         return pb.ReadResponse(
             id=request.id, properties=struct(properties), inputs=request.inputs or struct(properties)
         )
@@ -142,6 +167,16 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             for key in [key for key in self.storage.objects if key[0] == properties["name"]]:
                 del self.storage.objects[key]
         return Empty()
+
+    def _refusal(self, kind, given):
+        if kind == "storage.BucketIAMMember" and given["bucket"] in self.foreign_buckets:
+            return "403: the caller does not have storage.buckets.getIamPolicy access"
+        if kind == "projects.IAMCustomRole" and given["roleId"] in self._role_ids:
+            return "400: the role was deleted over 7 days ago, and its id is not free yet"
+        for email, born in list(self._births.items()):
+            if email in json.dumps(given) and time.monotonic() < born + PROPAGATION_SECONDS:
+                return f"400: Service account {email} does not exist." if kind != "storage.BucketObject" else None
+        return None
 
     def _make(self, kind, given):
         project = f"projects/{given.get('project')}"
@@ -167,13 +202,25 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
                 return given["name"], {}
             case "serviceaccount.Account":
                 email = f"{given['accountId']}@{given['project']}.iam.gserviceaccount.com"
-                return email, {"member": f"serviceAccount:{email}", "name": f"{project}/serviceAccounts/{email}"}
+                name = f"{project}/serviceAccounts/{email}"
+                return email, {"email": email, "member": f"serviceAccount:{email}", "name": name}
+            case "cloudrunv2.Service":
+                return f"{place}/services/{given['name']}", {"uri": f"https://{given['name']}.example"}
             case "projects.ServiceIdentity":
-                return uuid.uuid4().hex, {"member": f"serviceAccount:agent@{given['service']}"}
+                api = given["service"].partition(".")[0]
+                domain = "cloud-tpu" if api == "tpu" else f"gcp-sa-{api}"
+                return uuid.uuid4().hex, {"member": f"serviceAccount:service-{NUMBER}@{domain}.iam.gserviceaccount.com"}
             case "projects.IAMCustomRole":
+                self._role_ids.add(given["roleId"])
                 return uuid.uuid4().hex, {"name": f"{project}/roles/{given['roleId']}"}
             case "cloudtasks.Queue":
                 return f"{place}/queues/{given['name']}", {}
+            case "iam.WorkloadIdentityPool":
+                name = f"projects/123456/locations/global/workloadIdentityPools/{given['workloadIdentityPoolId']}"
+                return name, {"name": name}
+            case "iam.WorkloadIdentityPoolProvider":
+                pool = f"projects/123456/locations/global/workloadIdentityPools/{given['workloadIdentityPoolId']}"
+                return (name := f"{pool}/providers/{given['workloadIdentityPoolProviderId']}"), {"name": name}
             case "monitoring.NotificationChannel":
                 return uuid.uuid4().hex, {"name": f"{project}/notificationChannels/1"}
         return uuid.uuid4().hex, {}

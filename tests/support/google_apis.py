@@ -6,14 +6,55 @@ import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from unittest.mock import patch
+from urllib.parse import unquote
 
 import requests
 
 from support import replay
 from support.loopback import serve_json
 from tpuline.cloud.emulator.local import serve
-from tpuline.cloud.emulator.processes import kill_marked
+from tpuline.cloud.emulator.machines import MACHINE
 from tpuline.cloud.emulator.state import folder
+from tpuline.cloud.processes import kill_marked
+
+EMULATED = (
+    "/v2(alpha1)?/.*/(nodes|queuedResources|operations|tasks|acceleratorTypes|runtimeVersions)"
+    "|/compute/v1/.*/(instances|operations|machineTypes)"
+)
+NUMBER = "123456"
+TPU_METRICS = (
+    *("tpu-v2s", "tpu-v2s-pod", "tpu-v3s", "tpu-v3s-pod", "tpu-v4s-pod"),
+    *("tpu-v5s-litepod", "tpu-v5s-litepod-serving", "tpu-v5p", "tpu-v6e"),
+)
+TIERS = ("", "-preemptible")
+CPUS = "aiplatform.googleapis.com/custom_model_training_cpus"
+DAG_FAILED = {"state": "FAILED", "error": {"code": 9, "message": "The DAG failed because some tasks failed."}}
+OVER_QUOTA = {
+    "state": "PIPELINE_STATE_FAILED",
+    "error": DAG_FAILED["error"],
+    "jobDetail": {
+        "taskDetails": [
+            {"taskId": "1", "taskName": "exit-handler-1"} | DAG_FAILED,
+            {
+                "taskId": "2",
+                "parentTaskId": "1",
+                "taskName": "convert",
+                "state": "FAILED",
+                "error": {"code": 8, "message": f"The following quota metrics exceed quota limits: {CPUS}"},
+            },
+        ]
+    },
+}
+
+
+def quota(metric, default, **places):
+    """A ConsumerQuotaMetric. As in all of Google's JSON, a zero is left out."""
+
+    def bucket(limit, **dimensions):
+        return ({"effectiveLimit": str(limit)} if limit else {}) | ({"dimensions": dimensions} if dimensions else {})
+
+    by_zone = [bucket(default), *(bucket(limit, zone=zone) for zone, limit in places.items())]
+    return {"metric": metric, "consumerQuotaLimits": [{"quotaBuckets": by_zone}, {"quotaBuckets": [bucket(-1)]}]}
 
 
 def refusal(status, message):
@@ -31,15 +72,24 @@ class Google:
     schedules: dict = field(default_factory=dict)
     drivers: dict = field(default_factory=dict)
     lose_replies: int = 0
+    outages: list = field(default_factory=list)
+    """The statuses with which Vertex AI answers the next requests."""
+    cpu_quota: int = 20
+    """A job with a larger step fails."""
     disabled: set = field(default_factory=set)
     withheld: set = field(default_factory=set)
     """Permissions that the caller lacks."""
     bindings: dict = field(default_factory=dict)
-    """IAM bindings, by the name of a project or a bucket."""
+    """IAM bindings, by the name of a project, a bucket or a service account."""
     queue_state: str = "RUNNING"
+    tpu_quotas: dict = field(default_factory=lambda: {name + tier: {} for name in TPU_METRICS for tier in TIERS})
+    """By metric, the zones whose limit is not the default of 16."""
+    compute_quotas: dict = field(default_factory=lambda: {"N2_CPUS": 24, "NVIDIA_L4_GPUS": 1, "GPUS_ALL_REGIONS": 1})
+    dataflow: dict = field(default_factory=dict)
+    """Jobs, by id."""
 
     def answer(self, method, path, query, body, token):
-        if re.match("/v2/.*/(nodes|queuedResources|operations|tasks|acceleratorTypes|runtimeVersions)", path):
+        if re.match(EMULATED, path):
             headers = {"Authorization": f"Bearer {token}"}
             url = self.emulator + path
             reply = requests.request(method, url, params=query, json=body, headers=headers, timeout=60)
@@ -61,9 +111,34 @@ class Google:
             return 200, {"bindings": self.bindings.get(policy[1], [])}
         if re.search("/queues/[^/]+$", path):
             return 200, {"state": self.queue_state}
+        if re.fullmatch("/v1/projects/[^/]+", path):
+            return 200, {"projectNumber": NUMBER}
+        if unquote(path).endswith(f"/consumerQuotaMetrics/{CPUS}"):
+            return 200, quota(CPUS, self.cpu_quota)
+        if path.endswith("/tpu.googleapis.com/consumerQuotaMetrics"):
+            listed = [quota(f"tpu.googleapis.com/{name}", 16, **zones) for name, zones in self.tpu_quotas.items()]
+            return 200, {"metrics": listed[4:]} if "pageToken" in query else {
+                "metrics": listed[:4],
+                "nextPageToken": "4",
+            }
+        if re.fullmatch("/compute/v1/projects/[^/]+(/regions/[^/]+)?", path):
+            return 200, {"quotas": [{"metric": name, "limit": limit} for name, limit in self.compute_quotas.items()]}
+        if re.match("/compute/v1/.*/(family/ubuntu-[^/]+|reservations/ours)$", path):
+            return 200, {"name": path.rpartition("/")[2]}
+        if path.startswith("/v1b3/"):
+            return self._dataflow(method, path.rpartition("/")[2], body)
         return refusal(404, f"{path} was not found.")
 
+    def _dataflow(self, method, name, body):
+        if method == "PUT":
+            self.dataflow[name]["currentState"] = body["requestedState"]
+            return 200, self.dataflow[name]
+        active = [job | {"id": key} for key, job in self.dataflow.items() if job["currentState"] == "JOB_STATE_RUNNING"]
+        return 200, {"jobs": active} if active else {}
+
     def _vertex(self, method, name, query, body):
+        if self.outages:
+            return refusal(self.outages.pop(0), "Try again.")
         if name.endswith("/schedules"):
             name = f"{name}/{uuid.uuid4().int}"
             self.schedules[name] = body
@@ -82,7 +157,8 @@ class Google:
             return 200, {}
         if name in self.drivers and self.drivers[name].poll() is not None:
             self.jobs[name]["state"] = "PIPELINE_STATE_SUCCEEDED"
-        return 200, {"name": name, "state": self.jobs[name]["state"]}
+        fields = re.findall(r"\w+", query["fields"][0]) if "fields" in query else self.jobs[name]
+        return 200, {key: value for key, value in self.jobs[name].items() if key in fields}
 
     def _create(self, name, job):
         if "aiplatform.pipelineJobs.create" in self.withheld:
@@ -90,7 +166,10 @@ class Google:
         if name in self.jobs:
             return refusal(409, f"{name} already exists.")
         self.jobs[name] = job | {"name": name, "state": "PIPELINE_STATE_RUNNING"}
-        if self.execute:
+        convert = job["pipelineSpec"]["deploymentSpec"]["executors"]["exec-convert"]["container"]
+        if int(convert["resources"]["resourceCpuLimit"]) > self.cpu_quota:
+            self.jobs[name] |= OVER_QUOTA
+        elif self.execute:
             self.drivers[name] = replay.start_job(job)
         if self.lose_replies:
             self.lose_replies -= 1
@@ -108,4 +187,4 @@ def serve_google(home):
             finally:
                 for driver in google.drivers.values():
                     replay.kill(driver)
-                kill_marked(folder(home))
+                kill_marked(MACHINE, folder(home))

@@ -15,18 +15,27 @@ class Kubeflow:
     execute: bool = True
     """Really run each pipeline, through kfp.local. However it ends, the run then reads as a success."""
     host: str = ""
+    multi_user: bool = False
+    outages: list = field(default_factory=list)
+    """The statuses with which it answers the next requests."""
+    experiments: list = field(default_factory=list)
     runs: dict = field(default_factory=dict)
     recurring: dict = field(default_factory=dict)
     drivers: dict = field(default_factory=dict)
 
     def answer(self, method, path, query, body, token):
         new = uuid.uuid4().hex
+        if self.outages:
+            return self.outages.pop(0), {"message": "Try again."}
+        if self.multi_user and path.endswith("/experiments") and not (body or query).get("namespace"):
+            return 400, {"message": "An experiment cannot have an empty namespace in multi-user mode"}
         match method, *path.removeprefix("/apis/v2beta1/").replace(":", "/").split("/"):
             case "GET", "healthz":
-                return 200, {"multi_user": False}
+                return 200, {"multi_user": self.multi_user}
             case "GET", "experiments":
                 return 200, {}
             case "POST", "experiments":
+                self.experiments.append(body)
                 return 200, body | {"experiment_id": body["display_name"]}
             case "POST", "runs":
                 self.runs[new] = body | {"run_id": new, "state": "RUNNING"}

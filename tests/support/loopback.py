@@ -24,7 +24,7 @@ def serve_json(answer):
             self.end_headers()
             self.wfile.write(content)
 
-        do_GET = do_POST = do_DELETE = respond
+        do_GET = do_POST = do_PUT = do_DELETE = respond
 
     with serving(Handler) as endpoint:
         yield endpoint

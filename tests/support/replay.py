@@ -1,4 +1,4 @@
-"""Plays the part of a pipeline service: runs a stored request through kfp.local."""
+"""Plays the part of a pipeline service: runs a stored request through kfp.local, by a cluster's rules."""
 
 import json
 import os
@@ -7,10 +7,11 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 from tpuline.pipelines.vertex import schedule_request
 
-DRIVER = "import json, sys; from tpuline.pipelines.local import run_spec; run_spec(*json.load(sys.stdin))"
+LAUNCHER = Path(__file__).with_name("launcher.py")
 
 
 def acting_as(account):
@@ -22,7 +23,7 @@ def acting_as(account):
 def start(spec, parameters, account, output=None):
     """A process that runs the pipeline, against whatever APIs and bucket the environment names."""
     driver = subprocess.Popen(
-        [sys.executable, "-P", "-c", DRIVER],
+        [sys.executable, "-P", LAUNCHER],
         stdin=subprocess.PIPE,
         stdout=output,
         stderr=output,
@@ -48,9 +49,9 @@ def kill(driver):
         driver.wait()
 
 
-def stored_request(site, draft):
+def stored_request(deployment, draft):
     """What the schedule of a draft's job stores."""
-    return schedule_request(site, draft.plan.job, draft.digest)["createPipelineJobRequest"]
+    return schedule_request(deployment, draft.plan.job, draft.digest)["createPipelineJobRequest"]
 
 
 def replay(request):

@@ -2,11 +2,13 @@
 
 import random
 from datetime import date, timedelta
+from pathlib import Path
 
 import psutil
+import yaml
 
 from tpuline.cloud.bucket import local_bucket
-from tpuline.cloud.emulator.local import local_site
+from tpuline.cloud.emulator.local import local_deployment
 from tpuline.components.run import Run
 from tpuline.pipelines.plan import make_plan
 from tpuline.pipelines.submit import new_record
@@ -28,15 +30,21 @@ def days(count):
     return [["date", "high", "wind", "from"], *rows]
 
 
-def write_job(folder, rows=None, job=JOB):
-    (folder / "days.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows or days(300)))
-    (folder / "job.yaml").write_text(job)
-    return folder / "job.yaml"
+def write_job(folder, rows=None, job=JOB, files=None):
+    """`job` is the file's text, which gets `rows` beside it as days.csv, or else its keys. `files` holds more texts."""
+    if isinstance(job, str):
+        texts = {"job.yaml": job, "days.csv": "".join(",".join(map(str, row)) + "\n" for row in rows or days(300))}
+    else:
+        texts = {"job.yaml": yaml.safe_dump(job)}
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, text in (texts | (files or {})).items():
+        Path(folder, name).write_text(text)
+    return Path(folder, "job.yaml")
 
 
 def new_run(job_file, *overrides, **options):
     bucket = local_bucket()
-    local_site(bucket)
+    local_deployment(bucket)
     record = new_record(bucket, make_plan(job_file, overrides, **options))
     return Run(bucket, record.run, "execution", record.plan)
 

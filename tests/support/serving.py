@@ -2,7 +2,6 @@
 
 import csv
 import io
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -12,37 +11,28 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.folder import FolderBucket
-from tpuline.components.convert.dataset import convert
-from tpuline.components.export.saved_model import write_export
+from support.datasets import Dataset
 from tpuline.job import layout
-from tpuline.job.data import Data
-from tpuline.job.manifest import Manifest, Shard
+from tpuline.job.manifest import Shard
+from tpuline.models.tasks import task_of
+from tpuline.serving.saved_model import write_export
 from tpuline.trainer.input.reader import Reader
-from tpuline.trainer.spec import describe
 
 
-@dataclass
-class Dataset:
-    folder: Path
-    data: Data
-    bucket: Bucket
-    manifest: Manifest
-
+class Servable(Dataset):
     def reader(self, limits=None):
-        return Reader(self.bucket, self.manifest, Path(mkdtemp(dir=self.folder)), limits)
+        return Reader(self.bucket, self.manifest, Path(mkdtemp(dir=self.scratch)), limits)
 
     def model(self, *layers, **last):
         """These layers, and a last one that fits the data."""
-        spec = describe(self.manifest)
+        spec = task_of(self.manifest).spec
         keras.utils.set_random_seed(0)
         inputs = keras.Input(spec.input_shape, dtype=spec.input_dtype)
         ending = keras.layers.Dense(**{"units": spec.outputs} | last)
         return keras.Sequential([inputs, *(layers or [keras.layers.Flatten()]), ending])
 
     def export(self, model):
-        folder = Path(mkdtemp(dir=self.folder))
+        folder = Path(mkdtemp(dir=self.scratch))
         write_export(model, self.manifest, folder, self.data)
         return folder
 
@@ -61,8 +51,7 @@ class Dataset:
 
 
 def converted(folder, kind, source, **options):
-    data, bucket = Data(kind=kind, source=str(source), **options), FolderBucket(folder / "bucket")
-    return Dataset(folder, data, bucket, convert(data, bucket))
+    return Servable(folder, source, kind, **options)
 
 
 def write_csv(file, columns):

@@ -14,7 +14,7 @@ from functools import cache, wraps
 
 from tpuline.cloud.accelerators import ZONES, accelerator, region_of
 from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.clock import Clock
+from tpuline.cloud.lease import Clock
 from tpuline.cloud.nodes import (
     ApiError,
     Busy,
@@ -22,21 +22,23 @@ from tpuline.cloud.nodes import (
     Missing,
     Node,
     WrongState,
+    api_in,
     full_name,
     id_of,
     is_queued,
     node_of,
     zone_of,
 )
+from tpuline.cloud.providers.compute import STATES
 from tpuline.components.release.step import clear
 from tpuline.components.run import Run
-from tpuline.components.train.controller import Controller
+from tpuline.components.train.step import Controller
 from tpuline.job import layout
+from tpuline.job.deployment import DeclaredNode, Deployment
 from tpuline.job.errors import TpulineError
 from tpuline.job.plan import Plan
 from tpuline.job.record import Record
 from tpuline.job.schema import Job
-from tpuline.job.site import DeclaredNode, Site
 from tpuline.job.tpu import Tpu
 from tpuline.job.training import Train
 
@@ -45,12 +47,20 @@ NEVER = math.inf
 QUEUE_BACKOFF = (5, 20)
 """As the Pulumi program sets the queue."""
 QUOTA = "Quota 'TPUV5sLitepodPerProjectPerZoneForTPUAPI' exhausted. Limit 1 in zone {}"
+INSTANCE_QUOTA = "Quota 'INSTANCES' exceeded. Limit: 1.0 in region R. (QUOTA_EXCEEDED)"
+POOL_EXHAUSTED = "The zone does not have enough resources available. (ZONE_RESOURCE_POOL_EXHAUSTED)"
+STATUSES = {
+    **{"WAITING_FOR_RESOURCES": "PENDING", "CREATING": "STAGING", "PROVISIONING": "STAGING", "READY": "RUNNING"},
+    **{"PREEMPTED": "STOPPING", "DELETING": "STOPPING"},
+}
+"""How Compute Engine shows a machine's state, where it has other words."""
 DECLARED = DeclaredNode(id="tl-sim-mine", zone="us-west4-a", tpu=Tpu(spot=True))
-SITE = Site(
+DEPLOYMENT = Deployment(
     **dict.fromkeys(("stack", "project", "region", "bucket", "queue", "network"), "sim"),
     **{f"{role}_account": f"{role}@sim.invalid" for role in ("pipeline", "node", "deadline")},
     subnetworks={region_of(zone): "sim" for zone in ZONES},
     nodes={"mine": DECLARED},
+    compute=True,
 )
 
 
@@ -72,7 +82,7 @@ class Weather:
     fates: list = field(default_factory=list)
     """For each node in turn: None, or (seconds after it is ready, a state, "hang", "mute", "crash" or "no boot")."""
     stockouts: dict = field(default_factory=dict)
-    """For how long each zone has no spot capacity."""
+    """For how long each zone has no spot or Flex-start capacity."""
     stockout_message: str = "There is no more capacity in the zone"
     quota: float = NEVER
     busy: float = 0
@@ -84,6 +94,8 @@ class Weather:
     """Calls that meet a 403."""
     deadlines: bool = True
     """Whether Cloud Tasks fires what is due."""
+    time_limits: bool = True
+    """Whether Google keeps a machine's own time limit."""
 
 
 class Killed(BaseException):
@@ -99,6 +111,10 @@ class Machine:
     labels: dict
     state: str
     fate: tuple | None = None
+    flex: bool = False
+    limit: float = NEVER
+    operation: str = ""
+    """The one that creates an instance."""
     ready_at: float = NEVER
     work: "Work | None" = None
     orphaned_at: float | None = None
@@ -109,7 +125,7 @@ class Machine:
 
     @property
     def hourly(self):
-        return accelerator(self.type).hourly(zone_of(self.name), self.spot)
+        return accelerator(self.type).hourly(zone_of(self.name), self.spot, self.flex)
 
 
 @dataclass
@@ -150,12 +166,13 @@ def api(method):
 class Cloud(Clock):
     """To the controller it is both the APIs and the clock."""
 
-    site = SITE
+    deployment = DEPLOYMENT
 
     def __init__(self, weather, seed=0):
         self.weather, self.random, self.time = weather, random.Random(seed), START
         self.events, self.serial = [], itertools.count()
         self.machines, self.history, self.operations, self.due = {}, [], {}, {}
+        self.requests = {}
         self.works, self.fates, self.stacks_asked = [], iter(weather.fates), 0
         self.calls, self.strike_at, self.strike = 0, NEVER, Killed
         self.bucket = Store(self)
@@ -196,10 +213,12 @@ class Cloud(Clock):
     def is_down(self):
         return self.weather.outage[0] <= self.time - START < self.weather.outage[1]
 
-    # The TPU API.
+    # The TPU API and Compute Engine.
 
     @api
     def create(self, order):
+        if api_in(order.name) == "compute":
+            return self.requests.get(order.name) or self._insert(order)
         if order.name in self.machines:
             raise Exists(order.name)
         zone, operation = zone_of(order.name), self._operation()
@@ -209,7 +228,9 @@ class Cloud(Clock):
                 raise ApiError(QUOTA.format(zone))
             self.operations[operation] = QUOTA.format(zone)
             return operation
-        machine = self.add(order.name, "CREATING", order.type, bool(order.tier), order.labels)
+        machine = self.add(order.name, "CREATING", order.type, order.interruptible, order.labels)
+        if order.tier == "flex":
+            machine.flex, machine.limit = True, order.time_limit
         if is_queued(order.name):
             # Late capacity is granted even after the request's own time limit.
             machine.state, self.operations[operation] = "WAITING_FOR_RESOURCES", ""
@@ -217,6 +238,33 @@ class Cloud(Clock):
         elif wait > 0:
             fail = {operation: self.weather.stockout_message}
             self._move(machine, self.weather.provisioning / 2, None, lambda: self.operations.update(fail))
+        else:
+            self._bring_up(machine, operation)
+        return operation
+
+    def _insert(self, order):
+        """A request is known by its id, so a second one gets the first's operation."""
+        operation = self.requests[order.name] = self._operation()
+        flex, over_quota = order.tier == "flex", len(self.machines) >= self.weather.quota
+        wait = START + self.weather.stockouts.get(zone_of(order.name), 0) - self.time if order.tier else 0
+        if over_quota and not flex:
+            self.operations[operation] = INSTANCE_QUOTA
+            return operation
+        machine = self.add(order.name, "CREATING", order.type, order.interruptible, order.labels)
+        machine.flex, machine.limit, machine.operation = flex, order.time_limit, operation
+        valid = max(order.queue_seconds, 90)
+
+        def fail(message):
+            return lambda: self.operations.update({operation: message})
+
+        if flex:
+            machine.state = "WAITING_FOR_RESOURCES"
+            if over_quota or wait > valid:
+                self._move(machine, valid, None, fail("The request has expired."))
+            else:
+                self._move(machine, wait, "PROVISIONING", lambda: self._bring_up(machine, operation))
+        elif wait > 0:
+            self._move(machine, self.weather.provisioning / 2, None, fail(POOL_EXHAUSTED))
         else:
             self._bring_up(machine, operation)
         return operation
@@ -230,8 +278,9 @@ class Cloud(Clock):
         return self._view(name)
 
     @api
-    def listing(self, zone):
-        names = {name for known in self.machines for name in (known, node_of(known)) if zone in ("-", zone_of(name))}
+    def listing(self, zone, provider=None):
+        held = [name for name in self.machines if zone in ("-", zone_of(name)) and provider in (None, api_in(name))]
+        names = {name for known in held for name in (known, node_of(known))}
         return list(filter(None, map(self._view, sorted(names))))
 
     @api
@@ -256,7 +305,7 @@ class Cloud(Clock):
         return machine
 
     def declare(self, state="READY"):
-        name = full_name(SITE.project, DECLARED.zone, DECLARED.id)
+        name = full_name(DEPLOYMENT.project, DECLARED.zone, DECLARED.id)
         machine = self.add(name, state, labels={"tpuline-stack": "sim", "tpuline-declared": "mine"})
         if state == "READY":
             self._bring_up(machine, self._operation(), seconds=0)
@@ -272,7 +321,9 @@ class Cloud(Clock):
         if machine is None:
             return None
         state = machine.state
-        if is_queued(name):
+        if api_in(name) == "compute":
+            state = STATES.get(status := STATUSES.get(state, state), status)
+        elif is_queued(name):
             state = {"READY": "ACTIVE", "PREEMPTED": "SUSPENDED"}.get(state, state)
         elif is_queued(machine.name) and state in ("WAITING_FOR_RESOURCES", "PREEMPTED"):
             return None
@@ -311,13 +362,26 @@ class Cloud(Clock):
         if state == "READY":
             machine.ready_at = self.time
             machine.spells.append([self.time, NEVER])
+            if machine.limit < NEVER and self.weather.time_limits:
+                self.later(machine.limit + self.random.uniform(0, 30), lambda: self._expire(machine))
         machine.state = state
+        if state == "PREEMPTED" and api_in(machine.name) == "compute":
+            self._move(machine, 30, None)
         if state is None:
             del self.machines[machine.name]
+
+    def _expire(self, machine):
+        """An instance goes. A queued request loses its node, and stays."""
+        if machine.state not in (None, "DELETING", "PREEMPTED"):
+            self._enter(machine, "PREEMPTED")
 
     def end(self, name, stop):
         if not (machine := self.machines.get(name)):
             raise Missing(name)
+        if api_in(name) == "compute" and machine.state in ("DELETING", "PREEMPTED"):
+            raise WrongState("The resource is not ready")
+        if machine.operation and machine.state == "WAITING_FOR_RESOURCES":
+            self.operations[machine.operation] = "The instance was deleted."
         if machine.state in ("CREATING", "PROVISIONING", "STARTING") or (stop and machine.state != "READY"):
             raise WrongState(f"That is not supported when state is {machine.state}")
         if machine.state != "DELETING":
@@ -489,7 +553,7 @@ class Pipeline:
     def begin(self):
         self.executions += 1
         run = Run(self.cloud.bucket, self.id, f"execution-{self.executions}", "plan")
-        run.plan, run.site = Plan(job=self.job, tpuline="code"), SITE
+        run.plan, run.deployment = Plan(job=self.job, tpuline="code"), DEPLOYMENT
         run.bucket.update(layout.record(self.id), Record, lambda record: setattr(record, "execution", run.execution))
         return run
 

@@ -20,7 +20,7 @@ from tpuline.cloud.emulator.storage import Storage, serve_storage
 from tpuline.infra.blueprint import draw
 from tpuline.infra.settings import Settings
 from tpuline.job import layout
-from tpuline.job.site import Site
+from tpuline.job.deployment import Deployment
 
 PROJECT = "weather-lab"
 
@@ -30,12 +30,6 @@ def program(name):
     found = shutil.which(name) or shutil.which(name, path=ROOT / ".venv" / "tools" / name / "bin")
     assert found, f"{name} is not installed. Run .ci/tools."
     return found
-
-
-def write_job(file, job):
-    Path(file).parent.mkdir(parents=True, exist_ok=True)
-    Path(file).write_text(yaml.safe_dump(job))
-    return Path(file)
 
 
 def make_project(folder):
@@ -68,8 +62,8 @@ class Pulumi:
     def up(self, *flags):
         return self.pulumi("up", "--yes", "--skip-preview", *flags)
 
-    def site(self):
-        return Site.model_validate(json.loads(self.pulumi("stack", "output", "--json"))["site"])
+    def deployment(self):
+        return Deployment.model_validate(json.loads(self.pulumi("stack", "output", "--json"))["site"])
 
 
 def engine_variables(root):
@@ -95,8 +89,9 @@ class Stack(Pulumi):
 
 
 @contextmanager
-def open_stack(root):
-    make_project(root / "project")
+def open_stack(root, project=None):
+    if project is None:
+        make_project(project := root / "project")
     variables = engine_variables(root) | {
         "TPULINE_HOME": str(root / "laptop"),
         "PULUMI_HOME": str(root / "pulumi"),
@@ -110,14 +105,14 @@ def open_stack(root):
         serve_google(root / "emulator") as google,
         serve_provider(root / "plugins", storage) as provider,
     ):
-        stack = Stack(root / "emulator", provider, google, storage, folder=root / "project")
+        stack = Stack(root / "emulator", provider, google, storage, folder=project)
         stack.pulumi("stack", "init", stack.name)
         yield stack
 
 
 @dataclass
 class Cloud:
-    site: Site
+    deployment: Deployment
     outputs: Path
     """For --stack."""
     google: Google
@@ -127,9 +122,9 @@ class Cloud:
 @contextmanager
 def open_cloud(root):
     """What a stack with no jobs leaves behind, without the cost of the engine."""
-    site = draw(Settings(project=PROJECT, region="us-central1", stack="dev")).site
-    site.queue = f"projects/{PROJECT}/locations/us-central1/queues/deadlines"
-    (root / "stack.json").write_text(json.dumps({"site": site.model_dump(mode="json")}))
+    deployment = draw(Settings(project=PROJECT, region="us-central1", stack="dev")).deployment
+    deployment.queue = f"projects/{PROJECT}/locations/us-central1/queues/deadlines"
+    (root / "stack.json").write_text(json.dumps({"site": deployment.model_dump(mode="json")}))
     with serve_storage() as storage, serve_google(root / "emulator") as google:
-        open_bucket(site.bucket).save(layout.SITE, site)
-        yield Cloud(site, root / "stack.json", google, storage)
+        open_bucket(deployment.bucket).save(layout.DEPLOYMENT, deployment)
+        yield Cloud(deployment, root / "stack.json", google, storage)

@@ -14,22 +14,25 @@ import pytest
 import tensorflow as tf
 
 from support import store_bundle
+from support.datasets import Dataset
 from tpuline.cloud import bundle
-from tpuline.cloud.folder import FolderBucket
-from tpuline.components.convert.dataset import convert
 from tpuline.job import layout
-from tpuline.job.data import Data
 from tpuline.job.node import Curves, Progress
 from tpuline.job.plan import Plan
 from tpuline.job.schema import Job
-from tpuline.trainer.checkpoints import Checkpoints
+from tpuline.job.trials import Trials
+from tpuline.models.build import build_model
+from tpuline.models.lean import import_keras
+from tpuline.models.preprocess import scaled
+from tpuline.models.tasks import task_of
+from tpuline.models.weights import FORMAT_KEY
 from tpuline.trainer.code import open_code
+from tpuline.trainer.engine import Devices, NodeFault, open_engine
 from tpuline.trainer.input.reader import Reader
-from tpuline.trainer.lean import import_keras
-from tpuline.trainer.model import build_model, read_arrays
-from tpuline.trainer.spec import describe
-from tpuline.trainer.strategy import NodeFault, mirrored_strategy, tpu_strategy
-from tpuline.trainer.training import Control, train
+from tpuline.trainer.tensorflow.engine import TensorFlowEngine
+from tpuline.trainer.tensorflow.strategy import tpu_strategy
+from tpuline.trainer.training import Control
+from tpuline.trainer.work import work_of
 
 
 class Preempted(BaseException):
@@ -42,6 +45,7 @@ class Attempt:
     reports: list[Progress]
     weights: list[np.ndarray] | None = None
     curves: Curves | None = None
+    trials: Trials | None = None
 
     @property
     def progress(self):
@@ -50,29 +54,24 @@ class Attempt:
     def same_as(self, other):
         """Bit for bit, in weights and in every loss."""
         mine, theirs = ([array.tobytes() for array in attempt.weights] for attempt in (self, other))
-        return mine == theirs and self.curves == other.curves
+        return mine == theirs and self.curves == other.curves and self.trials == other.trials
 
 
-class Dataset:
+class Trainable(Dataset):
     """Converted once, to train many models on."""
 
-    def __init__(self, folder, **data):
-        self.folder, self.bucket = folder, FolderBucket(folder / "bucket")
-        self.data = Data.model_validate(data | {"source": str(data["source"])})
-        self.manifest = convert(self.data, self.bucket)
-
-    def plan(self, model, files=None, **train):
+    def plan(self, model, files=None, sweep=None, **train):
         """`model` is a job's section of that name, or the text of a model.py."""
         code = None
         if isinstance(model, str):
-            folder = Path(tempfile.mkdtemp(dir=self.folder))
+            folder = Path(tempfile.mkdtemp(dir=self.scratch))
             for name, content in ({"model.py": textwrap.dedent(model)} | (files or {})).items():
                 (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
             model, code = {"build": "model.py:build"}, store_bundle(self.bucket, bundle.pack_code(folder, []))
-        job = Job.model_validate({"name": "test", "data": self.data, "model": model, "train": train})
+        job = Job.model_validate({"name": "test", "data": self.data, "model": model, "train": train, "sweep": sweep})
         return Plan(job=job, tpuline="", code=code)
 
-    def train(self, plan, run=None, replicas=1, preempt_at=None, stop_after=None, strategy=None):
+    def train(self, plan, run=None, replicas=1, preempt_at=None, stop_after=None, engine=None, **place):
         attempt = Attempt(run or uuid.uuid4().hex, [])
 
         def preempt():
@@ -85,27 +84,34 @@ class Dataset:
 
         control = Control(halt_at=preempt_at, halt=preempt)
         with suppress(Preempted):
-            strategy = strategy or mirrored_strategy(replicas)
-            train(self.bucket, attempt.run, plan, self.manifest, strategy, report, control)
-        if attempt.progress.phase == "finished":
-            attempt.weights = read_arrays(self.bucket.root / layout.weights(attempt.run))
-            attempt.curves = self.bucket.load(layout.curves(attempt.run), Curves)
+            engine = engine or open_engine(plan.job, Devices(virtual=replicas, **place))
+            work_of(plan.job)(self.bucket, attempt.run, plan, self.manifest, engine, report, control)
+        if attempt.progress.phase == "finished" and not engine.share.host:
+            attempt.trials = self.bucket.find(layout.trials(attempt.run), Trials)
+            best = layout.trial(attempt.run, attempt.trials.best.number) if attempt.trials else attempt.run
+            attempt.weights = arrays_in(self.bucket.root / layout.weights(best))
+            attempt.curves = self.bucket.load(layout.curves(best), Curves)
         return attempt
 
     def model(self, plan, weights=None):
-        model = build_model(plan.job, describe(self.manifest), open_code(self.bucket, plan))
+        model = build_model(plan.job, task_of(self.manifest).spec, open_code(self.bucket, plan))
         if weights:
             model.set_weights(weights)
         return model
 
     def examples(self, split):
         """Every input and target of a split, as the model sees them."""
-        batches = Reader(self.bucket, self.manifest, self.folder / "cache").evaluation(split, 64)
-        x, y, weight = map(np.concatenate, zip(*batches, strict=True))
-        return x[weight > 0], y[weight > 0]
+        reader = Reader(self.bucket, self.manifest, self.scratch / "cache")
+        x, y, weight = map(np.concatenate, zip(*reader.evaluation(split, 64), strict=True))
+        return np.asarray(scaled(x[weight > 0])), y[weight > 0]
 
-    def checkpoints(self, run):
-        return Checkpoints(self.bucket, run, self.manifest.digest)
+    def newest_checkpoint(self, run):
+        return max((self.bucket.root / layout.checkpoints(run)).iterdir())
+
+
+def arrays_in(file):
+    with np.load(file) as archive:
+        return [archive[path] for path in archive.files if path != FORMAT_KEY]
 
 
 def numbers(folder, rows=200, **data):
@@ -114,12 +120,12 @@ def numbers(folder, rows=200, **data):
     x = random.normal(size=(rows, 3))
     y = x @ [1, -2, 0.5] + random.normal(0, 0.3, rows)
     np.savetxt(folder / "numbers.csv", np.column_stack([x, y]), "%.5f", ",", header="a,b,c,y", comments="")
-    return Dataset(folder, kind="table", source=folder / "numbers.csv", target="y", **data)
+    return Trainable(folder, kind="table", source=folder / "numbers.csv", target="y", **data)
 
 
-def new_process():
+def new_process(engine="tensorflow"):
     """For virtual devices and clusters, which TensorFlow takes only before its first operation."""
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), import_keras)
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), import_keras, [engine])
 
 
 def across_hosts(hosts, dataset, plan):
@@ -128,4 +134,4 @@ def across_hosts(hosts, dataset, plan):
         tpu_strategy(8, hosts)
     devices = [device.name for device in tf.config.list_logical_devices()]
     remote = tf.distribute.OneDeviceStrategy(f"/job:worker/task:{len(hosts) - 1}/device:CPU:0")
-    return str(fault.value), devices, dataset.train(plan, strategy=remote)
+    return str(fault.value), devices, dataset.train(plan, engine=TensorFlowEngine(remote))

@@ -155,8 +155,16 @@ def test_an_agent_that_may_not_write_names_the_permission(tmp_path):
     command = [sys.executable, "-P", "-m", "tpuline.trainer.agent", "--bucket", "gs://bucket", "--node", NODE]
     with serve_storage() as storage:
         storage.deny = lambda call: call.writes
-        done = subprocess.run([*command, "--work", tmp_path], capture_output=True, text=True)
+        done = subprocess.run([*command, "--work", tmp_path, "--stand-in", "0"], capture_output=True, text=True)
     assert done.returncode == 1
     assert "storage.objects.create" in done.stderr
     assert "roles/storage.objectUser" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_an_agent_waits_for_a_new_grant_to_hold(tmp_path):
+    with serve_storage() as storage:
+        storage.deny = lambda call: len(storage.journal) < 2
+        with running_node(tmp_path, bucket=open_bucket("gs://bucket"), stand_in=None) as node:
+            until(lambda: storage.objects or node.agents[0].poll() is not None)
+            assert node.heartbeat()

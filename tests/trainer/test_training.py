@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.training import numbers
+from support.training import arrays_in, numbers
 from tpuline.job import layout
 from tpuline.job.errors import TpulineError
 from tpuline.trainer import blocks
@@ -58,6 +58,7 @@ def test_tensorboard_logs_hold_the_curves(table, undisturbed):
         np.testing.assert_allclose(points, getattr(undisturbed.curves, split), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_preempted_three_times_ends_bit_for_bit_as_an_undisturbed_one(table, plan, undisturbed):
     attempts = [table.train(plan, "thrice", preempt_at=step) for step in (10, 28, 55, None)]
     assert [(a.progress.first_step, a.progress.step) for a in attempts] == [(0, 10), (7, 28), (28, 55), (49, 60)]
@@ -71,6 +72,7 @@ def test_the_size_of_blocks_changes_nothing(table, plan, undisturbed, monkeypatc
     assert attempt.progress.signs_of_life, "a validation of several blocks must not look like a hang"
 
 
+@pytest.mark.slow
 def test_a_run_that_is_told_to_stop_loses_no_step(table, undisturbed):
     by_time = table.plan(MLP, steps=60, batch_size=16)
     stopped = table.train(by_time, stop_after=20)
@@ -82,6 +84,7 @@ def test_a_run_that_is_told_to_stop_loses_no_step(table, undisturbed):
     assert resumed.same_as(undisturbed)
 
 
+@pytest.mark.slow
 def test_checkpoints_go_by_time_unless_steps_are_given(table):
     kept = [
         table.train(table.plan(MLP, steps=9, **interval), preempt_at=5).progress.checkpoint_step
@@ -114,7 +117,7 @@ def test_with_no_validation_split_the_last_weights_are_kept_and_no_loss_is_made_
     attempt = table.train(table.plan(MLP, steps=10, checkpoint_steps=10, early_stopping=2))
     assert attempt.curves.validation == []
     assert "early_stopping does nothing" in attempt.progress.warnings[0]
-    last = table.checkpoints(attempt.run).newest().variables
+    last = arrays_in(table.newest_checkpoint(attempt.run) / "arrays.npz")
     np.testing.assert_equal(attempt.weights, last[: len(attempt.weights)])
 
 
@@ -122,7 +125,7 @@ def test_an_optimizers_moving_average_is_what_is_validated_and_kept(table):
     averaging = LINEAR.format(optimizer="keras.optimizers.SGD(0.05, use_ema=True, ema_momentum=0.9)", loss="'mse'")
     plan = table.plan(averaging, steps=10, validate_every=5, checkpoint_steps=10)
     attempt = table.train(plan)
-    trained = table.checkpoints(attempt.run).newest().variables[:2]
+    trained = arrays_in(table.newest_checkpoint(attempt.run) / "arrays.npz")[:2]
     kept = validation_loss(table, plan, attempt.weights)
     assert kept == pytest.approx(attempt.curves.validation[-1][1], rel=1e-5)
     assert validation_loss(table, plan, trained) < kept / 1.5, "early on, an average lags the weights"

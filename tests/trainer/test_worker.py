@@ -15,8 +15,8 @@ from support.training import numbers
 from tpuline.job import layout
 from tpuline.job.errors import BadInput
 from tpuline.job.node import Assignment, Progress
-from tpuline.trainer.strategy import NodeFault
-from tpuline.trainer.worker import diagnose
+from tpuline.trainer.engine import NodeFault
+from tpuline.trainer.faults import diagnose
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +38,7 @@ def progress(folder):
     return Progress.model_validate_json((folder / "progress.json").read_bytes())
 
 
+@pytest.mark.libtpu
 def test_in_the_tpu_vms_environment_it_trains_logs_and_on_sigterm_ends_with_a_checkpoint(table, tmp_path):
     # Two replicas, since that TensorFlow has no XLA for the CPU, which one replica would use.
     worker = start(table, tmp_path, "--stand-in", "2", python=tpu_vm_python(), env=tpu_vm_variables(tmp_path))
@@ -50,11 +51,12 @@ def test_in_the_tpu_vms_environment_it_trains_logs_and_on_sigterm_ends_with_a_ch
         worker.kill()
     last = progress(tmp_path)
     assert (worker.returncode, last.phase) == (0, "stopped"), log
-    assert table.checkpoints(tmp_path.name).newest().history.step == last.step > 0
+    assert int(table.newest_checkpoint(tmp_path.name).name) == last.step > 0
     assert all(f"'{package}': " in log for package in ("tensorflow-tpu", "libtpu", "keras"))
     assert "most recent call first" in log
 
 
+@pytest.mark.slow
 def test_a_rented_node_with_the_wrong_tensorflow_does_not_train_on_its_cpu(table, tmp_path):
     start(table, tmp_path).communicate()
     last = progress(tmp_path)
@@ -62,6 +64,7 @@ def test_a_rented_node_with_the_wrong_tensorflow_does_not_train_on_its_cpu(table
     assert "it needs tensorflow-tpu" in last.error
 
 
+@pytest.mark.libtpu
 def test_a_rented_node_whose_tpu_is_absent_does_not_train_on_its_cpu(table, tmp_path):
     worker = start(table, tmp_path, python=tpu_vm_python(), env=tpu_vm_variables(tmp_path))
     log = worker.communicate()[1]

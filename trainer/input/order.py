@@ -2,9 +2,13 @@
 
 Each epoch shuffles the shards and takes them in groups. A pool is the next piece of every shard in a group, and
 is shuffled in memory. The next pool is read while this one trains.
+
+So that hosts can read apart, the split may be cut into lanes. Each has an order of its own, and an equal part of
+every batch. A host reads the lanes behind its own rows, and the batches are the same on any number of hosts.
 """
 
 import itertools
+import math
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,9 +17,12 @@ from typing import TypeVar
 import numpy as np
 
 from tpuline.cloud.bucket import TRANSFERS
+from tpuline.job.manifest import Manifest
 from tpuline.trainer.input.pieces import Arrays, Piece, Pieces, join
 
 Item = TypeVar("Item")
+
+MAX_LANES = 16
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,18 @@ class Limits:
     @property
     def piece_bytes(self) -> int:
         return self.pool_bytes // 4
+
+    def of_a_lane(self, lanes: int) -> "Limits":
+        return Limits(self.pool_bytes // lanes, self.cache_bytes // lanes)
+
+
+def count_lanes(manifest: Manifest, batch_size: int) -> int:
+    """No more than there are shards, which are fetched whole; and one where lanes would differ in their examples."""
+    shards = manifest.shards["train"]
+    if manifest.panel or (manifest.target and manifest.column(manifest.target).missing):
+        return 1
+    most = min(len(shards), manifest.examples["train"] // (20 * (manifest.window or 1)))
+    return math.gcd(batch_size, MAX_LANES, 2 ** max(0, most.bit_length() - 1))
 
 
 @dataclass
@@ -48,13 +67,14 @@ class Pool:
         return random.permutation(np.concatenate(moved))
 
 
-def shuffled(pieces: Pieces, limits: Limits, seed: int, start: int) -> Iterator[Piece]:
-    """Training examples without end, from the one at place `start`."""
-    shards = pieces.of("train")
+def shuffled(pieces: Pieces, limits: Limits, seed: int, start: int, lane: int = 0) -> Iterator[Piece]:
+    """A lane's training examples without end, from the one at place `start`."""
+    shards = pieces.of("train", lane)
+    entropy = seed + (lane << 32)
     first_epoch, skip = divmod(start, sum(sum(pieces.counts(index)) for index in shards))
     whole: Pool | None = None
     for epoch in itertools.count(first_epoch):
-        order = np.random.default_rng([seed, epoch]).permutation(shards).tolist()
+        order = np.random.default_rng([entropy, epoch]).permutation(shards).tolist()
         for number, group in enumerate(_groups(pieces, order, limits)):
             counts = [sum(each) for each in itertools.zip_longest(*map(pieces.counts, group), fillvalue=0)]
             first = 0
@@ -63,7 +83,7 @@ def shuffled(pieces: Pieces, limits: Limits, seed: int, start: int) -> Iterator[
             for turn, pool in enumerate([whole] if whole else _pools(pieces, group, range(first, len(counts))), first):
                 if len(group) == len(shards) and len(counts) == 1:
                     whole = pool
-                random = np.random.default_rng([seed, epoch, number + 1, turn])
+                random = np.random.default_rng([entropy, epoch, number + 1, turn])
                 yield Piece(pool.rows, pool.shuffled(random, pieces.stride)[skip:])
                 skip = 0
 
@@ -81,7 +101,7 @@ def _groups(pieces: Pieces, order: list[int], limits: Limits) -> Iterator[list[i
     group: list[int] = []
     memory = disk = 0
     for index in order:
-        in_memory, on_disk = pieces.sizes(index)[0] * pieces.row_bytes, pieces.shards[index].bytes
+        in_memory, on_disk = pieces.sizes(index)[0] * pieces.row_bytes, pieces.spans[index].shard.bytes
         if group and (memory + in_memory > limits.pool_bytes or disk + on_disk > limits.cache_bytes // 2):
             yield sorted(group)
             group, memory, disk = [], 0, 0

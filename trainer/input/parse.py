@@ -2,31 +2,42 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from tpuline.job.manifest import Column
-from tpuline.trainer.preprocess import Raw
-
-NO_INTEGER = -(2**63)
+from tpuline.job.panel import NO_INTEGER
+from tpuline.models.preprocess import Raw
 
 
 def parse(records: tf.Tensor, columns: Sequence[Column]) -> Raw:
+    parsed = _parse(records, dense=columns).dense_values
+    return {column.name: _raw(column, _fitted(column, values)) for column, values in zip(columns, parsed, strict=True)}
+
+
+def parse_lists(records: tf.Tensor, columns: Sequence[Column]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    """Of records whose lists are equally long in every column: the lists end to end, and each record's length."""
+    parsed = _parse(records, ragged=columns)
+    raw = {column.name: _raw(column, values) for column, values in zip(columns, parsed.ragged_values, strict=True)}
+    return raw, parsed.ragged_row_splits[0][1:] - parsed.ragged_row_splits[0][:-1]
+
+
+def _parse(records: tf.Tensor, dense: Sequence[Column] = (), ragged: Sequence[Column] = ()) -> Any:
     # By position: a name would become part of an op's, and may hold any character.
-    parsed = tf.raw_ops.ParseExampleV2(
+    return tf.raw_ops.ParseExampleV2(
         serialized=records,
         names=tf.constant([], tf.string),
-        dense_keys=[column.name for column in columns],
-        dense_defaults=[_absent(column) for column in columns],
-        dense_shapes=[[None]] * len(columns),
+        dense_keys=tf.constant([column.name for column in dense], tf.string),
+        dense_defaults=[_absent(column) for column in dense],
+        dense_shapes=[[None]] * len(dense),
         sparse_keys=tf.constant([], tf.string),
         num_sparse=0,
         sparse_types=[],
-        ragged_keys=tf.constant([], tf.string),
-        ragged_value_types=[],
-        ragged_split_types=[],
-    ).dense_values
-    return {column.name: _raw(column, values) for column, values in zip(columns, parsed, strict=True)}
+        ragged_keys=tf.constant([column.name for column in ragged], tf.string),
+        ragged_value_types=[_absent(column).dtype for column in ragged],
+        ragged_split_types=[tf.int64] * len(ragged),
+    )
 
 
 def _absent(column: Column) -> tf.Tensor:
@@ -35,10 +46,13 @@ def _absent(column: Column) -> tf.Tensor:
     return tf.constant(math.nan if column.type == "float" else "")
 
 
-def _raw(column: Column, values: tf.Tensor) -> tf.Tensor:
+def _fitted(column: Column, values: tf.Tensor) -> tf.Tensor:
     # The parser pads each list to the batch's longest, which is empty if every value is missing.
     values = tf.pad(values, [[0, 0], [0, column.length]], constant_values=_absent(column))
-    values = values[:, 0] if column.length == 1 else values[:, : column.length]
+    return values[:, 0] if column.length == 1 else values[:, : column.length]
+
+
+def _raw(column: Column, values: tf.Tensor) -> tf.Tensor:
     if column.numbered:
         return tf.where(values == NO_INTEGER, "", tf.strings.as_string(values))
     if values.dtype == tf.int64:

@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tpuline.job.errors import TpulineError
-from tpuline.job.manifest import SPLITS, TEXT_RUN, Column, Manifest, Split
+from tpuline.job.manifest import SPLITS, TEXT_RUN, Column, Manifest, Shard, Split
+from tpuline.models.preprocess import HOST, Raw, code_points
 from tpuline.trainer.input.cache import ShardCache
 from tpuline.trainer.input.parse import parse
-from tpuline.trainer.preprocess import HOST, Raw, code_points
 
 Arrays = dict[str, np.ndarray]
 
@@ -32,6 +32,19 @@ class Piece:
         return length(self.rows)
 
 
+@dataclass(frozen=True)
+class Span:
+    """Consecutive records of one shard: all of them, unless a lane ends there."""
+
+    shard: Shard
+    split: Split
+    lane: int
+    first: int
+    records: int
+    rows: int
+    """A text's rows are its characters."""
+
+
 def length(arrays: Arrays) -> int:
     return len(next(iter(arrays.values())))
 
@@ -48,7 +61,7 @@ def cut(arrays: Arrays, rows: slice | np.ndarray) -> Arrays:
 
 
 class Pieces:
-    """Reads `columns`, through `prepare`, which makes `row_bytes` of each row. Shards go by their place in `shards`."""
+    """Reads `columns`, through `prepare`, which makes `row_bytes` of each row. Spans go by their place in `spans`."""
 
     def __init__(
         self,
@@ -58,34 +71,34 @@ class Pieces:
         prepare: Callable[[Raw], Raw],
         row_bytes: int,
         piece_bytes: int,
+        lanes: int = 1,
     ) -> None:
         self.manifest, self.cache, self.columns, self.prepare = manifest, cache, columns, prepare
         self.row_bytes = row_bytes
-        self.shards = [shard for split in SPLITS for shard in manifest.shards.get(split, [])]
+        self.spans = [span for split in SPLITS for span in _spans(manifest, split, lanes if split == "train" else 1)]
         self.window = manifest.window or 0
-        self.text = manifest.task == "language"
+        self.text = manifest.of_characters
         self.stride = self.window if self.text else 1
         self.batch = max(1, min(PARSE_RECORDS, min(PARSE_BYTES, piece_bytes) // max(row_bytes, record_bytes(manifest))))
         self.batches = max(1, piece_bytes // (row_bytes * self.batch))
         """In a piece. A series' or a text's shard, which conversion keeps small, is always one piece."""
-        self.rows = [rows for split in SPLITS for rows in _rows(manifest, split)]
-        self.rows_before = [0, *itertools.accumulate(self.rows)]
+        self.rows_before = [0, *itertools.accumulate(span.rows for span in self.spans)]
         self.counted: dict[int, list[int]] = {}
+        self.kept: dict[int, list[Piece]] | None = None
+        """Once it is a dict, a span that has been read whole stays in memory."""
 
-    def of(self, split: Split) -> list[int]:
-        first = sum(len(self.manifest.shards.get(earlier, [])) for earlier in SPLITS[: SPLITS.index(split)])
-        indices = range(first, first + len(self.manifest.shards.get(split, [])))
-        return [index for index in indices if self.rows[index]]
+    def of(self, split: Split, lane: int | None = None) -> list[int]:
+        return [index for index, span in enumerate(self.spans) if span.split == split and lane in (None, span.lane)]
 
     def sizes(self, index: int) -> list[int]:
-        """The rows in each of a shard's pieces."""
-        rows, step = self.rows[index], self.batch * self.batches
+        """The rows in each of a span's pieces."""
+        rows, step = self.spans[index].rows, self.batch * self.batches
         if self.window:
             return [rows + min(self.window, self.rows_before[index])]
         return [min(step, rows - first) for first in range(0, rows, step)]
 
     def counts(self, index: int) -> list[int]:
-        """The examples in each of a shard's pieces. Only where targets are missing does it take a reading to know."""
+        """The examples in each of a span's pieces. Only where targets are missing does it take a reading to know."""
         if index not in self.counted:
             if not self.text and self.manifest.target and self.manifest.column(self.manifest.target).missing:
                 self.counted[index] = [len(piece.examples) for piece in self._read(index, 0)]
@@ -94,13 +107,20 @@ class Pieces:
         return self.counted[index]
 
     def read(self, index: int, first: int = 0) -> Iterator[Piece]:
-        counts = self.counts(index)[first:]
+        if self.kept and index in self.kept:
+            yield from self.kept[index][first:]
+            return
+        counts, read = self.counts(index)[first:], []
         for count, piece in itertools.zip_longest(counts, self._read(index, first)):
             if piece is None or len(piece.examples) != count:
                 raise TpulineError(
-                    f"{self.cache.locate(self.shards[index])} does not hold the examples that conversion counted. "
+                    f"{self.cache.locate(self.spans[index].shard)} does not hold the examples that conversion counted. "
                     "Check that every record has its target, and start a new run."
                 )
+            if self.kept is not None and not first:
+                read.append(piece)
+                if len(read) == len(counts):
+                    self.kept[index] = read
             yield piece
 
     def gather(self, rows: Arrays, examples: np.ndarray) -> Arrays:
@@ -117,25 +137,31 @@ class Pieces:
 
     def _piece(self, rows: Arrays) -> Piece:
         examples = np.arange(self.window, length(rows), self.stride)
-        return Piece(rows, examples[~np.isnan(rows[TRUTH][examples])] if TRUTH in rows else examples)
+        if TRUTH not in rows:
+            return Piece(rows, examples)
+        missing = np.isnan(rows[TRUTH][examples])
+        return Piece(rows, examples[~(missing.any(axis=1) if missing.ndim > 1 else missing)])
 
     def _before(self, index: int) -> list[Arrays]:
-        """The window's worth of rows that precedes a shard, whatever their split."""
+        """The window's worth of rows that precedes a span, whatever their split."""
         parts: list[Arrays] = []
         while index and (wanted := self.window - sum(map(length, parts))):
             index -= 1
-            if records := self.shards[index].examples:
-                # Each record holds at least one row.
-                parts.insert(0, cut(join(self._batches(index, max(0, records - wanted))), slice(-wanted, None)))
+            # Each record holds at least one row.
+            last = self._batches(index, max(0, self.spans[index].records - wanted))
+            parts.insert(0, cut(join(last), slice(-wanted, None)))
         return parts
 
     def _batches(self, index: int, skip: int = 0) -> Iterator[Arrays]:
-        shard = self.shards[index]
+        span, shard = self.spans[index], self.spans[index].shard
         with self.cache.opened(shard) as file:
             try:
                 with tf.device(HOST):
                     records = tf.data.TFRecordDataset(str(file), shard.compression, PARSE_BYTES // 32)
-                    records = records.skip(skip) if skip else records
+                    if span.first + span.records < shard.examples:
+                        records = records.take(span.first + span.records)
+                    if span.first + skip:
+                        records = records.skip(span.first + skip)
                     batches = iter(records.batch(self.batch).prefetch(1).with_options(_options()))
                 for batch in batches:
                     with tf.device(HOST):
@@ -145,12 +171,15 @@ class Pieces:
                 cause = error.message.strip().splitlines()[-2:][0][:300]
                 raise TpulineError(f"{self.cache.locate(shard)} cannot be read ({cause}). Replace it.") from error
 
+    def _parsed(self, records: tf.Tensor) -> Raw:
+        raw = parse(records, self.columns)
+        return self.prepare({"text": code_points(raw["text"]).flat_values} if self.text else raw)
+
     @cached_property
     def _prepare(self) -> Callable[[tf.Tensor], Raw]:
         def prepare(records: tf.Tensor) -> Raw:
             with tf.device(HOST):
-                raw = parse(records, self.columns)
-                return self.prepare({"text": code_points(raw["text"]).flat_values} if self.text else raw)
+                return self._parsed(records)
 
         return tf.function(prepare, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
 
@@ -160,13 +189,19 @@ def record_bytes(manifest: Manifest) -> int:
     return max(shard.bytes // max(shard.examples, 1) for shards in manifest.shards.values() for shard in shards)
 
 
-def _rows(manifest: Manifest, split: Split) -> list[int]:
-    """In each shard. A text's rows are its characters."""
-    records = [shard.examples for shard in manifest.shards.get(split, [])]
-    if manifest.task != "language" or not records:
-        return records
-    full = [count * TEXT_RUN for count in records[:-1]]
-    return [*full, manifest.examples[split] - sum(full)]
+def _spans(manifest: Manifest, split: Split, lanes: int) -> Iterator[Span]:
+    """Each lane gets an equal run of the split's records."""
+    shards = manifest.shards.get(split, [])
+    total, done = sum(shard.examples for shard in shards), 0
+    for shard in shards:
+        for lane in range(lanes):
+            start, end = max(total * lane // lanes, done), min(total * (lane + 1) // lanes, done + shard.examples)
+            rows = min(end * TEXT_RUN, manifest.examples[split]) - start * TEXT_RUN
+            if start < end:
+                yield Span(
+                    shard, split, lane, start - done, end - start, rows if manifest.of_characters else end - start
+                )
+        done += shard.examples
 
 
 def _options() -> tf.data.Options:

@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from tpuline.trainer.node.variables import tpu_variables
+from tpuline.trainer.node.host import tpu_variables
 
 PORT = 61470
 """Not the customary 8470, which the image's tpu-runtime container may hold, and above Linux's ephemeral ports."""

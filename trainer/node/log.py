@@ -4,8 +4,10 @@ import codecs
 import os
 import textwrap
 import threading
+from collections.abc import Iterator
 
 from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.masking import masked_stream
 from tpuline.job.base import now
 
 PART_BYTES = 2**20
@@ -44,7 +46,7 @@ class Log:
         self._ship()
 
     def _read(self, source: int) -> None:
-        while output := os.read(source, 2**16):
+        for output in read_masked(source):
             self._add(output)
         os.close(source)
 
@@ -63,6 +65,10 @@ class Log:
         if part := textwrap.indent(self.unsent, self.margin).encode():
             self.bucket.write(f"{self.folder}/{now():%Y%m%dT%H%M%S.%f}-{self.name}.log", part)
             self.shipped, self.unsent = self.shipped + len(part), ""
+
+
+def read_masked(descriptor: int) -> Iterator[bytes]:
+    return masked_stream(iter(lambda: os.read(descriptor, 2**16), b""))
 
 
 def last_lines(output: bytes) -> str:

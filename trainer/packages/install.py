@@ -13,10 +13,11 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.utils import canonicalize_name
 
+from tpuline.cloud.bundle import PACKAGE
 from tpuline.job.base import digest
 from tpuline.job.script import Lock
 from tpuline.trainer.cache import cache_folder
-from tpuline.trainer.packages.resolve import TPU_BUILD, pin_lines, resolve
+from tpuline.trainer.packages.resolve import NODE_PINS, TPU_BUILD, node_pins, pin_lines, resolve
 from tpuline.trainer.packages.uv import UvFailed, uv
 
 MAY_NAME_A_FILE = re.compile(rb"^\W*[-.]|/|\.(whl|zip|gz)\b|\x00", re.MULTILINE)
@@ -35,6 +36,12 @@ def node_environment(code: Path, lock: Lock) -> Path:
         _install(code, lock, "--python", folder)
 
     return _once(code, lock, fill)
+
+
+def jax_environment() -> Path:
+    """The JAX engine's own, since the TPU build of TensorFlow holds an older libtpu."""
+    lock = Lock(file=NODE_PINS["jax"], pins=node_pins("jax"))
+    return node_environment(PACKAGE / "requirements", lock)
 
 
 def stand_in_environment(code: Path, lock: Lock) -> Path:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from tpuline.cloud.accelerators import accelerator
 from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.bundle import PACKAGE
 from tpuline.job import layout
@@ -21,6 +22,7 @@ from tpuline.trainer.packages.uv import UvFailed, uv
 Pins = dict[str, str]
 
 NODE = ("--python-version", "3.11", "--python-platform", "x86_64-manylinux_2_35")
+NODE_PINS = {"tensorflow": "tpu-vm.txt", "jax": "jax-vm.txt"}
 TPU_BUILD = "tensorflow-tpu"
 NEXT_LIBTPU = "0.0.14"
 """The first that tensorflow-tpu 2.20 allows. It also allows newer ones, with which it aborts on import."""
@@ -34,6 +36,8 @@ RIVAL_BUILDS = {
 }
 TPU_EXTRAS = {"torch-xla": "torch-xla[tpu]", "jax": "jax[tpu]"}
 """What brings the TPU's library to a framework that was named without it."""
+GPU_EXTRAS = {"tensorflow": "tensorflow[and-cuda]", "jax": "jax[cuda12]"}
+"""The same for CUDA's libraries. PyTorch brings its own."""
 
 
 def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
@@ -41,18 +45,23 @@ def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
     section = plan.job.script or plan.job.model
     if not (section and section.requirements and plan.code):
         return None
-    key = layout.requirements(digest(repr((plan.code, section.requirements, bool(plan.job.script), node_pins()))))
+    device = accelerator(plan.job.rented.type).device
+    provided = node_pins(plan.job.engine, device)
+    key = layout.requirements(digest(repr((plan.code, section.requirements, bool(plan.job.script), provided))))
     if (lock := bucket.find(key, Lock)) is None:
         file = RequirementsFile(cached_code(bucket, plan.code), section.requirements)
-        lock = file.for_script() if plan.job.script else file.for_model()
+        lock = file.for_script(device) if plan.job.script else file.for_model(provided)
         bucket.save(key, lock)
     return lock
 
 
-def node_pins() -> Pins:
-    """What a node has. Its TPU build of TensorFlow stands for plain `tensorflow` of the same version."""
-    pins = parse_pins((PACKAGE / "requirements" / "tpu-vm.txt").read_text())
-    return pins | {"tensorflow": pins[TPU_BUILD]}
+def node_pins(engine: str = "tensorflow", device: str = "TPU") -> Pins:
+    """What a node has, as startup.sh installs it. A TPU build of TensorFlow stands for plain `tensorflow`."""
+    files = {"TPU": [NODE_PINS[engine]], "CPU": [NODE_PINS["jax"]], "GPU": [NODE_PINS["jax"], "cuda.txt"]}[device]
+    pins = parse_pins("".join((PACKAGE / "requirements" / file).read_text() for file in files))
+    if device != "TPU":
+        del pins["libtpu"]
+    return pins if "tensorflow" in pins else pins | {"tensorflow": pins[TPU_BUILD]}
 
 
 class RequirementsFile:
@@ -61,21 +70,23 @@ class RequirementsFile:
             raise BadInput(f"There is no requirements file {name} in the job file's folder. Put it there.")
         self.code, self.name = code, name
 
-    def for_model(self) -> Lock:
+    def for_model(self, provided: Pins) -> Lock:
         """A model shares the trainer's process, so what the node has cannot change."""
-        provided = node_pins()
         pins = self._resolve(
-            f"cannot be installed beside the TPU's TensorFlow {provided[TPU_BUILD]} and the packages pinned with it. "
+            f"cannot be installed beside the node's TensorFlow {provided['tensorflow']} and the packages pinned to it. "
             "Loosen or remove the line at fault",
             constraints=provided,
         )
         self._refuse_rivals(pins)
         return Lock(file=self.name, pins=pins, left_out=sorted(provided))
 
-    def for_script(self) -> Lock:
-        """A script has an environment of its own, in which its framework must be the build that drives a TPU."""
-        unresolvable = "cannot be resolved for a TPU VM (Linux x86-64, Python 3.11). Correct the line at fault"
+    def for_script(self, device: str) -> Lock:
+        """A script has an environment of its own, in which its framework must be the build that drives the device."""
+        unresolvable = f"cannot be resolved for a {device} VM (Linux x86-64, Python 3.11). Correct the line at fault"
         pins = self._resolve(unresolvable)
+        if device != "TPU":
+            added = [extra for framework, extra in GPU_EXTRAS.items() if framework in pins and device == "GPU"]
+            return Lock(file=self.name, pins=self._resolve(unresolvable, added=added) if added else pins, added=added)
         if "libtpu" in pins and TPU_BUILD not in pins:
             # JAX or PyTorch/XLA drives the TPU, and any TensorFlow only reads data.
             return Lock(file=self.name, pins=pins)

@@ -7,6 +7,8 @@ from tpuline.job import layout
 from tpuline.job.manifest import Manifest
 from tpuline.trainer.input.cache import download_shard
 
+SUFFIXES = {"": "", "GZIP": ".gz", "ZLIB": ".zlib"}
+
 
 def fetch_dataset(bucket: Bucket, dataset: str, folder: Path) -> None:
     """Each shard becomes SPLIT-NUMBER.tfrecord, wherever it lay, and manifest.json names it so."""
@@ -14,7 +16,7 @@ def fetch_dataset(bucket: Bucket, dataset: str, folder: Path) -> None:
     origins = {}
     for split, shards in manifest.shards.items():
         for number, shard in enumerate(shards):
-            name = f"{split}-{number:05}.tfrecord{'.gz' if shard.compression else ''}"
+            name = f"{split}-{number:05}.tfrecord{SUFFIXES[shard.compression]}"
             origins[name], shard.path = shard.model_copy(), name
     in_parallel(lambda name: download_shard(bucket, layout.dataset(dataset), origins[name], folder / name), origins)
     (folder / "manifest.json").write_text(manifest.model_dump_json(indent=1), encoding="utf-8")

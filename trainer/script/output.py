@@ -1,12 +1,11 @@
 """A script's output, passed on to the log and counted by line."""
 
-import os
 import signal
 import sys
 import threading
 from typing import IO
 
-from tpuline.trainer.node.log import TAIL_BYTES, last_lines
+from tpuline.trainer.node.log import TAIL_BYTES, last_lines, read_masked
 from tpuline.trainer.script.activity import signal_descendants
 
 
@@ -18,7 +17,7 @@ class Output(threading.Thread):
         self.start()
 
     def run(self) -> None:
-        while output := os.read(self.source.fileno(), 2**16):
+        for output in read_masked(self.source.fileno()):
             sys.stdout.buffer.write(output)
             sys.stdout.buffer.flush()
             self.bytes += len(output)

@@ -12,31 +12,34 @@ from pathlib import Path
 from threading import Event
 
 from tpuline.cloud import bundle
+from tpuline.cloud.accelerators import accelerator
 from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.cloud.secrets import from_variables
 from tpuline.job import layout
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.node import Assignment, Progress
 from tpuline.job.plan import Plan
 from tpuline.trainer.cache import cached_code
-from tpuline.trainer.node.crash import describe_end
-from tpuline.trainer.node.fellows import lost_fellow
-from tpuline.trainer.node.host import Host, host_parser
-from tpuline.trainer.node.progress import halt, halt_step, write_progress
+from tpuline.trainer.node.host import Host, host_parser, lost_peer
+from tpuline.trainer.node.progress import describe_end, halt, halt_step, write_progress
 from tpuline.trainer.packages.install import node_environment, stand_in_environment
 from tpuline.trainer.packages.resolve import lock_of
 from tpuline.trainer.script.activity import Activity, signal_descendants
 from tpuline.trainer.script.checkpoints import Mirror
 from tpuline.trainer.script.data import fetch_dataset
+from tpuline.trainer.script.leaks import mask_files
 from tpuline.trainer.script.output import Output
-from tpuline.trainer.script.variables import FOLDERS, script_variables
+from tpuline.trainer.script.variables import FOLDERS, only_here, script_variables
 
 TICK_SECONDS = 0.1
 SYNC_SECONDS = 1.1
 """Cloud Storage takes one write a second to an object."""
 STOP_SECONDS = 5
 UNOPENED_SECONDS = 600
-UNOPENED = "The script did not open the TPU that it rented. Check that its framework is a TPU build, and looks for one."
+UNOPENED = "The script did not open the {0} that it rented. Check that its framework is a {0} build, and looks for one."
 STRAY = "The script wrote {} beside its code, and that went with the node. Have it write into $TPULINE_OUTPUT."
+ONLY_HERE = "Here the script can see your variables {}, which a node will not have. Name them in script.env or secrets."
+OLD_AGENT = "This node was made by a tpuline that reads no secrets. Delete it, and `pulumi up` makes a new one."
 SHELL_OPENING = "trap 'exit $?' TERM; "
 """Asked to stop, the shell waits for the running program, passes its status on, and starts no other."""
 
@@ -53,9 +56,12 @@ class Attempt:
             (self.work / name).mkdir(exist_ok=True)
         plan = self.bucket.load(layout.plan(self.assignment.plan), Plan)
         assert plan.job.script and plan.code
+        if from_variables(plan.job.secrets).keys() != plan.job.secrets.keys():
+            raise BadInput(OLD_AGENT)
         code = bundle.unpack(self.bucket, plan.code, self.work / "code")
         given = _files(code)
-        environment = self._environment(plan)
+        borrowed = only_here(plan.job, code) if self.host.stand_in is not None else []
+        environment, device = self._environment(plan), accelerator(plan.job.rented.type).device
         if self.assignment.dataset:
             fetch_dataset(self.bucket, self.assignment.dataset, self.work / "data")
         home = layout.checkpoints(self.assignment.run)
@@ -68,11 +74,14 @@ class Attempt:
         process = subprocess.Popen(
             ["bash", "-c", SHELL_OPENING + plan.job.script.run],
             cwd=code,
-            env=script_variables(plan.job.script, self.host, self.assignment.id, self.work, environment),
+            env=script_variables(plan.job.script, self.host, self.assignment.id, self.work, environment, device),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
-        ending = self._follow(process, mirror)
+        ending = self._follow(process, mirror, device)
+        ending.warnings += mask_files(self.work / "output", self.work / "checkpoints")
+        if borrowed:
+            ending.warnings.append(ONLY_HERE.format(", ".join(borrowed)))
 
         own_folder = f"/host-{self.host.worker}" if self.host.worker else ""
         self.bucket.upload_folder(self.work / "output", layout.output(self.assignment.run) + own_folder)
@@ -88,7 +97,7 @@ class Attempt:
         code = cached_code(self.bucket, plan.code)
         return node_environment(code, lock) if self.host.stand_in is None else stand_in_environment(code, lock)
 
-    def _follow(self, process: subprocess.Popen, mirror: Mirror) -> Progress:
+    def _follow(self, process: subprocess.Popen, mirror: Mirror, device: str) -> Progress:
         assert process.stdout
         output = Output(process.stdout, mirror.snapshot.step, halt_step())
         activity, busy_spells = Activity(), 0
@@ -97,11 +106,11 @@ class Attempt:
 
         def report(patience: float = UNOPENED_SECONDS) -> None:
             seconds = time.monotonic() - started
-            unopened = self.host.stand_in is None and activity.device != "TPU" and seconds > patience
+            unopened = self.host.stand_in is None and device not in ("CPU", activity.device) and seconds > patience
             self.progress.step, self.progress.checkpoint_step = output.lines, mirror.snapshot.step
             self.progress.signs_of_life = output.bytes + busy_spells
             self.progress.device, self.progress.train_seconds = activity.device, seconds
-            self.progress.warnings = [UNOPENED] if unopened else []
+            self.progress.warnings = [UNOPENED.format(device)] if unopened else []
             write_progress(self.progress_file, self.progress)
 
         with ThreadPoolExecutor(1) as background:
@@ -129,7 +138,7 @@ class Attempt:
             halt()
         if stopped or status == 0:
             return self.progress.model_copy(update={"phase": "stopped" if stopped else "finished"})
-        if (lost := lost_fellow(self.bucket, self.host)) is not None:
+        if (lost := lost_peer(self.bucket, self.host)) is not None:
             return self.progress.failed(f"Host {lost} of the slice was lost.", retry=True)
         return self.progress.failed(describe_end("The script", status, output.tail()))
 

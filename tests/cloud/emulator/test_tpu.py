@@ -8,12 +8,13 @@ from google.api_core.exceptions import ResourceExhausted
 from support import discovery
 from support.emulated import ZONE, emulated, order, outcome
 from support.node import until
-from tpuline.cloud.clients import Apis, tpu_client
-from tpuline.cloud.emulator.faults import parse_faults
+from tpuline.cloud.clients import Apis
 from tpuline.cloud.emulator.local import serve
-from tpuline.cloud.emulator.processes import alive
+from tpuline.cloud.emulator.service import parse_faults
 from tpuline.cloud.emulator.state import open_state, read_journal
 from tpuline.cloud.nodes import ApiError, Exists, Missing, WrongState
+from tpuline.cloud.processes import alive
+from tpuline.cloud.providers.tpu_api import tpu_client
 from tpuline.job.errors import BadInput
 
 PARENT = f"projects/local/locations/{ZONE}"
@@ -36,7 +37,7 @@ def test_an_operation_is_asked_for_as_the_pipeline_and_as_google_documents(home)
     with emulated(home) as apis:
         assert outcome(apis, apis.create(order("a"))) == ""
     asked = [request for request in read_journal(home) if "/operations/" in request["path"]]
-    assert {request["token"] for request in asked} == {apis.site.pipeline_account}
+    assert {request["token"] for request in asked} == {apis.deployment.pipeline_account}
     assert discovery.faults(["tpu.v2"], asked[0]) == []
 
 
@@ -99,14 +100,14 @@ def test_deadlines_fire_with_no_command_running_and_then_nothing_runs(home):
         for each in (doomed, queued, stopped, order("spared")):
             outcome(apis, apis.create(each))
     with serve(home):
-        apis = Apis(apis.site)
+        apis = Apis(apis.deployment)
         for number, each in enumerate((doomed, queued, stopped)):
             apis.create_task(f"task-{number}", time.time() + 1, each.name, each is stopped, 60)
         with pytest.raises(Exists):
             apis.create_task("task-0", time.time(), doomed.name, False, None)
         with open_state(home) as state:
-            warden = state.warden
-    until(lambda: not alive(warden))
+            dispatcher = state.warden
+    until(lambda: not alive(dispatcher))
     with emulated(home) as apis:
         until(lambda: {node.id: node.state for node in apis.listing("-")} == {"spared": "READY", "stopped": "STOPPED"})
 

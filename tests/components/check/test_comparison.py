@@ -1,18 +1,20 @@
 import pytest
 
-from support.runs import write_job
+from support.runs import JOB, write_job
 from tpuline.cloud.bucket import local_bucket
-from tpuline.components.check.comparison import cloud_rows, earlier_paces
+from tpuline.components.check.comparison import NEED_JAX, Estimates, earlier_paces
+from tpuline.components.check.estimate import starvation
+from tpuline.data.dataset import convert
 from tpuline.job.base import now
 from tpuline.job.node import Progress
 from tpuline.job.receipt import Receipt, Rental
 from tpuline.job.record import Record
-from tpuline.job.verdict import Verdict, Work
+from tpuline.job.verdict import InputCost, StepCost, Verdict
 from tpuline.pipelines.plan import make_plan
 
 STEPS = 100_000
-SMALL = Work(flops=1e6, products=25, product_bytes=10**5, state_bytes=10**4)
-LARGE = Work(flops=1e13, products=160, product_bytes=10**10, state_bytes=10**8)
+SMALL = StepCost(flops=1e6, products=25, product_bytes=10**5, state_bytes=10**4)
+LARGE = StepCost(flops=1e13, products=160, product_bytes=10**10, state_bytes=10**8)
 
 
 @pytest.fixture
@@ -29,9 +31,9 @@ def verdict(work=LARGE, **fields):
     return Verdict(**{"ok": True, "tpu": "v5litepod-1", "batch_size": 16, "work": work, "hbm_bytes": 10**9} | fields)
 
 
-def rows(draft, verdict, *records):
+def rows(draft, verdict, *records, manifest=None):
     paces = earlier_paces(draft.plan.job, verdict, local_bucket(), records)
-    return {row.device: row for row in cloud_rows(draft.plan.job, verdict, STEPS, paces)}
+    return {row.device: row for row in Estimates(draft.plan.job, manifest, verdict, STEPS, paces).rows()}
 
 
 def earlier(draft, verdict, device="TPU", run="first", seconds=50):
@@ -86,3 +88,67 @@ def test_what_cannot_run_the_job_says_why(draft):
         "n2-standard-4 (CPU)",
         "n1-standard-4 (T4 GPU)",
     ]
+
+
+def choice(draft, verdict):
+    return Estimates(draft.plan.job, None, verdict, STEPS, {}).choice()
+
+
+def pasted(tmp_path, chosen):
+    """The job, with the lines in it."""
+    return make_plan(write_job(tmp_path / "pasted", job=JOB + "\n".join(chosen.lines))).plan.job
+
+
+def test_a_small_model_is_sent_to_a_cpu_at_the_jobs_own_tier_and_without_its_tpus_price(draft, tmp_path):
+    chosen = choice(draft("tpu.spot=true", "budget={hours: 2, spot_hourly_usd: 3}"), verdict(SMALL))
+    assert chosen.lines == [
+        "machine: {type: n2-standard-4, zones: [us-central1-a], spot: true}",
+        "budget: {hours: 2.0}",
+    ]
+    assert pasted(tmp_path, chosen).rented.type == "n2-standard-4"
+
+
+def test_fewer_hours_call_for_a_dearer_machine_and_too_few_for_a_larger_budget(draft, tmp_path):
+    ample, tight, none = (choice(draft(f"budget.hours={hours}"), verdict()) for hours in (100, 1, 0.1))
+    assert (ample.meets_budget, tight.meets_budget, none.meets_budget) == (True, True, False)
+    assert none.hours <= tight.hours < 1 < ample.hours
+    assert ample.usd < tight.usd
+    assert all(ample.usd <= row.usd for row in rows(draft(), verdict()).values() if not row.type.startswith(NEED_JAX))
+    for chosen in ample, tight, none:
+        job = pasted(tmp_path, chosen)
+        assert job.rented.type == chosen.type
+    assert job.budget.hours > none.hours
+
+
+def test_a_type_that_cannot_hold_the_model_is_not_chosen(draft):
+    heavy = SMALL.model_copy(update={"state_bytes": 30 * 10**9})
+    assert choice(draft(), verdict(heavy, ok=False)).type not in ("n2-standard-4", "g2-standard-4", "v5litepod-1")
+
+
+def slow_to_read(draft, *overrides):
+    """A series too long for any host's memory, whose examples take 2.4 ms of a core each."""
+    job = draft("train.steps=100000", *overrides)
+    manifest = convert(job.plan.job.data, local_bucket())
+    manifest.examples["train"] = 10**10
+    return job, manifest, verdict(SMALL, input=InputCost(serial=0, parallel=0.0024, examples_a_row=1))
+
+
+def test_reading_sets_the_pace_where_it_is_slower_and_more_cores_help(draft):
+    job, manifest, found = slow_to_read(draft)
+    estimates = rows(job, found, manifest=manifest)
+    assert estimates["v5litepod-1"].step_seconds == pytest.approx(16 * 0.0024 / 24)
+    assert "reading sets the pace" in estimates["v5litepod-1"].note
+    assert estimates["n2-standard-4 (CPU)"].step_seconds == pytest.approx(16 * 0.0024 / 4)
+
+
+def test_the_check_warns_of_starved_chips_unless_the_data_stays_in_memory_or_more_hosts_read(draft):
+    job, manifest, found = slow_to_read(draft)
+    (warning,) = starvation(job.plan.job, manifest, found)
+    assert "would wait for data 84% of the time" in warning.why
+    manifest.examples["train"] = 1000
+    assert not starvation(job.plan.job, manifest, found)
+
+    on_a_slice = ("tpu.type=v5litepod-64", "train.batch_size=256")
+    for engine, warns in ("tensorflow", True), ("jax", False):
+        job, manifest, found = slow_to_read(draft, *on_a_slice, f"train.engine={engine}")
+        assert bool(starvation(job.plan.job, manifest, found)) == warns

@@ -2,7 +2,7 @@ import pytest
 
 from support.node import store_plan
 from tpuline.cloud.folder import FolderBucket
-from tpuline.components.check.script import check_requirements
+from tpuline.components.check.step import check_requirements
 from tpuline.job.errors import BadInput
 
 

@@ -4,11 +4,11 @@ import pytest
 
 from support.runs import days, new_run, write_job
 from tpuline.components.convert.step import convert
-from tpuline.components.evaluate.gate import Decision
 from tpuline.components.evaluate.step import publish
 from tpuline.components.perform import attempt
 from tpuline.job import layout
 from tpuline.job.record import Evaluation
+from tpuline.serving.gate import Decision
 
 
 @pytest.fixture
@@ -17,6 +17,7 @@ def retrain(tmp_path):
     first = new_run(write_job(tmp_path))
     record = attempt(convert, first)
     (tmp_path / "model").mkdir()
+    (tmp_path / "model/saved_model.pb").touch()
     publish(first, tmp_path / "model", Evaluation(metrics={"rmse": 4}), lambda _: Decision(True, "first"))
     first.bucket.write(layout.trained("days", record.fingerprint), first.id.encode())
     return lambda rows, *overrides, **options: attempt(
@@ -30,14 +31,38 @@ def test_the_same_data_code_and_job_are_unchanged(retrain):
     assert (record.model.version, record.model.promoted) == (1, True)
 
 
-@pytest.mark.parametrize("override", ["schedule.cron=0 3 * * 1", "gate.max_drift=7"])
+@pytest.mark.parametrize("lost", ["registry.json", "versions/1/saved_model.pb"])
+def test_a_run_whose_model_was_deleted_is_trained_again(retrain, home, lost):
+    (home / "models/days" / lost).unlink()
+    record = retrain(days(300))
+    assert (record.status, record.failure) == ("running", None)
+    assert any("registry.json is missing" in warning for warning in record.warnings) == (lost == "registry.json")
+
+
+def test_a_damaged_registry_stops_even_a_forced_run_before_anything_is_rented(retrain, home):
+    (home / "models/days/registry.json").write_text("{")
+    assert "registry.json is damaged" in retrain(days(300), force=True).failure.message
+
+
+@pytest.mark.parametrize(
+    "override",
+    ["schedule.cron=0 3 * * 1", "gate.max_drift=7", "budget.usd=7", "tpu.zones=[us-west4-a]", "tpu.spot=true"],
+)
 def test_a_key_that_cannot_change_the_model_is_nothing_new(retrain, override):
     assert retrain(days(300), override).status == "unchanged"
 
 
 def test_a_new_row_in_the_same_file_a_new_setting_or_force_trains_again(retrain):
-    for record in (retrain(days(301)), retrain(days(300), "train.seed=1"), retrain(days(300), force=True)):
+    changed = [retrain(days(300), override) for override in ("train.seed=1", "tpu.type=v5litepod-4")]
+    for record in (retrain(days(301)), *changed, retrain(days(300), force=True)):
         assert (record.status, record.failure) == ("running", None)
+
+
+def test_the_data_s_warnings_become_the_run_s(retrain):
+    rows = days(330)
+    rows[-1][2] = -999
+    [warning] = retrain(rows).all_warnings
+    assert "column 'wind': -999" in warning
 
 
 def test_a_lost_column_stops_the_run_unless_the_job_drops_it(retrain):

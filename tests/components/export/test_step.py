@@ -7,16 +7,17 @@ from tpuline.components.convert.step import convert
 from tpuline.components.export.step import export
 from tpuline.job import layout
 from tpuline.job.errors import TpulineError
-from tpuline.trainer.checkpoints import upload_arrays
-from tpuline.trainer.model import build_model
-from tpuline.trainer.spec import describe
+from tpuline.models.build import build_model
+from tpuline.models.tasks import task_of
+from tpuline.models.weights import by_path, write_arrays
 
 
 def trained(folder, *overrides):
     run = new_run(write_job(folder), *overrides)
     convert(run)
-    weights = [each + 0.25 for each in build_model(run.plan.job, describe(run.manifest()), None).get_weights()]
-    upload_arrays(run.bucket, layout.weights(run.id), weights)
+    model = build_model(run.plan.job, task_of(run.manifest()).spec, None)
+    weights = {path: weight.numpy() + 0.25 for path, weight in by_path(model.weights).items()}
+    write_arrays(run.bucket.root / layout.weights(run.id), reversed(weights.items()))
     return run, weights
 
 
@@ -25,14 +26,14 @@ def test_the_export_holds_the_trained_weights_in_float32_and_nothing_of_an_earli
     run.bucket.write(f"{layout.export(run.id)}/stale", b"")
     export(run)
     model = keras.saving.load_model(run.bucket.locate(f"{layout.export(run.id)}/model.keras"))
-    np.testing.assert_equal(model.get_weights(), weights)
+    np.testing.assert_equal(model.get_weights(), list(weights.values()))
     assert {layer.compute_dtype for layer in model.layers} == {"float32"}
     assert not run.bucket.exists(f"{layout.export(run.id)}/stale")
 
 
 def test_a_failed_export_keeps_the_weights_and_publishes_nothing(tmp_path):
     run, weights = trained(tmp_path)
-    upload_arrays(run.bucket, layout.weights(run.id), weights[1:])
+    write_arrays(run.bucket.root / layout.weights(run.id), list(weights.items())[1:])
     with pytest.raises(TpulineError, match="do not fit"):
         export(run)
     assert run.bucket.exists(layout.weights(run.id))

@@ -4,8 +4,7 @@ import pytest
 
 from support.simulation import DECLARED, NEVER, START, Cloud, Killed, Pipeline, Weather, kept_shares
 from tpuline.cloud.fleet import Fleet
-from tpuline.cloud.lease import node_labels
-from tpuline.cloud.nodes import full_name
+from tpuline.cloud.nodes import full_name, node_labels
 from tpuline.components.release.step import clear
 from tpuline.job.errors import TpulineError
 from tpuline.job.record import Record
@@ -189,6 +188,21 @@ def test_cancelling_takes_a_checkpoint_and_deletes_the_node_with_no_exit_handler
     assert isinstance(run.execute(MID_TRAINING, KeyboardInterrupt, exit_handler=False), KeyboardInterrupt)
     assert (outcomes(run), run.cloud.machines) == (["cancelled"], {})
     assert run.cloud.checkpoint_step() == run.cloud.step(run.cloud.works[0]) > 0
+
+
+def test_cancelling_waits_for_a_checkpoint_that_takes_long_to_upload():
+    run = pipeline(uploading=100)
+    run.execute(MID_TRAINING, KeyboardInterrupt, exit_handler=False)
+    assert run.cloud.checkpoint_step() == run.cloud.step(run.cloud.works[0]) > 0
+
+
+def test_cancelling_does_not_wait_long_for_a_node_that_has_gone_silent():
+    run = pipeline(steps=9999, fates=[(200, "mute")])
+    cloud = run.cloud
+    cloud.later(300, lambda: setattr(cloud, "strike_at", 0))
+    run.execute(strike=KeyboardInterrupt, exit_handler=False)
+    assert outcomes(run) == ["cancelled"]
+    assert cloud.billed(cloud.history[0]) < 270
 
 
 @pytest.mark.parametrize("node_deleted", [False, True])

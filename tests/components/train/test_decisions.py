@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuline.components.train.decisions import Rent, allowance, next_move
+from tpuline.components.train.billing import allowance
+from tpuline.components.train.decisions import Rent, next_move
 from tpuline.job.receipt import Rental
 from tpuline.job.tpu import Budget, Tpu
 

@@ -10,11 +10,13 @@ import psutil
 import pytest
 
 from support import TPULINE, tpuline_json
-from support.emulated import emulated, train_job, write_job
+from support.emulated import emulated, train_job
 from support.node import until
-from tpuline.cloud.emulator.processes import marked
+from support.runs import write_job
+from tpuline.cloud.emulator.machines import MACHINE
 from tpuline.cloud.emulator.state import open_state, read_journal
 from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.processes import marked
 from tpuline.job import layout
 from tpuline.job.node import Heartbeat
 from tpuline.pipelines.submit import find_record
@@ -36,12 +38,14 @@ STEPS = 100
 def job(tmp_path_factory):
     return write_job(
         tmp_path_factory.mktemp("job"),
-        {"model.py": MODEL, "series.csv": SERIES},
-        data={"kind": "timeseries", "source": "series.csv", "target": "level", "window": 8},
-        model={"build": "model.py:build"},
-        # The best weights are then the last, which every step has shaped.
-        train={"steps": STEPS, "batch_size": 16, "checkpoint_steps": 15, "validate_every": STEPS},
-        tpu={"spot": True},
+        job={
+            "name": "test",
+            "data": {"kind": "timeseries", "source": "series.csv", "target": "level", "window": 8},
+            "model": {"build": "model.py:build"},
+            "train": {"steps": STEPS, "batch_size": 16, "checkpoint_steps": 15, "validate_every": STEPS},
+            "tpu": {"spot": True},
+        },
+        files={"model.py": MODEL, "series.csv": SERIES},
     )
 
 
@@ -59,16 +63,18 @@ def undisturbed(job, tmp_path_factory):
     return weights(home, record.run)
 
 
+@pytest.mark.slow
 def test_three_preemptions_change_no_bit_of_the_weights(job, undisturbed, home):
     with emulated(home, ["preempt@20", "preempt@50", "preempt@89"]) as apis:
         record = train_job(job, home)
-        assert (apis.listing("-"), apis.tasks(), marked(home)) == ([], {}, [])
+        assert (apis.listing("-"), apis.tasks(), marked(MACHINE, home)) == ([], {}, [])
 
     assert [rental.outcome for rental in record.receipt.nodes] == ["preempted"] * 3 + ["finished"]
     assert record.receipt.resumed_from == [15, 45, 75]
     assert weights(home, record.run) == undisturbed
 
 
+@pytest.mark.slow
 def test_after_kill_9_of_the_pipeline_the_deadline_deletes_the_node_and_resume_finishes(job, undisturbed, home):
     bucket = FolderBucket(home)
     # The hang holds training in its middle, however fast the machine is.
@@ -89,7 +95,7 @@ def test_after_kill_9_of_the_pipeline_the_deadline_deletes_the_node_and_resume_f
     with open_state(home) as state:
         assert [node["state"] for node in state.of_kind("nodes")] == ["READY"]
 
-    until(lambda: not marked(home))
+    until(lambda: not marked(MACHINE, home))
     assert tpuline_json("tpu", "list")["nodes"] == []
     deletes = [call for call in read_journal(home) if call["method"] == "DELETE" and "/nodes/" in call["path"]]
     assert {call["token"] for call in deletes} == {"deadline@local.invalid"}

@@ -11,6 +11,10 @@ from support.simulation import NEVER, Cloud, Killed, Pipeline, Weather
 
 SCHEDULES = 10_000
 ZONES = ["us-west4-a", "europe-west4-b"]
+ON_COMPUTE = [
+    {"type": "v6e-1", "zones": ["us-east5-a", "europe-west4-a"]},
+    {"type": "g2-standard-8", "zones": ZONES},
+]
 FATES = ["PREEMPTED"] * 4 + ["TERMINATED", "REPAIRING", "hang", "mute", "no boot", "crash"]
 
 
@@ -21,13 +25,14 @@ class Played:
     errors: list
 
 
-def play(seed, deadlines=True):
+def play(seed, api="tpu", deadlines=True, time_limits=True):
     """One run, executed up to three times. Nobody tidies up after the last."""
     draw = random.Random(seed)
 
     def sometimes(chance, value, otherwise):
         return value if draw.random() < chance else otherwise
 
+    kind = draw.choice(ON_COMPUTE) if api == "compute" else {"zones": ZONES}
     outage = draw.uniform(0, 500)
     weather = Weather(
         steps=draw.randint(20, 240),
@@ -39,20 +44,23 @@ def play(seed, deadlines=True):
         poll=sometimes(0.02, None, draw.uniform(5, 20)),
         fates=[(draw.uniform(0, 150), draw.choice(FATES)) for _ in range(draw.choice([0, 0, 0, 1, 1, 2]))],
         mean_life=sometimes(0.2, 400, NEVER),
-        stockouts={zone: sometimes(0.2, draw.uniform(0, 500), 0) for zone in ZONES},
+        stockouts={zone: sometimes(0.2, draw.uniform(0, 500), 0) for zone in kind["zones"]},
         quota=sometimes(0.3, 1, NEVER),
         busy=sometimes(0.4, draw.uniform(0, 0.2), 0),
         lost_replies=sometimes(0.4, draw.uniform(0, 0.1), 0),
         outage=sometimes(0.15, (outage, outage + draw.uniform(30, 600)), (0, 0)),
         deadlines=deadlines,
+        time_limits=time_limits,
     )
-    tpu = {"zones": ZONES, "spot": draw.random() < 0.8, "fall_back": draw.random() < 0.3, "stall_minutes": 2}
-    tpu |= {"queued": draw.random() < 0.25, "wait_minutes": draw.choice([None, 2, 6])}
+    tpu = kind | {"api": api, "spot": draw.random() < 0.8, "fall_back": draw.random() < 0.3, "stall_minutes": 2}
+    tpu |= {"queued": draw.random() < 0.25 and api == "tpu", "wait_minutes": draw.choice([None, 2, 6])}
+    if other := sometimes(0.25, draw.choice([{"flex": True}] * 3 + [{"reservation": "ours"}]), None):
+        tpu |= other | {"spot": False, "fall_back": False}
     budget = sometimes(0.3, draw.choice([{"hours": draw.uniform(0.15, 0.3)}, {"usd": draw.uniform(0.2, 0.3)}]), {})
     if budget:
         weather.steps *= 4
     cloud = Cloud(weather, seed)
-    if draw.random() < 0.15:
+    if draw.random() < 0.15 and api == "tpu" and not other:
         tpu |= {"node": "mine", "after": draw.choice(["delete", "stop"])}
         # Until its first deadline, a declared node that is running is the stack's to answer for, and not the run's.
         cloud.declare("STOPPED")
@@ -84,20 +92,24 @@ def broken_promises(played):
         yield "unfinished work passed for finished"
 
 
-def test_no_schedule_breaks_a_promise():
+@pytest.mark.parametrize("api", ["tpu", pytest.param("compute", marks=pytest.mark.slow)])
+def test_no_schedule_breaks_a_promise(api):
     met = Counter()
     for seed in range(SCHEDULES):
-        played = play(seed)
+        played = play(seed, api)
         assert list(broken_promises(played)) == [], f"seed {seed}"
         met.update({rental.outcome for rental in played.pipeline.record.receipt.nodes})
+        met.update({rental.tier for rental in played.pipeline.record.receipt.nodes if rental.api == api})
         met.update({type(error).__name__ for error in played.errors})
     # The schedules reach every ending, so the promises are not kept by doing nothing.
     assert met["finished"] > SCHEDULES / 2
     assert met["Killed"] > SCHEDULES / 4
     for outcome in ("preempted", "hung", "lost", "stockout", "budget", "abandoned", "cancelled", "failed"):
         assert met[outcome] > SCHEDULES / 200, outcome
+    assert all(met[tier] > SCHEDULES / 50 for tier in ("on demand", "spot", "Flex-start", "reserved"))
 
 
 @pytest.mark.parametrize("promise", ["a node outlived its controller", "the spend passed the budget"])
-def test_without_the_deadline_task_the_same_schedules_break_promises(promise):
-    assert any(promise in broken_promises(play(seed, deadlines=False)) for seed in range(200))
+@pytest.mark.parametrize("api", ["tpu", "compute"])
+def test_without_the_deadline_and_the_time_limit_the_same_schedules_break_promises(api, promise):
+    assert any(promise in broken_promises(play(seed, api, deadlines=False, time_limits=False)) for seed in range(200))

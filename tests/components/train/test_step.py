@@ -5,14 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.emulated import ZONE, emulated, log_of, order, outcome, train_job, write_job
+from support.emulated import ZONE, emulated, log_of, order, outcome, train_job
 from support.node import until
-from tpuline.cloud.emulator.processes import marked
+from support.runs import write_job
+from tpuline.cloud.emulator.machines import MACHINE
 from tpuline.cloud.emulator.state import read_journal
 from tpuline.cloud.folder import FolderBucket
-from tpuline.cloud.lease import node_labels
+from tpuline.cloud.nodes import node_labels
+from tpuline.cloud.processes import marked
 from tpuline.job import layout
-from tpuline.job.site import DeclaredNode
+from tpuline.job.deployment import DeclaredNode
 from tpuline.job.tpu import Tpu
 
 SAVES_AND_WAITS = 'echo begun; echo saved > "$TPULINE_CHECKPOINTS/state"; sleep 600'
@@ -22,8 +24,10 @@ SAVES_AND_WAITS = 'echo begun; echo saved > "$TPULINE_CHECKPOINTS/state"; sleep 
 def run(tmp_path, home):
     def run(script="true", faults=(), **sections):
         with emulated(home, faults) as apis:
-            record = train_job(write_job(tmp_path / "job", {}, script={"run": script}, **sections), home)
-            assert (apis.listing("-"), apis.tasks(), marked(home), record.listing.left) == ([], {}, [], [])
+            record = train_job(
+                write_job(tmp_path / "job", job={"name": "test", "script": {"run": script}, **sections}), home
+            )
+            assert (apis.listing("-"), apis.tasks(), marked(MACHINE, home), record.listing.left) == ([], {}, [], [])
         return record
 
     return run
@@ -75,6 +79,7 @@ def test_an_error_in_the_users_code_is_not_retried(run):
     assert "ZeroDivisionError" in record.failure.message
 
 
+@pytest.mark.slow
 def test_a_hung_node_leaves_its_stacks_in_the_log_and_is_replaced(run, home, tmp_path):
     stuck = f"{sys.executable} -c 'import time; time.sleep(600)'"
     record = run(f"test -e {tmp_path}/once || (touch {tmp_path}/once; {stuck})", tpu={"stall_minutes": 0.15})
@@ -82,6 +87,7 @@ def test_a_hung_node_leaves_its_stacks_in_the_log_and_is_replaced(run, home, tmp
     assert 'File "<string>", line 1' in log_of(home, record.run)
 
 
+@pytest.mark.slow
 def test_a_rehearsed_hang_is_found_without_the_usual_wait(run):
     record = run("echo one; sleep 1", ["hang@1"])
     assert outcomes(record) == [(ZONE, "hung"), (ZONE, "finished")]
@@ -102,33 +108,35 @@ def test_a_slice_finishes_when_every_host_has(run, home):
 
 @pytest.fixture
 def declared(home):
-    """A node such as Pulumi makes, and a site that knows it."""
+    """A node such as Pulumi makes, and a deployment that knows it."""
     with emulated(home) as apis:
         labels = node_labels("local", declared="mine")
         made = order("tl-mine", labels=labels, metadata={"tpuline-bucket": str(home)})
         assert outcome(apis, apis.create(made)) == ""
-        apis.site.nodes = {"mine": DeclaredNode(id="tl-mine", zone=ZONE, tpu=Tpu())}
-        FolderBucket(home).save(layout.SITE, apis.site)
+        apis.deployment.nodes = {"mine": DeclaredNode(id="tl-mine", zone=ZONE, tpu=Tpu())}
+        FolderBucket(home).save(layout.DEPLOYMENT, apis.deployment)
         yield apis
 
 
 def test_a_declared_node_is_kept_stopped_started_again_and_deleted(declared, tmp_path, home):
     for after, states in (("keep", ["READY"]), ("stop", ["STOPPED"]), ("delete", [])):
-        job = write_job(tmp_path / after, {}, script={"run": "true"}, tpu={"node": "mine", "after": after})
-        record = train_job(job, home, declared.site.nodes)
+        job = write_job(
+            tmp_path / after, job={"name": "test", "script": {"run": "true"}, "tpu": {"node": "mine", "after": after}}
+        )
+        record = train_job(job, home, declared.deployment.nodes)
         assert (record.failure, [rental.node for rental in record.receipt.nodes]) == (None, ["tl-mine"])
         assert ([node.state for node in declared.listing("-")], declared.tasks()) == (states, {})
-    assert "pulumi up" in train_job(job, home, declared.site.nodes).failure.message
+    assert "pulumi up" in train_job(job, home, declared.deployment.nodes).failure.message
 
 
 def test_two_runs_never_share_a_declared_node(declared, tmp_path, home):
     script = {"run": f"touch {tmp_path}/begun; until test -e {tmp_path}/end; do sleep 0.1; done"}
-    job = write_job(tmp_path / "job", {}, script=script, tpu={"node": "mine"})
+    job = write_job(tmp_path / "job", job={"name": "test", "script": script, "tpu": {"node": "mine"}})
     with ThreadPoolExecutor(1) as background:
-        first = background.submit(train_job, job, home, declared.site.nodes)
+        first = background.submit(train_job, job, home, declared.deployment.nodes)
         try:
             until(lambda: (tmp_path / "begun").exists() or first.done())
-            second = train_job(job, home, declared.site.nodes)
+            second = train_job(job, home, declared.deployment.nodes)
         finally:
             (tmp_path / "end").touch()
     assert f"Run {first.result().run} is using the node" in second.failure.message

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,7 +16,9 @@ from tpuline.cloud.emulator.storage import serve_storage
 from tpuline.job import layout
 from tpuline.job.augment import Augment
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.trainer.input.order import Limits
+from tpuline.trainer.engine import Share
+from tpuline.trainer.input.order import Limits, count_lanes
+from tpuline.trainer.input.reader import Reader
 
 TIGHT = Limits(pool_bytes=1600, cache_bytes=12_000)
 LETTERS = "".join(map(chr, range(0x4E00, 0x4E00 + 4500)))
@@ -45,7 +48,8 @@ def table(tmp_path_factory):
 def series(tmp_path_factory):
     """Its shards are shorter than its window, and every seventh target is missing."""
     columns = {"n": range(100), "y": ["" if n % 7 == 3 else n * n for n in range(100)]}
-    return from_rows(tmp_path_factory.mktemp("series"), "timeseries", columns, target="y", window=12).in_shards_of(9)
+    options = {"target": "y", "window": 12, "types": {"n": "integer"}}
+    return from_rows(tmp_path_factory.mktemp("series"), "timeseries", columns, **options).in_shards_of(9)
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +82,7 @@ def test_a_streamed_batch_mixes_several_shards(table):
     assert len({shard_of[n] for n in batch}) >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["table", "series", "text", "images"])
 def test_a_feed_from_any_step_goes_on_as_the_unbroken_one(kind, request):
     dataset = request.getfixturevalue(kind)
@@ -97,6 +102,45 @@ def test_a_feed_from_any_step_goes_on_as_the_unbroken_one(kind, request):
     resumes()
 
 
+@pytest.mark.parametrize(("kind", "lanes"), [("table", 4), ("table", 1), ("text", 2), ("images", 2)])
+def test_hosts_rows_together_are_one_hosts_batch_from_any_step(kind, lanes, request, tmp_path):
+    dataset = request.getfixturevalue(kind)
+    augment = Augment(flip=True) if kind == "images" else None
+
+    def rows(step, share):
+        reader = Reader(dataset.bucket, dataset.manifest, tmp_path, lanes=lanes)
+        return reader.training(24, 5, step, augment, share).take(12 - step)
+
+    whole = rows(0, Share())
+    for hosts in 2, 3, 8:
+        for wanted, *parts in zip(whole, *(rows(9, Share(host, hosts)) for host in range(hosts)), strict=True):
+            np.testing.assert_array_equal(np.concatenate(parts, axis=1), wanted[9:])
+
+
+def test_each_of_two_hosts_fetches_half_the_shards_and_an_epoch_still_holds_every_row_once(tmp_path):
+    table = table_of(tmp_path, 400, split={"validation": 0, "test": 0}).in_shards_of(50)
+    assert [count_lanes(table.manifest, batch) for batch in (16, 20, 7)] == [8, 4, 1]
+    seen = []
+    for host in range(2):
+        share = Share(host, 2, lanes=True)
+        reader = Reader.for_training(table.bucket, table.manifest, tmp_path / f"host{host}", 16, share)
+        seen += numbers(table, reader.training(16, 0, share=share).take(25)[0]).flat
+        assert len(list(reader.cache.folder.iterdir())) == 4
+    assert sorted(seen) == list(range(400))
+
+
+@pytest.mark.parametrize("kind", ["table", "images"])
+def test_examples_kept_in_memory_are_the_same_and_need_their_shards_no_more(kind, request):
+    dataset, limits = request.getfixturevalue(kind), Limits(pool_bytes=6000)
+    size, reader = dataset.manifest.examples["train"] // 3 + 1, dataset.reader(limits)
+    assert reader.keep_if_it_fits(Share())
+    feed = reader.training(size, 0)
+    first = feed.take(4)
+    reader.close()
+    for wanted, *parts in zip(dataset.reader(limits).training(size, 0).take(9), first, feed.take(5), strict=True):
+        np.testing.assert_array_equal(np.concatenate(parts), wanted)
+
+
 def test_a_dataset_larger_than_the_cache_and_the_pool_streams_from_a_gs_bucket(tmp_path):
     table = table_of(tmp_path, 900).in_shards_of(50)
     with serve_storage():
@@ -109,7 +153,7 @@ def test_a_dataset_larger_than_the_cache_and_the_pool_streams_from_a_gs_bucket(t
             seen |= set(numbers(table, feed.take(1)[0]).flat)
             with reader.cache.lock:
                 held.append(sum(file.stat().st_size for file in reader.cache.sizes if file.exists()))
-            assert sum(rows.nbytes for rows in feed.cursor.left.rows.values()) <= TIGHT.pool_bytes
+            assert sum(rows.nbytes for rows in feed.cursors[0].left.rows.values()) <= TIGHT.pool_bytes
         del feed
     assert len(seen) == table.manifest.examples["train"]
     assert 0 < max(held) <= TIGHT.cache_bytes
@@ -170,13 +214,13 @@ def test_scoring_a_text_meets_each_held_out_character_once(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["table", "series", "text", "images"])
-def test_the_model_gets_only_float32_and_int32_in_the_described_shapes(kind, request):
+def test_the_model_gets_the_described_shapes_and_pixels_travel_as_bytes(kind, request):
     reader = request.getfixturevalue(kind).reader()
     spec = reader.spec
     for x, y in [each[0] for each in reader.training(4, 0).take(1)], next(reader.evaluation("train", 4))[:2]:
-        assert (x.dtype, x.shape) == (spec.input_dtype, (4, *spec.input_shape))
+        assert (x.dtype, x.shape) == ("uint8" if kind == "images" else spec.input_dtype, (4, *spec.input_shape))
         assert (y.dtype, y.shape) == (spec.target_dtype, (4, *spec.target_shape))
-        assert {x.dtype.name, y.dtype.name} <= {"float32", "int32"}
+        assert y.dtype.name in ("float32", "int32")
 
 
 def test_an_id_column_stays_out_of_the_batches(table):
@@ -185,7 +229,7 @@ def test_an_id_column_stays_out_of_the_batches(table):
 
 
 def test_images_come_between_zero_and_one_with_their_own_labels(images):
-    x, y = real_rows(images.reader(), "train")
+    x, y = next(images.reader().inputs("train", 99)), real_rows(images.reader(), "train")[1]
     assert (x.min(), x.max()) == (0, 1)
     assert ((x.mean(axis=(1, 2, 3)) > 0.5) == y).all()
 
@@ -201,7 +245,7 @@ def test_records_in_place_are_read_gzipped_or_not_with_vectors_gaps_and_numbered
     ]
     write_records(tmp_path / "a.tfrecord", records[:30])
     write_records(tmp_path / "b.tfrecord", records[30:], "GZIP")
-    dataset = converted(tmp_path, "tfrecords", tmp_path / "*.tfrecord", target="label")
+    dataset = converted(tmp_path, "tfrecords", tmp_path / "*.tfrecord", target="label", types={"n": "integer"})
     reader = dataset.reader(Limits(pool_bytes=1000))
     (x,), (y,) = reader.training(60, 0).take(1)
     assert x.shape == (60, 5)
@@ -219,7 +263,17 @@ def test_images_in_place_may_have_any_size_and_format(tmp_path, channels):
     write_records(tmp_path / "a.tfrecord", [example(photo=[file], label=[n]) for n, file in enumerate(files)])
     dataset = converted(tmp_path, "tfrecords", tmp_path / "a.tfrecord", target="label", size=(6, 6), channels=channels)
     x, y = real_rows(dataset.reader(), "train")
-    np.testing.assert_allclose(x, np.broadcast_to(y[:, None, None, None] / 5, (5, 6, 6, channels)), atol=0.01)
+    np.testing.assert_allclose(x / 255, np.broadcast_to(y[:, None, None, None] / 5, (5, 6, 6, channels)), atol=0.01)
+
+
+def test_zlib_records_and_a_sequence_example_s_context_are_trained_on(tmp_path):
+    steps = tf.train.SequenceExample()
+    steps.feature_lists.feature_list["steps"].feature.add().int64_list.value.append(7)
+    records = [example(n=[n], y=[n / 2]) + steps.SerializeToString() for n in range(20)]
+    dataset = converted(
+        tmp_path, "tfrecords", write_records(tmp_path / "a", records, "ZLIB"), target="y", features=["n"]
+    )
+    assert sorted(numbers(dataset, dataset.reader().training(20, 0).take(1)[0][0])) == list(range(20))
 
 
 def test_local_records_that_the_node_cannot_reach_or_read_are_named(tmp_path):

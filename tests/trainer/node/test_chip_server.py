@@ -10,7 +10,8 @@ from tpuline.trainer.node.chip_server import PORT, mesh_variables
 
 COORDINATOR = """
 import sys, tensorflow as tf
-from tpuline.trainer.strategy import NodeFault, tpu_strategy
+from tpuline.trainer.tensorflow.strategy import NodeFault
+from tpuline.trainer.tensorflow.strategy import tpu_strategy
 try:
     tpu_strategy(hosts=sys.argv[1:])
 except NodeFault as fault:
@@ -26,6 +27,7 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_one_coordinator_computes_on_every_host_of_a_slice_and_refuses_one_with_no_chips():
     ports = [free_port(), free_port()]
     with ExitStack() as stack:

@@ -8,6 +8,7 @@ from tpuline.cloud.folder import FolderBucket
 from tpuline.trainer.node.log import PART_BYTES, TOTAL_BYTES, Log
 
 
+@pytest.mark.slow
 def test_a_flood_of_output_is_bounded_and_keeps_its_beginning_and_end(tmp_path):
     bucket = FolderBucket(tmp_path)
     log = Log(bucket, "logs", "host")

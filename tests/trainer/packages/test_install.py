@@ -64,6 +64,7 @@ print(mine.VERSION, trainer.NAME, numpy.__file__.startswith(sys.prefix))
     assert subprocess.check_output(command, text=True) == "1.0 my job True\n"
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_code_installs_again_only_where_the_requirements_point_into_it(tmp_path):
     def environments(requirements):
         found = set()

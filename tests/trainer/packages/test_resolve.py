@@ -7,7 +7,7 @@ import pytest
 from support.node import store_plan
 from support.wheels import wheel
 from tpuline.cloud.folder import FolderBucket
-from tpuline.components.check.script import check_requirements
+from tpuline.components.check.step import check_requirements
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.trainer.packages.resolve import lock_of, node_pins
 
@@ -32,6 +32,7 @@ def check(tmp_path):
     return checked
 
 
+@pytest.mark.libtpu
 @pytest.mark.parametrize("line", ["tensorflow", "TensorFlow >= 2.12  # any", "--find-links wheels\naddon"])
 def test_a_scripts_plain_tensorflow_becomes_the_tpu_build(check, line):
     lock = check(line)
@@ -40,15 +41,16 @@ def test_a_scripts_plain_tensorflow_becomes_the_tpu_build(check, line):
     assert lock.pins["libtpu"] == "0.0.10"
 
 
+@pytest.mark.libtpu
 @pytest.mark.parametrize(("line", "libtpu"), [("tensorflow-tpu", "0.0.10"), ("tensorflow-tpu==2.20.0", "0.0.14")])
 def test_a_tpu_build_gets_a_library_with_which_it_imports(check, line, libtpu):
     assert check(line).pins["libtpu"] == libtpu
 
 
-@pytest.mark.parametrize("sections", [SCRIPT, MODEL], ids=["script", "model"])
+@pytest.mark.parametrize("sections", [pytest.param(SCRIPT, marks=pytest.mark.libtpu), MODEL], ids=["script", "model"])
 @pytest.mark.parametrize("line", ["tensorflow==2.20.0", "tensorflow-cpu", "--find-links wheels\noldaddon"])
 def test_requirements_that_replace_the_tpus_tensorflow_are_refused(check, line, sections):
-    with pytest.raises(BadInput, match=r"requirements\.txt .* the TPU's TensorFlow"):
+    with pytest.raises(BadInput, match=r"requirements\.txt .* the (TPU|node)'s TensorFlow"):
         check(line, sections)
 
 
@@ -61,10 +63,12 @@ def test_a_model_may_name_what_the_node_has(check):
     assert check("tensorflow\nkeras\nnumpy", MODEL).pins.items() <= node_pins().items()
 
 
+@pytest.mark.libtpu
 def test_plain_jax_gets_the_tpu_library(check):
     assert "libtpu" in check("jax").pins
 
 
+@pytest.mark.libtpu
 def test_tensorflow_beside_jax_for_tpu_is_left_to_read_data(check):
     pins = check("jax[tpu]\ntensorflow-cpu").pins
     assert {"libtpu", "tensorflow-cpu"} <= pins.keys()
@@ -99,6 +103,7 @@ def test_an_index_that_cannot_be_reached_is_not_the_users_fault(check, monkeypat
     assert raised.value.exit_status == 1
 
 
+@pytest.mark.libtpu
 def test_a_tensorflow_script_is_refused_a_slice_of_several_hosts(check):
     with pytest.raises(BadInput, match="v4-16 has 2 hosts"):
         check("tensorflow", SCRIPT | {"tpu": {"type": "v4-16"}})
@@ -107,3 +112,9 @@ def test_a_tensorflow_script_is_refused_a_slice_of_several_hosts(check):
 def test_plain_pytorch_xla_gets_the_tpu_library(check):
     files = wheel("torch_xla", requires=["libtpu; extra == 'tpu'"], extras=["tpu"]) | wheel("libtpu")
     assert check(NO_INDEX + "torch_xla", **files).pins.keys() == {"torch-xla", "libtpu"}
+
+
+@pytest.mark.parametrize(("kind", "added"), [("n2-standard-8", []), ("g2-standard-4", ["jax[cuda12]"])])
+def test_on_a_machine_a_scripts_framework_gets_that_devices_libraries(check, kind, added):
+    lock = check("jax", SCRIPT | {"machine": {"type": kind}})
+    assert (lock.added, "libtpu" in lock.pins, "jax-cuda12-plugin" in lock.pins) == (added, False, bool(added))

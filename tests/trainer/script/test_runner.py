@@ -114,6 +114,7 @@ def test_a_rehearsed_fault_strikes_at_its_line_with_the_checkpoint_saved(tmp_pat
         assert node.wait_for(lambda progress: progress.checkpoint_step == 2).step == 2
 
 
+@pytest.mark.slow
 def test_a_quiet_script_shows_life_while_it_computes_and_none_once_it_hangs(node, tmp_path):
     rest = tmp_path / "rest"
     source = f"import os, time\nwhile not os.path.exists({str(rest)!r}): pass\ndef stuck(): time.sleep(900)\nstuck()"
@@ -164,6 +165,7 @@ def test_a_bucket_that_fails_in_mid_run_is_the_nodes_trouble_and_not_the_scripts
     assert "storage.objects.create" in progress.error
 
 
+@pytest.mark.slow
 def test_a_script_that_fails_because_another_host_was_lost_may_be_tried_again(tmp_path):
     cut = tmp_path / "connection-reset"
     with running_node(tmp_path, hosts=2) as node:

@@ -1,0 +1,40 @@
+"""A sweep's trials, for people."""
+
+import json
+
+import yaml
+
+from tpuline.cli.output import out, print_table
+from tpuline.job.space import nested
+from tpuline.job.sweep import described
+from tpuline.job.trials import Trial, Trials
+
+BAR = 20
+
+
+def trial_line(trial: Trial) -> str:
+    outcome = trial.note if trial.loss is None else f"loss {trial.loss:.4g}"
+    return f"trial {trial.number} {trial.status} ({described(trial.settings)}): {outcome}"
+
+
+def print_trials(trials: Trials) -> None:
+    """With a bar for each loss, which is full at twice the lowest, and then the winner's lines for the job file."""
+    keys, least = (
+        list(trials.trials[0].settings),
+        min((each.loss or 0 for each in trials.trials if each.loss), default=1),
+    )
+
+    def row(trial: Trial) -> list[object]:
+        status = "winner" if trial.number == trials.winner else trial.status
+        settings = (json.dumps(trial.settings[key], ensure_ascii=False) for key in keys)
+        scored = [] if trial.loss is None else [f"{trial.loss:.4g}", "#" * round(BAR * min(trial.loss / least / 2, 1))]
+        return [trial.number, *settings, status, f"{trial.steps:,}", *scored]
+
+    out.print()
+    names = (key.removeprefix("train.").removeprefix("model.").removeprefix("options.") for key in keys)
+    print_table(("Trial", *names, "Status", "Steps", "Loss", ""), map(row, trials.trials))
+    if trials.winner == 1:
+        out.print("\nThe job's own settings won.")
+    elif trials.winner:
+        out.print(f"\nTrial {trials.winner} won. To train it again, put these in the job, and remove `sweep`:\n")
+        out.print(yaml.safe_dump(nested(trials.trials[trials.winner - 1].settings), sort_keys=False), end="")

@@ -1,0 +1,1 @@
+"""The parts of the check that trace or run a TensorFlow step."""

@@ -1,0 +1,1 @@
+"""From users' files to shards. It needs no TensorFlow."""

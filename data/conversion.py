@@ -1,0 +1,137 @@
+"""What each kind of data is given, and its account of what it leaves out."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tpuline.cloud.bucket import Bucket
+from tpuline.data.sources import SourceFile
+from tpuline.job import layout
+from tpuline.job.data import Data, Split
+from tpuline.job.deployment import Deployment
+from tpuline.job.errors import BadInput
+from tpuline.job.manifest import REVISION, SPLITS, Manifest
+from tpuline.job.verdict import Problem
+
+MAX_NOTES = 50
+MAX_BAD = 0.05
+ALWAYS_LET_BY = 3
+Progress = Callable[[str], object]
+
+
+@dataclass
+class Skipped:
+    count: int = 0
+    bad: int = 0
+    """Those that are damaged. A row with no target is skipped, but is not bad."""
+    bad_notes: list[str] = field(default_factory=list)
+    other_notes: list[str] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        return (self.bad_notes + self.other_notes)[:MAX_NOTES]
+
+    def add(self, count: int, notes: Iterable[str], *, bad: bool = True) -> None:
+        """`notes` is read only as far as there is room."""
+        self.count += count
+        self.bad += count * bad
+        kept = self.bad_notes if bad else self.other_notes
+        kept.extend(islice(notes, MAX_NOTES - len(kept)))
+
+    def merge(self, other: "Skipped") -> None:
+        self.add(other.bad, other.bad_notes)
+        self.add(other.count - other.bad, other.other_notes, bad=False)
+
+    def exceeds(self, total: int, max_bad: float | None) -> bool:
+        return self.bad > (max(MAX_BAD * total, ALWAYS_LET_BY) if max_bad is None else max_bad * total)
+
+    def check(self, total: int, max_bad: float | None, what: str, advice: str = "") -> None:
+        if self.exceeds(total, max_bad):
+            limit = MAX_BAD if max_bad is None else max_bad
+            raise BadInput(
+                f"{self.bad:,} of {total:,} {what} are bad, which is over the limit of {limit * 100:g}%. The first:\n"
+                + "".join(f"  {note}\n" for note in self.bad_notes[:5])
+                + f"Mend them, or raise data.max_bad to skip them. {advice}".rstrip()
+            )
+
+
+@dataclass
+class Findings:
+    """What reading some batches showed about the way in which they were read."""
+
+    doubted: set[str] = field(default_factory=set)
+    """The columns that may have been read in the wrong way."""
+    signs: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By column and sign, how many cells show it."""
+    examples: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The first such cell."""
+    warnings: dict[str, Problem] = field(default_factory=dict)
+    """The first of each cause."""
+
+    def merge(self, other: "Findings") -> None:
+        self.doubted |= other.doubted
+        self.signs.update(other.signs)
+        self.examples = other.examples | self.examples
+        self.warnings = other.warnings | self.warnings
+
+
+@dataclass
+class Conversion:
+    data: Data
+    listings: dict[str, list[SourceFile]]
+    """By source address."""
+    digest: str
+    bucket: Bucket
+    scratch: Path
+    deployment: Deployment | None
+    progress: Progress
+    owner: str = ""
+    """The execution whose release cancels what this leaves running."""
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return [file for files in self.files_by_split.values() for file in files]
+
+    @property
+    def files_by_split(self) -> dict[Split, list[SourceFile]]:
+        if isinstance(source := self.data.source, str):
+            return {"train": self.listings[source]}
+        given = (split for split in SPLITS if split in source)
+        return {split: [replace(file, split=split) for file in self.listings[source[split]]] for split in given}
+
+    @property
+    def folder(self) -> str:
+        return layout.dataset(self.digest)
+
+    @property
+    def source(self) -> str:
+        """The source, as messages name it."""
+        return self.data.sources()[0].partition("?" if "https://" in self.data.sources()[0] else "\0")[0]
+
+    def require_training(self, examples: Mapping[Split, int], skipped: Skipped) -> None:
+        if not any(examples.values()):
+            notes = "".join(f"\n  {note}" for note in skipped.notes[:5])
+            raise BadInput(f"{self.source} holds no usable examples. Check data.source and data.kind.{notes}")
+        if not examples["train"]:
+            raise BadInput(
+                f"{self.source}: none of its {sum(examples.values()):,} examples fell into the training split. "
+                "Add more that differ from each other, or lower data.split."
+            )
+
+    def manifest(self, skipped: Skipped, notes: Sequence[str] = (), **fields: Any) -> Manifest:
+        empty = [split for split, share in self.data.split.shares.items() if share and not fields["examples"][split]]
+        fix = "Give it files in data.source." if self.data.kind == "tfrecords" else "Add data, or raise its share."
+        return Manifest(
+            notes=[*notes, *(f"The {split} split is empty. {fix}" for split in empty)],
+            digest=self.digest,
+            revision=REVISION,
+            kind=self.data.kind,
+            split=self.data.split,
+            skipped=skipped.count,
+            skipped_notes=skipped.notes,
+            window=fields.pop("window", self.data.window),
+            **fields,
+        )

@@ -1,0 +1,125 @@
+"""A table: a record for each row, split by a hash of the row, and shuffled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tpuline.data import own_splits, runners
+from tpuline.data.arrays import absent, numbers_of
+from tpuline.data.columns import describe, measure
+from tpuline.data.conversion import Conversion, Findings
+from tpuline.data.pitfalls import leaks, sample_of
+from tpuline.data.rows.batch import Batch, Block, folded
+from tpuline.data.rows.cells import TEXT
+from tpuline.data.rows.files import read_source, row_files
+from tpuline.data.rows.schema import Schema, with_schema
+from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
+from tpuline.data.sources import SourceFile
+from tpuline.data.splits import split_by_hash
+from tpuline.job.data import Data, Split, Splits
+from tpuline.job.errors import BadInput
+from tpuline.job.manifest import SPLITS, Manifest
+from tpuline.job.verdict import Problem
+
+NUMBERS = ("float", "integer")
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """What only a first reading can tell of the user's own splits. Where it differs, the table is read again."""
+
+    cut: Splits
+    respellings: own_splits.Respellings = field(default_factory=dict)
+
+
+def convert(conversion: Conversion) -> Manifest:
+    data = conversion.data
+    files = own_splits.apart(file for files in conversion.files_by_split.values() for file in row_files(files))
+
+    def attempt(splitting: Splitting, schema: Schema) -> tuple[Shuffled, Findings]:
+        source = BatchSource(files, partial(_read, data), partial(_prepare, schema, splitting), data.seed)
+        shuffled = runners.run(conversion, source)
+        return shuffled, shuffled.tally.findings
+
+    first = Splitting(data.split.without(SPLITS) if data.split.column else data.cut)
+    schema, shuffled = with_schema(files, data, partial(attempt, first))
+    # Unary plus keeps the splits that have rows.
+    cut = data.split.without(+shuffled.tally.examples) if data.split.column else data.cut
+    if (splitting := Splitting(cut, own_splits.respellings(data, shuffled.tally.statistics))) != first:
+        shuffled, _ = attempt(splitting, schema)
+    tally = shuffled.tally
+    rows = tally.examples.total()
+    tally.skipped.check(rows + tally.skipped.count, data.max_bad, "rows", schema.advice(tally.findings))
+    conversion.require_training(tally.examples, tally.skipped)
+    fields = describe(data, conversion.source, schema.types, tally.statistics, rows)
+    if data.weight and not (schema.types[data.weight] in NUMBERS and tally.statistics[data.weight].mean):
+        raise BadInput(f"{conversion.source}: '{data.weight}' (data.weight) must hold numbers, and some above 0.")
+    schema.annotate(fields, tally.findings)
+    fields["warnings"] += own_splits.respelling_warnings(splitting.respellings)
+    for target in data.targets:
+        fields["warnings"] += leaks(tally.samples, fields | {"target": target})
+    key = sorted(data.key or (name for name in schema.types if tally.findings.signs[name, "hashed"]))
+    return conversion.manifest(tally.skipped, **fields, split_key=key, shards=shuffled.write(), examples=tally.examples)
+
+
+def _read(data: Data, file: SourceFile) -> Iterator[tuple[Split, Block]]:
+    return ((file.split, block) for block in read_source(file, data))
+
+
+def _prepare(schema: Schema, splitting: Splitting, placed: tuple[Split, Block]) -> Rows:
+    data, split, batch = schema.data, placed[0], placed[1](schema.hints)
+    if split != "train" and not data.features:
+        _warn_of_lacking_columns(batch, schema, split)
+    cells = dict(batch.columns)
+    bad = schema.apply(batch)
+    batch.keep(~bad)
+    for target in data.targets:
+        unlabelled = absent(batch.columns[target])
+        batch.skipped.add(int(unlabelled.sum()), batch.places(unlabelled, f"'{target}' is missing"), bad=False)
+        batch.keep(~unlabelled)
+        if unlabelled.any() and schema.readings[target] == TEXT and target not in schema.special:
+            _warn_of_lost_class(batch, schema, target, cells[target])
+    for name in filter(None, [data.weight, data.split.column]):
+        _skip(batch, absent(batch.columns[name]), f"'{name}' is missing")
+    if data.weight and schema.types[data.weight] in NUMBERS:
+        _skip(batch, numbers_of(batch.columns[data.weight]) < 0, f"the weight '{data.weight}' is negative")
+    given = own_splits.named_splits(batch, data.split.column) if data.split.column else SPLITS.index(split)
+    # A row keeps its split whichever folder it lies in.
+    key = data.key or [name for name in batch.columns if name not in (*batch.partitions, data.split.column)]
+    batch.findings.signs.update((name, "hashed") for name in key)
+    splits = split_by_hash({name: batch.hashed.get(name, batch.columns[name]) for name in key}, splitting.cut, given)
+    for target, spellings in splitting.respellings.items():
+        batch.columns[target] = own_splits.respelt(batch.columns[target], spellings)
+    training = splits == 0
+    statistics = {name: measure(data, name, values, training) for name, values in batch.columns.items()}
+    samples = [sample_of(batch.columns)] if data.target else []
+    return Rows(batch.columns, splits, Tally(statistics, batch.skipped, batch.findings, samples))
+
+
+def _skip(batch: Batch, bad: np.ndarray, reason: str) -> None:
+    batch.skipped.add(int(bad.sum()), batch.places(bad, reason))
+    batch.keep(~bad)
+
+
+def _warn_of_lacking_columns(batch: Batch, schema: Schema, split: Split) -> None:
+    held = set(map(folded, batch.columns))
+    for name in schema.readings:
+        if folded(name) not in held:
+            why = f"It has no column '{name}', so that is missing in its {split} rows."
+            fix = "Add the column, or leave it out of data.features."
+            batch.findings.warnings[f"lacks {name}"] = Problem(where=batch.file, why=why, fix=fix)
+
+
+def _warn_of_lost_class(batch: Batch, schema: Schema, target: str, cells: pa.Array) -> None:
+    words = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    words = words.filter(pc.is_in(pc.utf8_lower(words), pa.array(["na", "nan", "null"])))
+    if len(words) and schema.data.missing is None:
+        batch.findings.warnings["lost class"] = Problem(
+            where=f"column '{target}'",
+            why=f"'{words[0]}' is taken for a missing value, so its rows were skipped.",
+            fix="If it names a class, list the true markers in data.missing, or give [] for none.",
+        )

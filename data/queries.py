@@ -1,0 +1,126 @@
+"""People's files as examples for an export. They are read as conversion reads them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tpuline.data.examples import Features, compression, read_examples
+from tpuline.data.inputs import RawValues, read_image, typed_rows, whole_rows
+from tpuline.data.sources import local_files
+from tpuline.job.card import Card
+from tpuline.job.errors import BadInput, suggest
+from tpuline.job.manifest import Column
+
+Place = dict[str, Any]
+Queries = tuple[list[Place], dict[str, np.ndarray]]
+"""Where each example comes from, with its kept cells, and the examples by column."""
+
+RECORDS = 64
+"""So many are held at once."""
+
+
+def read_queries(card: Card, paths: Sequence[Path], size: int, keep: Sequence[str] = ()) -> Iterator[Queries]:
+    """One for each image, for each row of a table, or for what follows each series: `size` at a time, or fewer."""
+    if not paths:
+        wanted = "images" if card.manifest.image_shape else f"a file with the columns {', '.join(card.inputs)}"
+        raise BadInput(f"Give {wanted} after the model's name.")
+    files = [file for path in paths for file in local_files(str(path))[1]]
+    raw = {name: RawValues(card.manifest.column(name)) for name in card.inputs}
+    places, parts, empty = list[Place](), list[dict[str, np.ndarray]](), True
+    for file in files:
+        for found, columns in _read(card, file, raw, keep):
+            places, empty = places + found, empty and not found
+            parts.append(columns)
+            if len(places) >= size:
+                yield from _cut(places, parts, size)
+                places, parts = [], []
+    if empty:
+        raise BadInput(f"{paths[0]} holds no rows. Give a header and at least one row.")
+    if places:
+        yield from _cut(places, parts, size)
+
+
+def _cut(places: list[Place], parts: list[dict[str, np.ndarray]], size: int) -> Iterator[Queries]:
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    for first in range(0, len(places), size):
+        yield places[first : first + size], {name: each[first : first + size] for name, each in columns.items()}
+
+
+def _read(card: Card, file: Path, raw: dict[str, RawValues], keep: Sequence[str]) -> Iterator[Queries]:
+    if card.manifest.kind == "tfrecords" and compression(file) is not None:
+        records = (features for features, _ in read_examples(file, str(file)))
+        for first, some in zip(count(1, RECORDS), iter(lambda: list(islice(records, RECORDS)), [])):
+            yield _records(card, file, some, first, keep)
+    elif card.manifest.image_shape:
+        if other := [name for name in keep if name != "file"]:
+            raise BadInput(f"--keep: an image has no column '{other[0]}'. Its answer names its `file`.")
+        encoded = np.array([read_image(file, card.manifest.image_shape)], object)
+        yield [{"file": str(file)}], dict.fromkeys(card.inputs, encoded)
+    elif card.manifest.window:
+        yield _series(card, file, raw, keep)
+    else:
+        yield from _table(card, file, raw, keep)
+
+
+def _records(card: Card, file: Path, records: list[Features], first: int, keep: Sequence[str]) -> Queries:
+    columns = {}
+    for column in map(card.manifest.column, card.inputs):
+        numbers = column.type not in ("category", "image")
+        cells: list[Any] = []
+        for number, features in enumerate(records, first):
+            kind, values = features.get(column.name, (None, [None] * column.length))
+            fits = (kind == "bytes_list") != (numbers or column.numbered) if kind else column.type != "image"
+            if not fits or len(values) != column.length:
+                raise BadInput(
+                    f"{file}, record {number}: '{column.name}' must hold {column.length} {column.type} value(s), "
+                    "as in training."
+                )
+            cells += [*map(str, values)] if column.numbered and kind else values
+        columns[column.name] = _raw(column, cells).reshape(len(records), *[column.length] * (column.length > 1))
+    places = [
+        {"file": str(file), "row": row}
+        | {name: _kept_feature(features, name, f"{file}, record {row}") for name in keep}
+        for row, features in enumerate(records, first)
+    ]
+    return places, columns
+
+
+def _kept_feature(features: Features, name: str, place: str) -> Any:
+    if name not in features:
+        raise BadInput(f"--keep: {place} has no '{name}'. {suggest(name, features)}")
+    values = [each.decode(errors="backslashreplace") if isinstance(each, bytes) else each for each in features[name][1]]
+    return values[0] if len(values) == 1 else values
+
+
+def _table(card: Card, file: Path, raw: dict[str, RawValues], keep: Sequence[str]) -> Iterator[Queries]:
+    for column in map(card.manifest.column, card.inputs):
+        if column.length > 1 and column.type == "category":
+            raise BadInput(f"'{column.name}' holds several categories a row, and a cell holds one. Give TFRecords.")
+    shown, rows = str(file), count(1)
+    for cells, kept in typed_rows(file, card.manifest, card.data, keep):
+        kept = kept or [{}] * len(cells[card.manifest.features[0]])
+        places = [{"file": shown, "row": row, **own} for own, row in zip(kept, rows, strict=False)]
+        yield places, {name: raw[name](cells[name]) for name in card.inputs}
+
+
+def _series(card: Card, file: Path, raw: dict[str, RawValues], keep: Sequence[str]) -> Queries:
+    manifest, window = card.manifest, card.manifest.window or 0
+    rows, kept = whole_rows(file, manifest, card.data, keep)
+    if (found := len(rows[manifest.features[0]])) < window:
+        raise BadInput(f"{file} has {found} rows, and the model forecasts from the last {window}. Add earlier rows.")
+    place: Place = {"file": str(file)}
+    if manifest.time in rows:
+        last = rows[manifest.time][-1].as_py()
+        dated = manifest.column(manifest.time).type == "time"
+        place["after"] = f"{last:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00") if dated else last
+    columns = {name: raw[name](rows[name][-window:])[None] for name in card.inputs}
+    return [place | (kept[-1] if kept else {})], columns
+
+
+def _raw(column: Column, values: list[Any]) -> np.ndarray:
+    if column.type in ("category", "image", "text"):
+        return np.array([value or "" for value in values], object)
+    return np.array(values, np.float64)

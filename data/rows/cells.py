@@ -1,0 +1,150 @@
+"""The ways in which a column of cells can be read, and numbers as people write them."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tpuline.data.arrays import absent, numbers_of
+from tpuline.data.rows.dates import TIME, read_times
+
+MISSING = ["na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"]
+USUAL_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "?"]
+# These can name a category, but never a number or a date.
+NO_NUMBER = ["none", "nil", "nat", "n.a.", "missing", "unknown", "-", "--", "–", "—", ".", "..", "...", "-nan"]
+BOOLEANS = pa.array(["false", "true"])
+FLOAT32_MAX = 3.4028234e38
+UNITS = r"^[$€£¥₹]\s*|\s*[$€£¥₹%]$"
+SPACES = " \u00a0\u202f'’_"
+
+
+class Reading(NamedTuple):
+    type: Literal["integer", "float", "time", "boolean", "text"]
+    convention: str = ""
+    """The decimal mark, or the order of a date."""
+
+    @property
+    def numeric(self) -> bool:
+        return self.type in ("integer", "float")
+
+
+TEXT = Reading("text")
+
+
+def read_cells(cells: pa.Array, reading: Reading, missing: Sequence[str] | None) -> tuple[pa.Array, np.ndarray]:
+    """The values, and which cells hold something that this reading cannot take. Text is dictionary-encoded."""
+    if reading.type == "text":
+        return _categories(cells.cast(pa.string()), missing), np.zeros(len(cells), bool)
+    unreadable = np.zeros(len(cells), bool)
+    if (values := read_plainly(unmarked(cells, missing), reading)) is None:
+        distinct = cells.cast(pa.string()).dictionary_encode()
+        tidy = tidied(distinct.dictionary, missing, NO_NUMBER)
+        values = read_tidy(tidy, reading).take(distinct.indices)
+        unreadable = absent(values) & ~absent(tidy.take(distinct.indices))
+    return _without_sentinels(values, missing) if missing and reading.numeric else values, unreadable
+
+
+def unmarked(cells: pa.Array, missing: Sequence[str] | None) -> pa.Array:
+    """Null for the markers that are quick to find, which would otherwise cost a column its quick reading."""
+    if not pa.types.is_string(cells.type):
+        return cells
+    if missing is not None:
+        return tidied(cells, missing)
+    marked = pc.is_in(cells := pc.ascii_trim_whitespace(cells), pa.array(USUAL_MISSING))
+    return only(cells, pc.invert(marked)) if marked.true_count else cells
+
+
+def read_plainly(cells: pa.Array, reading: Reading) -> pa.Array | None:
+    """The quick way, by one cast, or None unless that takes every cell."""
+    textual = pa.types.is_string(cells.type)
+    with suppress(pa.ArrowInvalid):
+        # A cast that fails is slow, so a few cells go first.
+        for part in cells[:16], cells:
+            if reading.type == "integer":
+                values = part.cast(pa.int64())
+            elif reading.type == "float" and (reading.convention == "." or not textual):
+                values = finite(part.cast(pa.float64(), safe=False))
+            elif reading.type == "time" and textual:
+                values = part.cast(TIME)
+            else:
+                return None
+        return values if values.null_count == cells.null_count else None
+    return None
+
+
+def read_tidy(cells: pa.Array, reading: Reading) -> pa.Array:
+    if reading.type == "boolean":
+        return pa.DictionaryArray.from_arrays(pc.index_in(pc.utf8_lower(cells), BOOLEANS), BOOLEANS)
+    if reading == ("time", "unix"):
+        seconds = read_floats(cells, ".")
+        return whole(pc.round(pc.multiply(seconds, 1e6))).cast(TIME)
+    return {"integer": read_integers, "float": read_floats, "time": read_times}[reading.type](cells, reading.convention)
+
+
+def tidied(cells: pa.Array, missing: Sequence[str] | None, also: Sequence[str] = ()) -> pa.Array:
+    """Trimmed, and null for each marker of a missing value."""
+    markers = ["", *(marker.strip().lower() for marker in ([*MISSING, *also] if missing is None else missing))]
+    cells = pc.utf8_trim_whitespace(cells)
+    marked = pc.is_in(pc.utf8_lower(cells), pa.array(markers))
+    return only(cells, pc.invert(marked)) if marked.true_count else cells
+
+
+def _without_sentinels(values: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """A marker that is a number holds in any spelling, such as -999.0, and at 32 bits too."""
+    markers = np.array([float(marker) for marker in missing if re.fullmatch(r"-?\d+\.?\d*(e[-+]?\d+)?", marker)])
+    markers = markers[abs(markers) <= FLOAT32_MAX]
+    rounded = markers.astype(np.float32) if pa.types.is_floating(values.type) else markers
+    marked = np.isin(numbers_of(values), [*markers, *rounded])
+    return only(values, pa.array(~marked)) if marked.any() else values
+
+
+def _categories(cells: pa.Array, missing: Sequence[str] | None) -> pa.DictionaryArray:
+    values = cells.dictionary_encode()
+    tidy = tidied(values.dictionary, missing)
+    return values if tidy.equals(values.dictionary) else tidy.take(values.indices).dictionary_encode()
+
+
+def read_floats(cells: pa.Array, decimal: str) -> pa.Array:
+    return finite(_plain(cells, decimal).cast(pa.float64()))
+
+
+def read_integers(cells: pa.Array, decimal: str) -> pa.Array:
+    plain = pc.replace_substring_regex(_plain(cells, decimal), r"^\+|(\d)\.0*$", r"\1")
+    # Digits go straight to int64, since a float would round those beyond 2**53.
+    digits = only(plain, pc.match_substring_regex(plain, r"^-?\d{1,19}$"))
+    with suppress(pa.ArrowInvalid):
+        return pc.coalesce(digits.cast(pa.int64()), whole(plain.cast(pa.float64())))
+    return whole(plain.cast(pa.float64()))
+
+
+def finite(values: pa.Array) -> pa.Array:
+    """Without what a 32-bit float cannot hold."""
+    fits = pc.less_equal(pc.abs(values), FLOAT32_MAX)
+    return values if fits.false_count == 0 else only(values, fits)
+
+
+def whole(values: pa.Array) -> pa.Array:
+    exact = pc.and_(pc.equal(pc.floor(values), values), pc.less_equal(pc.abs(values), 2.0**53))
+    return only(values, exact).cast(pa.int64())
+
+
+def only(values: pa.Array, chosen: pa.Array) -> pa.Array:
+    return pc.if_else(chosen, values, None)
+
+
+def _plain(cells: pa.Array, decimal: str) -> pa.Array:
+    """The cells in the spelling that Arrow parses."""
+    point, group = re.escape(decimal), f"[{SPACES}{',' if decimal == '.' else '.'}]"
+    cells = pc.replace_substring_regex(cells, r"^[−–]\s*", "-")
+    # Accountants' negatives: (12.5), 12.5- and -$12.5.
+    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*\d)-$|^-[$€£¥₹](.*)$", r"-\1\2\3")
+    cells = pc.replace_substring_regex(cells, UNITS, "")
+    cells = pc.replace_substring_regex(cells, r"^-[$€£¥₹]", "-")
+    digits = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})"
+    number = rf"^[-+]?({digits}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?$"
+    cells = pc.replace_substring_regex(only(cells, pc.match_substring_regex(cells, number)), group, "")
+    return pc.replace_substring(cells, ",", ".")

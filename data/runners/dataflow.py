@@ -1,0 +1,65 @@
+"""Dataflow's options, filled from a stack's deployment."""
+
+import io
+import os
+import uuid
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from tpuline.cloud.bundle import pack_tpuline
+from tpuline.cloud.nodes import dataflow_prefix
+from tpuline.data.conversion import Conversion
+from tpuline.job.deployment import Deployment
+from tpuline.job.errors import BadInput
+
+# All that conversion imports. Batches travel between workers as pickles, so versions must be the launcher's.
+WORKER_PACKAGES = ("filelock", "google-cloud-storage", "google-crc32c", "numpy", "pillow", "pyarrow", "pydantic")
+MAX_WORKERS = 32
+
+
+def deployment_of(conversion: Conversion) -> Deployment | None:
+    """The deployment whose Dataflow runs this. None where its bucket is one that only this machine can reach."""
+    deployment = conversion.deployment
+    if not deployment or not deployment.bucket.startswith("gs://") or "STORAGE_EMULATOR_HOST" in os.environ:
+        return None
+    for address in conversion.bucket.url, *conversion.data.sources():
+        if not address.startswith("gs://"):
+            raise BadInput(f"Dataflow cannot reach {address.partition('?')[0]}. Use gs://, or remove data.engine.")
+    if deployment.region not in deployment.subnetworks:
+        raise BadInput(
+            f"Stack {deployment.stack} is not set up for Dataflow. List this job in tpuline:jobs, and run `pulumi up`."
+        )
+    return deployment
+
+
+def options(deployment: Deployment, temporary: str, scratch: Path, owner: str = "") -> dict[str, Any]:
+    return {
+        "project": deployment.project,
+        "region": deployment.region,
+        "job_name": dataflow_prefix(owner) + uuid.uuid4().hex[:12],
+        "temp_location": f"{temporary}/temp",
+        "staging_location": f"{temporary}/staging",
+        "service_account_email": deployment.pipeline_account,
+        "subnetwork": deployment.subnetworks[deployment.region].removeprefix(f"projects/{deployment.project}/"),
+        "use_public_ips": False,
+        "max_num_workers": MAX_WORKERS,
+        "labels": [f"tpuline-stack={deployment.stack}"],
+        "extra_packages": [str(_wheel(scratch))],
+        "save_main_session": False,
+    }
+
+
+def _wheel(folder: Path) -> Path:
+    """This tpuline, for the workers, without the dependencies that only training has."""
+    needs = "".join(f"Requires-Dist: {name}=={version(name)}\n" for name in WORKER_PACKAGES)
+    packed = io.BytesIO(pack_tpuline())
+    with zipfile.ZipFile(packed, "a") as wheel:
+        wheel.writestr("tpuline-0.dist-info/METADATA", f"Metadata-Version: 2.1\nName: tpuline\nVersion: 0\n{needs}")
+        wheel.writestr("tpuline-0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        names = [*wheel.namelist(), "tpuline-0.dist-info/RECORD"]
+        wheel.writestr(names[-1], "".join(f"{name},,\n" for name in names))
+    file = folder / "tpuline-0-py3-none-any.whl"
+    file.write_bytes(packed.getvalue())
+    return file

@@ -1,0 +1,174 @@
+"""Finds the files of a source on disk, in gs:// or at https://, with the checksums that name their content."""
+
+import glob
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from urllib.parse import unquote, urlsplit
+
+import google_crc32c
+
+from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.job.data import Split
+from tpuline.job.errors import BadInput, TpulineError, suggest
+
+BLOCK = 2**20
+WILDCARD = re.compile(r"[*?[]")
+# What operating systems and office programs leave beside people's files.
+LITTER = re.compile(r"(?i)(^|/)(\.|~\$|__MACOSX/|_SUCCESS$|thumbs\.db$|desktop\.ini$)|/$")
+
+
+class BadSource(BadInput):
+    """The cause, and then the fix for a job's `data.source`. `predict` has no such key, and shows only the cause."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    name: str
+    """Relative to the source's folder."""
+    address: str
+    """An absolute path, or a gs:// address."""
+    size: int
+    crc32c: int
+    stamp: tuple[int, ...] = ()
+    """A local file's inode and time of change. They betray a file that was changed, and then changed back."""
+    split: Split = "train"
+    """Whose source it is. Splits with none are cut from the training files."""
+
+    def read(self) -> bytes:
+        if self.address.startswith("gs://"):
+            bucket, key = _object(self.address)
+            content = bucket.read(key)
+        else:
+            content = Path(self.address).read_bytes()
+        self._confirm(replace(self, size=len(content), crc32c=google_crc32c.value(content)))
+        return content
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """Fails if what was read there may not be the content that was listed."""
+        if not self.address.startswith("gs://"):
+            yield Path(self.address)
+            self._confirm(_checksummed(self.name, Path(self.address)))
+            return
+        bucket, key = _object(self.address)
+        with TemporaryDirectory(prefix="tpuline-") as folder:
+            bucket.download(key, copy := Path(folder, "source"))
+            self._confirm(replace(_checksummed(self.name, copy), stamp=()))
+            yield copy
+
+    def _confirm(self, now: "SourceFile") -> None:
+        if (now.size, now.crc32c, now.stamp) != (self.size, self.crc32c, self.stamp):
+            raise BadSource(
+                f"{self.address} changed while it was read.",
+                "No dataset was stored. Try again once it is written, or point data.source at a copy.",
+            )
+
+
+def list_files(source: str, scratch: Path) -> list[SourceFile]:
+    """In order of name. Only an https:// source is downloaded, into `scratch`."""
+    if source.startswith("gs://"):
+        return _bucket_files(source)
+    if source.startswith("https://"):
+        file = _download(source, scratch / uuid.uuid4().hex)
+        return [_checksummed(PurePosixPath(unquote(urlsplit(source).path)).name or "download", file)]
+    if "://" in source:
+        raise BadSource(f"{source}: a source is a path, or starts with gs:// or https://.", "Change data.source.")
+    root, files = local_files(source)
+    return [_checksummed(file.relative_to(root).as_posix(), file) for file in files]
+
+
+def local_files(source: str) -> tuple[Path, list[Path]]:
+    """The files that a file, folder or glob names, and the folder to which their names are relative."""
+    root = path = Path(source).absolute()
+    if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+        return path.parent, [path]
+    while not os.path.isdir(root):  # noqa: PTH112
+        root = root.parent
+    pattern = path.relative_to(root).as_posix()
+    if root != path and not WILDCARD.search(pattern):
+        beside = [entry.name for entry in root.glob("[!.]*")]
+        hint = suggest(pattern.partition("/")[0], sorted(beside)) if beside else f"{root} is empty."
+        raise BadSource(f"{source} does not exist. {hint}", "data.source is relative to the job file.")
+    # Unlike Path.glob, this follows linked folders.
+    found = glob.glob("**" if root == path else pattern, root_dir=root, recursive=True)  # noqa: PTH207
+    if files := [root / name for name in sorted(found) if not LITTER.search(name) and (root / name).is_file()]:
+        return root, files
+    raise BadSource(f"{source} holds no files.", "Point data.source, which is relative to the job file, at the data.")
+
+
+def _checksummed(name: str, file: Path) -> SourceFile:
+    size = crc32c = 0
+    try:
+        with file.open("rb", buffering=0) as stream:
+            status = os.fstat(stream.fileno())
+            while block := stream.read(BLOCK):
+                size, crc32c = size + len(block), google_crc32c.extend(crc32c, block)
+    except OSError as error:
+        raise BadSource(f"{file}: {error.strerror}.", "Make it readable, or move it out of data.source.") from None
+    stamp = status.st_ino, status.st_mtime_ns
+    return SourceFile(os.fsencode(name).decode(errors="replace"), str(file), size, crc32c, stamp)
+
+
+_bucket = cache(open_bucket)
+
+
+def _object(address: str) -> tuple[Bucket, str]:
+    name, _, key = address.removeprefix("gs://").partition("/")
+    return _bucket(f"gs://{name}"), key
+
+
+def _bucket_files(source: str) -> list[SourceFile]:
+    bucket, key = _object(source.rstrip("/"))
+    if key and bucket.exists(key):
+        folder = key.rpartition("/")[0]
+        entry = next(entry for entry in bucket.entries(folder) if entry.key == key)
+        return [SourceFile(key.rpartition("/")[2], source, entry.size, entry.crc32c or 0)]
+    folder = WILDCARD.split(key)[0].rpartition("/")[0] if WILDCARD.search(key) else key
+    start = len(folder) + bool(folder)
+    pattern = (key[start:] or "**").split("/")
+    files = [
+        SourceFile(name, bucket.locate(entry.key), entry.size, entry.crc32c or 0)
+        for entry in bucket.entries(folder)
+        if (name := entry.key[start:]) and not LITTER.search(name) and _matches(name.split("/"), pattern)
+    ]
+    if not files:
+        raise BadSource(f"{source} holds no objects.", "Check data.source with `gcloud storage ls`.")
+    return files
+
+
+def _matches(parts: list[str], pattern: list[str]) -> bool:
+    """As on disk: `*` stays within a folder, and `**` crosses any number."""
+    if not parts or not pattern:
+        return not parts and not pattern
+    if pattern[0] == "**":
+        return len(pattern) == 1 or any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts)))
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def _download(url: str, file: Path) -> Path:
+    import requests
+
+    # A signed address carries its secret in the query.
+    shown = url.partition("?")[0]
+    try:
+        with requests.get(url, stream=True, timeout=60) as reply, file.open("wb") as stream:
+            if not reply.ok:
+                error = BadInput if reply.status_code < 500 else TpulineError
+                raise error(f"{shown} answered {reply.status_code} {reply.reason}. Check the address.")
+            if reply.headers.get("Content-Type", "").startswith("text/html"):
+                raise BadInput(f"{shown} is a web page. Give the address of the raw file.")
+            stream.writelines(reply.iter_content(BLOCK))
+    except requests.RequestException as error:
+        raise TpulineError(f"{shown} could not be downloaded ({type(error).__name__}). Check it, and retry.") from None
+    return file

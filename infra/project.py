@@ -1,0 +1,84 @@
+"""A Pulumi project of the user's own, which depends on the tpuline that is installed."""
+
+import base64
+import hashlib
+import io
+import json
+import re
+import stat
+import zipfile
+from importlib.metadata import Distribution, distribution
+from pathlib import Path
+from string import Template
+
+from tpuline.cloud import bundle
+from tpuline.job.errors import BadInput
+from tpuline.job.layout import slug
+
+TEMPLATE = Path(__file__).with_name("template")
+PROGRAM = "from tpuline.infra.stack import declare\n\ndeclare()\n"
+SCHEDULE = 'schedule: {cron: "0 3 * * 1", timezone: UTC}\n'
+NAME_REPOSITORY = "pulumi config set --path tpuline:github.repository OWNER/REPOSITORY\n"
+JOB = Path("jobs/temperature/job.yaml")
+REPOSITORY = r"^[A-Za-z0-9_-]{1,39}/[A-Za-z0-9._-]{1,100}$"
+
+
+def write_project(folder: Path, name: str, repository: str | None) -> None:
+    """Around the example job, which is in jobs/ already."""
+    if repository is not None and not re.fullmatch(REPOSITORY, repository):
+        raise BadInput(f"--repository {repository}: write OWNER/NAME, in the letter case that GitHub shows.")
+    words = {"name": slug(name), "name_repository": "" if repository else NAME_REPOSITORY}
+    files = {file: Template((TEMPLATE / file).read_text()).substitute(words) for file in ("Pulumi.yaml", "README.md")}
+    if repository:
+        files["Pulumi.yaml"] += f"  tpuline:github:\n    value:\n      repository: {repository}\n"
+    files |= {
+        "__main__.py": PROGRAM,
+        ".gitignore": (TEMPLATE / "gitignore").read_text(),
+        ".github/workflows/tpuline.yml": (TEMPLATE / "workflow.yml").read_text(),
+        "requirements.txt": f"{requirement(distribution('tpuline'), folder)}\n",
+    }
+    for file, text in files.items():
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (folder / file).write_text(text)
+    with (folder / JOB).open("a") as job:
+        job.write(SCHEDULE)
+
+
+def requirement(installed: Distribution, folder: Path) -> str:
+    """Never the bare name, which on an index is not this project's. What came from a disk goes into the folder."""
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    if not (url := origin.get("url", "")).startswith("https://"):
+        return f"./{_write_wheel(installed, folder / 'wheels').relative_to(folder).as_posix()}[cloud]"
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    hashes = origin.get("archive_info", {}).get("hashes", {})
+    fragment = {"sha256": hashes.get("sha256"), "subdirectory": origin.get("subdirectory")}
+    options = "&".join(f"{key}={value}" for key, value in fragment.items() if value)
+    return f"tpuline[cloud] @ {url}{'#' if options else ''}{options}"
+
+
+def _write_wheel(installed: Distribution, folder: Path) -> Path:
+    """From the installed files, since the wheel or the checkout that they came from may be gone."""
+    info = f"tpuline-{installed.version}.dist-info"
+    kept = ("METADATA", "entry_points.txt", "licenses/LICENSE")
+    texts = {f"{info}/{name}": installed.read_text(name) for name in kept}
+    texts[f"{info}/WHEEL"] = "Wheel-Version: 1.0\nGenerator: tpuline\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    files = {name: (text.encode(), 0o644) for name, text in texts.items() if text} | {"tpuline/py.typed": (b"", 0o644)}
+    packed = {"": bundle.pack_tpuline(), "tpuline/examples/": bundle.pack_code(bundle.PACKAGE / "examples", [])}
+    for prefix, data in packed.items():
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            for member in archive.infolist():
+                files[prefix + member.filename] = archive.read(member), member.external_attr >> 16
+    record = "".join(f"{name},sha256={_hash(data)},{len(data)}\n" for name, (data, _) in files.items())
+    files[f"{info}/RECORD"] = (f"{record}{info}/RECORD,,\n".encode(), 0o644)
+    folder.mkdir()
+    with zipfile.ZipFile(wheel := folder / f"tpuline-{installed.version}-py3-none-any.whl", "w") as archive:
+        for name, (data, mode) in files.items():
+            member = zipfile.ZipInfo(name)
+            member.external_attr = (stat.S_IFREG | mode) << 16
+            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
+    return wheel
+
+
+def _hash(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")

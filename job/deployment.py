@@ -1,0 +1,49 @@
+"""Where jobs run: what a Pulumi stack made, as its output `site` and as site.json in its bucket."""
+
+from pydantic import field_serializer
+
+from tpuline.job.base import Part, Stored
+from tpuline.job.tpu import Tpu
+
+CPUS = 4
+"""Of a step that computes. Vertex AI's own default, since a new project has little quota."""
+
+
+class DeclaredNode(Part):
+    id: str
+    """Its name in the TPU API."""
+    zone: str
+    tpu: Tpu
+
+    @field_serializer("tpu")
+    def _as_set(self, tpu: Tpu) -> object:
+        """The first release's outputs had these keys, and its readers refuse others. So those appear only when set."""
+        machine = ("type", "zones", "spot", "preemptible", "runtime", "node", "after")
+        return tpu.as_set(*machine, "fall_back", "queued", "wait_minutes", "stall_minutes", "lease_seconds")
+
+
+class Deployment(Stored):
+    stack: str
+    """A valid label value."""
+    project: str
+    region: str
+    bucket: str
+    """gs://NAME, or a folder."""
+    queue: str
+    """The Cloud Tasks queue's full name."""
+    pipeline_account: str
+    node_account: str
+    deadline_account: str
+    network: str
+    subnetworks: dict[str, str] = {}
+    """By region."""
+    zones: list[str] = []
+    """Where this stack may hold nodes."""
+    nodes: dict[str, DeclaredNode] = {}
+    convert_cpus: int = CPUS
+    compute: bool = False
+    """Whether its accounts may rent through Compute Engine."""
+
+    @property
+    def bucket_name(self) -> str:
+        return self.bucket.removeprefix("gs://")

@@ -1,0 +1,87 @@
+"""New data as a model sees it that goes on from a parent: with the parent's scaling, and each category in its place."""
+
+from collections.abc import Iterator
+
+from tpuline.job.manifest import Column, Manifest
+from tpuline.job.parent import Growth, Parent
+from tpuline.models.spec import categories
+from tpuline.models.tasks import task_of
+
+SCALING = ("mean", "std", "min", "max", "knots")
+
+
+def inherited(old: Manifest, new: Manifest, parent: Parent) -> Manifest:
+    """`old` is the manifest in the parent's card. The records are raw, so they serve as they are."""
+    if difference := next(_differences(old, new), ""):
+        return new.model_copy(update={"parent": parent.model_copy(update={"difference": difference})})
+    used = {*new.features, *new.targets}
+    columns = [_column(old, column) if column.name in used else column for column in new.columns]
+    child = new.model_copy(update={"columns": columns, "features": old.features})
+    if old.panel and new.panel:
+        child.panel = new.panel.model_copy(update={"facts": old.panel.facts})
+    growths = [growth for growth in _growths(old, child) if len(set(growth.lengths)) > 1]
+    return child.model_copy(update={"parent": parent.model_copy(update={"growths": growths})})
+
+
+def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
+    def traits(manifest: Manifest) -> dict[str, object]:
+        panel = manifest.panel
+        return {
+            "kind of data": manifest.kind,
+            "task": manifest.task,
+            "target": manifest.targets,
+            "pretrained model": manifest.pretrained and manifest.pretrained.digest,
+            "choice of inputs by name": manifest.named,
+            "window": manifest.window,
+            "image size": manifest.image_shape,
+            "horizon": panel and panel.horizon,
+            "list of known columns": panel and sorted(panel.known),
+            "time step": panel and f"{panel.calendar.step:g} {panel.calendar.unit}s",
+        }
+
+    now = traits(new)
+    yield from (
+        f"its {name} was {was}, and is now {now[name]}" for name, was in traits(old).items() if was != now[name]
+    )
+    yield from (f"it learned from column '{name}', which is no feature now" for name in _lacking(new, old))
+    yield from (f"column '{name}' is a new feature" for name in _lacking(old, new))
+    # A pretrained model takes any column as text, and rows of any number of tokens.
+    for name in (*(() if old.pretrained else old.features), *old.targets):
+        was, holds = (_holds(each.column(name)) for each in (old, new))
+        if was != holds:
+            yield f"column '{name}' was of type {was}, and is now of type {holds}"
+
+
+def _holds(column: Column) -> str:
+    """Whole numbers may gain a fraction."""
+    kind = "number" if column.type in ("float", "integer") else column.type
+    return f"{kind} x {column.length}" if column.length > 1 else kind
+
+
+def _lacking(manifest: Manifest, other: Manifest) -> list[str]:
+    return [name for name in other.features if name not in manifest.features]
+
+
+def _column(old: Manifest, column: Column) -> Column:
+    """A category that has gone keeps its row. Counts are the new data's, since they weigh what is now trained on."""
+    was, counts = old.column(column.name), dict(zip(column.vocabulary, column.counts, strict=False))
+    changes = {name: getattr(was, name) for name in SCALING}
+    if vocabulary := list(dict.fromkeys([*was.vocabulary, *column.vocabulary])):
+        changes |= {"vocabulary": vocabulary, "counts": [counts.get(value, 0) for value in vocabulary]}
+        changes["added"] = was.added + len(vocabulary) - len(was.vocabulary)
+    if column.type == "category" and column.name in old.features and not old.named:
+        changes["one_hot"] = list(dict.fromkeys([*categories(was), *categories(column)]))
+    return column.model_copy(update=changes)
+
+
+def _growths(old: Manifest, new: Manifest) -> Iterator[Growth]:
+    before, after = task_of(old), task_of(new)
+    if blocks := list(zip(before.input_blocks(), after.input_blocks(), strict=True)):
+        yield Growth(blocks=blocks, fill="zeros")
+        # A window may be flattened.
+        for steps in after.spec.x.shape[:-1]:
+            yield Growth(blocks=blocks * steps, fill="zeros")
+    for name, field in after.spec.inputs.items():
+        yield Growth(blocks=[(before.spec.inputs[name].size, field.size)], fill="first" if new.named else "mean")
+    for name, field in after.spec.targets.items():
+        yield Growth(blocks=[(before.spec.targets[name].size, field.size)], fill="mean")

@@ -1,0 +1,1 @@
+"""Pretrained models: KerasHub's architectures, with weights that are read from safetensors one at a time."""

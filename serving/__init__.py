@@ -1,0 +1,1 @@
+"""A finished model: its export, score, gate, versions and predictions."""

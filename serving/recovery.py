@@ -1,0 +1,76 @@
+"""A lost registry, made again from the stored versions, their runs' records and the serving config."""
+
+import re
+from contextlib import suppress
+
+from tpuline.cloud.bucket import Bucket
+from tpuline.job import layout
+from tpuline.job.damage import Unreadable, warn
+from tpuline.job.plan import Plan
+from tpuline.job.record import Record
+from tpuline.job.registry import Checksums, Registry, Version
+
+
+def rebuilt_registry(bucket: Bucket, name: str) -> Registry:
+    """Empty for a model that has no version yet. Nothing is written."""
+    folders = [int(folder) for folder in bucket.folders(layout.versions(name)) if folder.isdecimal()]
+    if not folders:
+        return Registry(name=name)
+    records, _ = bucket.find_all(map(layout.record, bucket.folders(layout.RUNS)), Record)
+    own = [each for each in records.values() if layout.slug(each.name) == layout.slug(name) and not each.same_as]
+    makers = {each.model.version: each for each in sorted(own, key=lambda each: each.started) if each.model}
+    numbers = sorted(number for number in folders if number in makers or _is_whole(bucket, name, number))
+    registry = Registry(name=own[0].name if own else name)
+    registry.versions = [_version(bucket, name, number, makers.get(number)) for number in numbers]
+    passed = [number for number in numbers if (maker := makers.get(number)) and maker.model and maker.model.promoted]
+    served = _served(bucket, name)
+    if current := served if served in numbers else max(passed, default=None):
+        registry.promoted = [*(number for number in passed if number < current), current]
+        registry.rolled_back = [number for number in passed if number > current]
+    if numbers:
+        warn(loss(bucket, name))
+    return registry
+
+
+def loss(bucket: Bucket, name: str) -> str:
+    return (
+        f"{bucket.locate(layout.registry(name))} is missing, so it is rebuilt from the stored versions and their runs. "
+        "See with `tpuline models` that the right one is current."
+    )
+
+
+def _is_whole(bucket: Bucket, name: str, number: int) -> bool:
+    """A version that `promote --from` copied has no run here. Nor has one whose storing was cut short."""
+    found, _ = bucket.find_all([layout.checksums(name, number)], Checksums)
+    folder = layout.version(name, number)
+    return any(all(bucket.exists(f"{folder}/{file}") for file in each.crc32c) for each in found.values())
+
+
+def _served(bucket: Bucket, name: str) -> int | None:
+    key = layout.serving_config(name)
+    found = re.search(rb"versions: (\d+)", bucket.read(key)) if bucket.exists(key) else None
+    return int(found[1]) if found else None
+
+
+def _version(bucket: Bucket, name: str, number: int, maker: Record | None) -> Version:
+    record, plan = maker or Record(run="unknown", name=name, plan="unknown"), None
+    with suppress(Unreadable):
+        plan = bucket.find(layout.plan(record.plan), Plan)
+    return Version(
+        version=number,
+        path=bucket.locate(layout.version(name, number)),
+        created=record.ended or record.started,
+        run=record.run,
+        plan=record.plan,
+        dataset=record.dataset,
+        parent=record.parent,
+        inherited=record.inherited,
+        code=plan.code if plan else None,
+        pretrained=record.pretrained,
+        tpuline=plan.tpuline if plan else "unknown",
+        fingerprint=record.fingerprint or "unknown",
+        metrics=record.evaluation.metrics,
+        baseline=record.evaluation.baseline,
+        usd=record.receipt.usd,
+        reason=record.model.reason if record.model else "no record of its run is left",
+    )

@@ -1,0 +1,149 @@
+"""Today's code opens what the release stored. Only the public surface and the stored formats are used."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from release.public import LISTINGS, PREDICTIONS, ask
+
+from support import tpuline_json
+
+MODELS = ("table", "series", "own", "text", "images", "generator", "tfrecords")
+LAST_STEPS = """
+import sys
+from kfp import dsl
+from tpuline.components.evaluate.component import evaluate
+from tpuline.components.export.component import export
+
+for run, plan, execution in zip(*[iter(sys.argv[2:])] * 3):
+    common = dict(bucket=sys.argv[1], plan=plan, execution=execution, run=run)
+    export.python_func(**common, weights=dsl.Model(), model=(model := dsl.Model()))
+    evaluate.python_func(**common, model=model, scores=dsl.Metrics())
+"""
+
+
+def assert_holds(now, then, path=""):
+    """All that the release answered is still there, with numbers as near as two CPUs come."""
+    if isinstance(then, dict):
+        for key in then:
+            assert key in now, f"{path}.{key}"
+            assert_holds(now[key], then[key], f"{path}.{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), path
+        for place, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{path}[{place}]")
+    else:
+        assert now == (pytest.approx(then, rel=1e-3, abs=1e-5) if isinstance(then, float) else then), path
+
+
+def records(home):
+    """The oldest first."""
+    found = (json.loads(file.read_text()) for file in home.glob("runs/*/record.json"))
+    return sorted(found, key=lambda record: record["started"])
+
+
+def first_finished(home, name):
+    return next(record for record in records(home) if (record["name"], record["status"]) == (name, "succeeded"))
+
+
+def save(home, record):
+    (home / "runs" / record["run"] / "record.json").write_text(json.dumps(record))
+
+
+@pytest.mark.parametrize("line", LISTINGS)
+def test_runs_versions_and_logs_are_listed_as_they_were(line, answers):
+    now, then = ask(line), answers[line]
+    for run in then.get("runs", ()):
+        if run["status"] == "running":  # Only the machine that ran it, which this one now is, knows of the kill.
+            run.update(status="failed", failed_step="train")
+            del run["error"]
+    assert_holds(now, then)
+
+
+def test_every_run_has_a_report_with_its_score(stored, home):
+    for record in records(home):
+        page = Path(ask(f"report {record['run']}")["path"]).read_text()
+        assert record["run"] in page
+        assert [name for name, value in record["evaluation"]["metrics"].items() if f"{value:.4g}" not in page] == []
+
+
+@pytest.mark.parametrize("line", PREDICTIONS)
+def test_each_model_answers_as_it_did(line, answers):
+    now = ask(line)
+    assert_holds(now, answers[line])
+    if "samples" in now:
+        assert np.asarray(Image.open(now["samples"])).std() > 0
+
+
+def test_a_rollback_can_be_undone_and_done_again(stored, home):
+    config = home / "models/table/serving.config"
+    assert (ask("promote table 2")["current"], "versions: 2" in config.read_text()) == (2, True)
+    assert (ask("rollback table")["current"], "versions: 1" in config.read_text()) == (1, True)
+
+
+@pytest.mark.slow
+def test_old_weights_export_to_the_same_model_and_old_datasets_of_each_kind_score_it_the_same(answers, home):
+    finished = [first_finished(home, name) for name in MODELS]
+    for record in finished:
+        shutil.rmtree(home / "runs" / record["run"] / "export")
+        save(home, record | {"evaluation": {}})
+    runs = [word for record in finished for word in (record["run"], record["plan"], record["execution"] or "again")]
+    subprocess.run([sys.executable, "-P", "-c", LAST_STEPS, home, *runs], check=True)
+
+    listed = {run["run"]: run for run in ask("runs")["runs"]}
+    for record in finished:
+        name, then = record["name"], record["evaluation"]
+        assert_holds(listed[record["run"]], {key: then[key] for key in ("metrics", "baseline")}, name)
+        line = next(line for line in PREDICTIONS if line.split()[1] == name)
+        assert_holds(ask(line.replace(name, f"home/runs/{record['run']}/export", 1)), answers[line], name)
+
+
+@pytest.mark.slow
+def test_a_new_model_is_judged_against_the_old_one(stored):
+    import tpuline
+
+    worse = tpuline.run("jobs/table.yaml", {"train.steps": 12})
+    better = tpuline.run("jobs/table.yaml", {"train.steps": 150})
+    assert worse["metrics"]["rmse"] < worse["baseline"]["rmse"]
+    assert [(run["model"]["version"], run["model"]["promoted"]) for run in (worse, better)] == [(3, False), (4, True)]
+    assert all("version 1" in run["model"]["reason"] for run in (worse, better))
+    assert ask("rollback table")["current"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trainer", ["the release's", "today's"])
+def test_the_killed_run_resumes_to_the_weights_of_an_undisturbed_one(trainer, stored, home):
+    """A node runs the tpuline that the plan names. The steps around it are today's in both cases."""
+    import keras
+
+    [killed] = [record for record in records(home) if not record["ended"]]
+    if trainer == "today's":
+        save(home, killed := killed | {"plan": ask("compile jobs/own/own.yaml")["parameters"]["plan"]})
+
+    result = tpuline_json("run", "--resume", killed["run"])
+
+    assert (result["status"], result["resumed_from"], result["steps"]) == ("succeeded", [20], 60)
+    assert [record["plan"] for record in records(home) if record["run"] == killed["run"]] == [killed["plan"]]
+    assert ([node["outcome"] for node in result["nodes"]], result["nodes_left"]) == (["abandoned", "finished"], 0)
+    resumed, undisturbed = (
+        keras.models.load_model(Path(run["model"]["path"], "model.keras")).get_weights()
+        for run in (result, first_finished(home, "own"))
+    )
+    for ours, theirs in zip(resumed, undisturbed, strict=True):
+        # One step moves a weight by up to 0.02.
+        np.testing.assert_allclose(ours, theirs, atol=2e-4)
+
+
+@pytest.mark.slow
+def test_a_script_is_given_what_it_was_given_and_follows_its_old_version(answers):
+    then = next(run for run in answers["runs"]["runs"] if run["name"] == "script")
+    now = tpuline_json("run", "jobs/script/script.yaml", "--force")
+    given = [set(json.loads(Path(run["output"], "given.json").read_text())) for run in (then, now)]
+    assert given[0] <= given[1]
+    assert (now["metrics"], now["model"]["version"]) == ({"accuracy": 0.75}, 2)
+    assert "version 1" in now["model"]["reason"]

@@ -1,0 +1,129 @@
+import re
+import threading
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from support import tpuline, tpuline_json
+from tpuline.cloud.bucket import in_parallel, open_bucket
+from tpuline.cloud.emulator.storage import serve_storage
+from tpuline.cloud.folder import FolderBucket
+from tpuline.components.evaluate.step import publish
+from tpuline.components.run import Run
+from tpuline.job import layout
+from tpuline.job.plan import Plan
+from tpuline.job.record import Evaluation, Record
+from tpuline.job.schema import Job
+from tpuline.serving.gate import Decision
+from tpuline.serving.versions import read_registry
+
+FILES = ("saved_model.pb", "variables/variables.index", "variables/variables.data", "model.keras")
+
+
+class Killed(BaseException):
+    pass
+
+
+class DyingBucket(FolderBucket):
+    """Takes so many writes, and then no more: what a process that is killed leaves behind."""
+
+    def __init__(self, root, writes):
+        super().__init__(root)
+        self.left = iter(range(writes))
+
+    def write(self, key, data, if_generation=None):
+        if next(self.left, None) is None:
+            raise Killed
+        super().write(key, data, if_generation)
+
+    def upload(self, file, key):
+        self.write(key, file.read_bytes())
+
+
+@pytest.fixture
+def finish(tmp_path):
+    def finish(bucket, run, judge=lambda _: Decision(True, "better"), fingerprint=None):
+        """Publish a model whose every file holds the run's id."""
+        for name in FILES:
+            (tmp_path / run / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / run / name).write_text(run)
+        whole = open_bucket(bucket.url)
+        whole.save(layout.plan("plan"), Plan(job=Job(name="demo", script={"run": "python a.py"}), tpuline="own"))
+        whole.save(layout.record(run), Record(run=run, name="demo", plan="plan", fingerprint=fingerprint or run))
+        context = Run(bucket, run, run, "plan")
+        publish(context, tmp_path / run, Evaluation(metrics={"rmse": 1}), judge)
+        return context.record().model
+
+    return finish
+
+
+def maker(bucket, version):
+    """The run that made a version, which must be whole."""
+    (run,) = {bucket.read(f"{layout.versions('demo')}/{version}/{name}").decode() for name in FILES}
+    return run
+
+
+def served(bucket):
+    return int(re.search(r"versions: (\d+)", bucket.read(layout.serving_config("demo")).decode())[1])
+
+
+def test_a_kill_at_any_point_of_promotion_leaves_a_whole_model_and_a_retry_finishes(tmp_path, finish):
+    seen = set()
+    for writes in count():
+        bucket = FolderBucket(tmp_path / f"bucket-{writes}")
+        finish(bucket, "old")
+        try:
+            finish(DyingBucket(bucket.root, writes), "new")
+            break
+        except Killed:
+            current = read_registry(bucket, "demo").current
+            assert maker(bucket, current.version) == current.run
+            seen.add((current.run, maker(bucket, served(bucket))))
+        finish(bucket, "new")
+        assert [version.run for version in read_registry(bucket, "demo").versions] == ["old", "new"]
+        assert maker(bucket, served(bucket)) == "new"
+    assert seen == {("old", "old"), ("new", "old"), ("new", "new")}
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_runs_that_promote_at_once_all_keep_their_version_and_the_best_is_served(home, finish, remote):
+    runs = [f"run-{number}" for number in (2, 5, 0, 3, 1, 4)]
+    together = threading.Barrier(len(runs))
+
+    def race(run):
+        def judge(current):
+            if current is None:
+                together.wait(60)
+            return Decision(current is None or run > current.run, "by name")
+
+        finish(bucket, run, judge)
+
+    with serve_storage():
+        bucket = open_bucket("gs://results" if remote else str(home))
+        in_parallel(race, runs)
+        registry = read_registry(bucket, "demo")
+        assert sorted(maker(bucket, version.version) for version in registry.versions) == sorted(runs)
+        assert registry.current.run == maker(bucket, served(bucket)) == "run-5"
+
+
+def test_a_rollback_reaches_serving_and_the_same_model_does_not_undo_it(home, finish):
+    bucket = FolderBucket(home)
+    finish(bucket, "good")
+    finish(bucket, "regretted", fingerprint="same")
+    assert tpuline_json("rollback", "demo")["current"] == served(bucket) == 1
+
+    again = finish(bucket, "scheduled", fingerprint="same")
+    assert (again.version, again.promoted, served(bucket)) == (3, False, 1)
+    assert "rolled back" in again.reason
+    assert "no earlier promoted version" in tpuline("rollback", "demo", status=2).stderr
+
+    listed = tpuline_json("promote", "demo", 2)
+    assert listed["current"] == served(bucket) == 2
+    assert [Path(version["path"], "model.keras").read_text() for version in listed["versions"]] == [
+        "good",
+        "regretted",
+        "scheduled",
+    ]
+    assert "Did you mean 'demo'?" in tpuline("models", "demmo", status=2).stderr
+    assert "no version 9" in tpuline("promote", "demo", 9, status=2).stderr

@@ -1,0 +1,116 @@
+"""The shards of a panel. A piece is one shard's series end to end, each after the history that its windows need."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from tpuline.data.series import windows
+from tpuline.data.series.windows import FUTURE, SEASON, SERIES, TIME, USUAL_ERROR, stretches, taken
+from tpuline.job.manifest import SPLITS, Column, Manifest, Split
+from tpuline.models.preprocess import Raw
+from tpuline.trainer.input.cache import ShardCache
+from tpuline.trainer.input.parse import parse, parse_lists
+from tpuline.trainer.input.pieces import PARSE_BYTES, Arrays, Piece, Pieces, join
+
+LENGTHS = " lengths"
+OWN = " own"
+"""Whether a step belongs to the piece's split."""
+
+
+class SeriesPieces(Pieces):
+    def __init__(self, manifest: Manifest, cache: ShardCache, prepare: Callable[[Raw], Raw]) -> None:
+        assert manifest.panel
+        names = dict.fromkeys(filter(None, [*manifest.features, *manifest.targets, manifest.time]))
+        # A number for each column, and the example's place, of which shuffling holds four copies.
+        super().__init__(manifest, cache, [*map(manifest.column, names)], prepare, 8 * len(names) + 32, PARSE_BYTES)
+        self.panel, self.lookback = manifest.panel, max(self.window, manifest.panel.season)
+        counts = [count for split in SPLITS for count in self.panel.windows[split]]
+        self.counted = {index: [count] for index, count in enumerate(counts)}
+        beside = self.lookback + self.panel.horizon
+        self.spans = [
+            replace(span, rows=count + span.records * beside) for span, count in zip(self.spans, counts, strict=True)
+        ]
+
+    def sizes(self, index: int) -> list[int]:
+        return [self.spans[index].rows]
+
+    def gather(self, rows: Arrays, examples: np.ndarray) -> Arrays:
+        future = self._targets(rows, examples, self.panel.horizon)
+        return windows.cut_windows(self.manifest, rows, examples) | {FUTURE: future}
+
+    def _targets(self, rows: Arrays, starts: np.ndarray, steps: int) -> np.ndarray:
+        return np.stack([stretches(rows[name], starts, steps) for name in self.manifest.targets], axis=-1)
+
+    def _read(self, index: int, first: int) -> Iterator[Piece]:
+        # The same series lie at the same place in each split, so a window's history is in the earlier splits' shards.
+        shards = len(self.manifest.shards["train"])
+        parts = [join(self._batches(earlier)) for earlier in range(index % shards, index + 1, shards)]
+        lengths = np.stack([part.pop(LENGTHS) for part in parts])
+        names, steps = [part.pop(SERIES) for part in parts][-1], join(parts)
+        ends = lengths.cumsum().reshape(lengths.shape)
+        valued = ~np.all([np.isnan(steps[name]) for name in self.manifest.targets], axis=0)
+        histories, places, origins, laid = [], [], [], 0
+        for own_ends, own_lengths in zip(ends.T.tolist(), lengths.T.tolist(), strict=True):
+            series = np.concatenate([np.arange(end - n, end) for end, n in zip(own_ends, own_lengths, strict=True)])
+            before = len(series) - own_lengths[-1]
+            histories.append(series[:before])
+            places.append(np.concatenate([np.full(self.lookback, -1), series])[before:])
+            found = windows.find_origins(valued[series], before, self.panel.horizon)
+            origins.append(found + (laid + self.lookback - before))
+            laid += len(places[-1])
+        every = np.concatenate(places)
+        rows = {name: taken(values, every) for name, values in steps.items()}
+        yield Piece(rows | self._described(steps, names, histories, lengths[-1]), np.concatenate(origins))
+
+    def _described(self, steps: Arrays, names: np.ndarray, histories: list[np.ndarray], own: np.ndarray) -> Arrays:
+        return {}
+
+    def _parsed(self, records: tf.Tensor) -> Raw:
+        stepwise = [column for column in self.columns if column.name not in self.panel.series]
+        steps, lengths = parse_lists(records, stepwise)
+        # A series' name is stored once.
+        names = (
+            parse(records, [Column(name=name, type="text") for name in self.panel.series]) if self.panel.series else {}
+        )
+        steps |= {name: tf.repeat(names[name], lengths) for name in names if name in self.manifest.features}
+        joined = tf.strings.join([*names.values()], "\0") if names else tf.fill(tf.shape(lengths), "")
+        return {**self.prepare(steps), LENGTHS: lengths, SERIES: joined}
+
+
+class RawSeries(SeriesPieces):
+    """The columns as they were stored, with all that scoring needs beside them."""
+
+    def __init__(self, manifest: Manifest, cache: ShardCache) -> None:
+        super().__init__(manifest, cache, lambda raw: raw)
+
+    def scored(self, split: Split, size: int) -> Iterator[Arrays]:
+        for piece in self.every(split):
+            for first in range(0, len(piece.examples), size):
+                origins = piece.examples[first : first + size]
+                beside = {name: piece.rows[name][origins] for name in (SERIES, TIME, USUAL_ERROR)}
+                beside[SEASON] = self._targets(piece.rows, origins - self.lookback, self.lookback)
+                yield self.gather(piece.rows, origins) | beside
+
+    def every(self, split: Split) -> Iterator[Piece]:
+        return (piece for index in self.of(split) for piece in self.read(index))
+
+    def _described(self, steps: Arrays, names: np.ndarray, histories: list[np.ndarray], own: np.ndarray) -> Arrays:
+        sizes = own + self.lookback
+        series = np.arange(len(sizes)).repeat(sizes)
+        since_split = np.arange(len(series)) - (sizes.cumsum() - own)[series]
+        targets = np.stack([steps[name] for name in self.manifest.targets], axis=-1)
+        usual = np.stack([_usual_error(targets[history], self.panel.season) for history in histories])
+        times = (since_split + np.array([*map(len, histories)])[series] + 1).astype(float)
+        if self.manifest.time:
+            times[since_split >= 0] = steps[self.manifest.time][len(targets) - own.sum() :]
+        return {SERIES: names[series], TIME: times, USUAL_ERROR: usual[series], OWN: since_split >= 0}
+
+
+def _usual_error(history: np.ndarray, season: int) -> np.ndarray:
+    """A series that is too short for a season goes by its last value. NaN where there is no error to go by."""
+    lag = season if len(history) > season else 1
+    errors = abs(history[lag:] - history[:-lag])
+    total = np.nansum(errors, axis=0)
+    return np.where(total > 0, total / np.isfinite(errors).sum(axis=0).clip(1), np.nan)

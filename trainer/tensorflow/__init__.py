@@ -1,0 +1,1 @@
+"""The TensorFlow engine: all that knows a distribution strategy."""
