@@ -3,5 +3,6 @@
 FROM python:3.11
 
 # tpuline itself is left out: each step fetches the version that its run was planned with.
-COPY requirements/steps.txt /tmp/steps.txt
-RUN pip install --no-cache-dir uv && uv pip install --system --no-cache --compile-bytecode -r /tmp/steps.txt
+COPY requirements/steps.txt requirements/compiler.txt /tmp/
+RUN pip install --no-cache-dir uv \
+    && uv pip install --system --no-cache --compile-bytecode -r /tmp/steps.txt -r /tmp/compiler.txt

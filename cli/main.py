@@ -1,6 +1,7 @@
 """The entry point: the list of commands, and errors as messages."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -36,6 +37,21 @@ app.command("compile")(compile_pipeline)
 for helper in (cost, prune, schema, schedule, doctor):
     app.command()(helper)
 app.add_typer(tpu.app, name="tpu")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tpuline {version('tpuline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

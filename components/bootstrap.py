@@ -16,6 +16,18 @@ import zipfile
 from pathlib import Path
 
 
+def requirements(step: str, job: dict, pins: Path) -> list[str]:
+    """What a step installs, as uv's arguments."""
+    own, compiler = pins / f"steps/{step}.txt", pins / "compiler.txt"
+    tunes = step in ("convert", "export", "evaluate") and (job.get("model") or {}).get("pretrained")
+    # A step with no pins of its own takes them all, as does every step of the first release, whose pins hold libtpu.
+    files = [own if own.exists() and not tunes else pins / "steps.txt"]
+    if step == "check" and not job.get("machine") and compiler.exists():
+        files.append(compiler)
+    beam = step == "convert" and (job["data"] or {}).get("engine") == "beam"
+    return [*(f"--requirement={file}" for file in files), "apache-beam[gcp]==2.78.*" if beam else "--no-deps"]
+
+
 def install(bucket: str, plan: str, step: str) -> None:
     subprocess.check_call([sys.executable, "-m", "pip", "install", "--quiet", "uv"])
     uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
@@ -25,12 +37,7 @@ def install(bucket: str, plan: str, step: str) -> None:
     stored = json.loads(objects.blob(f"plans/{plan}.json").download_as_bytes())
     bundle, folder = stored["tpuline"], tempfile.mkdtemp()
     zipfile.ZipFile(io.BytesIO(objects.blob(f"bundles/{bundle}.zip").download_as_bytes())).extractall(folder)
-    # A step with no pins of its own takes them all, as does every step of the first release.
-    own, everything = (Path(folder, "tpuline/requirements", name) for name in (f"steps/{step}.txt", "steps.txt"))
-    beam = step == "convert" and (stored["job"]["data"] or {}).get("engine") == "beam"
-    tunes = step in ("convert", "export", "evaluate") and (stored["job"].get("model") or {}).get("pretrained")
-    more = "apache-beam[gcp]==2.78.*" if beam else "--no-deps"
-    subprocess.check_call([*uv, "--requirement", str(own if own.exists() and not tunes else everything), more])
+    subprocess.check_call([*uv, *requirements(step, stored["job"], Path(folder, "tpuline/requirements"))])
     os.environ["PYTHONPATH"] = folder
 
 

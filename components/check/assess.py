@@ -2,6 +2,8 @@
 
 import functools
 import re
+import shlex
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,10 +21,7 @@ NOT_RUN = (
     "Nothing ran on a TPU. Faults of its runtime, of the exchange between replicas and of the numbers do not show."
 )
 NEWER = "The compiler here is newer than the node's, which may need other memory, or refuse what this one takes."
-NO_COMPILER = (
-    "libtpu is not installed (it exists for Linux on x86-64 only), so the step was only lowered to XLA. "
-    "That shows that its ops have kernels, and not that it fits."
-)
+NO_COMPILER = "The step was only lowered to XLA. That shows that its ops have kernels, and not that it fits."
 NOT_MEASURED = "Nothing ran on {}. Its weights and optimizer state fit, but the memory of a batch was not measured."
 ON_V6E = Problem(
     where="tpu.type",
@@ -142,6 +141,8 @@ def model_warnings(model: keras.Model, module: Any, verdict: Verdict, tpu: Accel
     yield from _precision_warnings(model)
     if tpu.machine:
         return
+    if not verdict.compiler:
+        yield _not_compiled(tpu)
     for layer in model._flatten_layers(include_self=False):
         if layer.compute_dtype == "float64":
             yield Problem(
@@ -178,6 +179,17 @@ def _precision_warnings(model: keras.Model) -> Iterator[Problem]:
             why="The last layer answers in bfloat16, whose three digits can spoil the loss or make it NaN.",
             fix="Give that layer dtype='float32'.",
         )
+
+
+def _not_compiled(tpu: Accelerator) -> Problem:
+    # This very Python: for another's pip, tpuline is only a name on the index.
+    install = f"{shlex.quote(sys.executable)} -m pip install 'tpuline[compiler]'"
+    return Problem(
+        where="the training step",
+        why=f"It is not proved to compile for {tpu.name} or to fit its memory, since libtpu, the TPU compiler, "
+        "is not installed.",
+        fix=f"On Linux x86-64, run `{install}`. A cloud run installs the compiler itself, and asks it before it rents.",
+    )
 
 
 def _tight_fit(allotted: int) -> Problem:

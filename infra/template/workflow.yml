@@ -21,6 +21,8 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: pip install --requirement requirements.txt
+      # The step above installed tpuline, so this fetches only the TPU compiler.
+      - run: pip install 'tpuline[compiler]'
       - run: for job in jobs/*/job.yaml; do tpuline check "$job"; done
 
   # Runs each job on Vertex AI. One with no new data, code or settings rents no TPU.

@@ -17,7 +17,7 @@ from tpuline.cloud.bundle import PACKAGE
 from tpuline.job.base import digest
 from tpuline.job.script import Lock
 from tpuline.trainer.cache import cache_folder
-from tpuline.trainer.packages.resolve import NODE_PINS, TPU_BUILD, node_pins, pin_lines, resolve
+from tpuline.trainer.packages.resolve import LIBTPU, NODE_PINS, TPU_BUILD, node_pins, parse_pins, pin_lines, resolve
 from tpuline.trainer.packages.uv import UvFailed, uv
 
 MAY_NAME_A_FILE = re.compile(rb"^\W*[-.]|/|\.(whl|zip|gz)\b|\x00", re.MULTILINE)
@@ -48,10 +48,10 @@ def stand_in_environment(code: Path, lock: Lock) -> Path:
     """The same requirements without their TPU builds. What is installed here, and will do, is linked, not fetched."""
     installed = {canonicalize_name(found.name): found for found in importlib.metadata.distributions()}
     versions: dict[str, str] = {name: found.version for name, found in installed.items()}
-    added, left_out = ["tensorflow"] if TPU_BUILD in lock.pins else [], [TPU_BUILD, "libtpu"]
+    added, left_out = ["tensorflow"] if TPU_BUILD in lock.pins else [], [TPU_BUILD, *LIBTPU]
 
     def fill(folder: Path) -> None:
-        pins = resolve(code, lock.file, added=added, preferred=lock.pins | versions, left_out=left_out)
+        pins = parse_pins(resolve(code, lock.file, added=added, preferred=lock.pins | versions, left_out=left_out))
         uv(code, "venv", "--python", sys.executable, folder)
         for name, version in pins.items():
             if versions.get(name) == version:

@@ -1,9 +1,14 @@
-"""A user's requirements file, resolved for the TPU VM once, so that every attempt installs the same versions."""
+"""A user's requirements file, resolved for the TPU VM once, so that every attempt installs the same versions.
+
+An index is asked for libtpu only where that is installed. Elsewhere it stays unpinned, and the node gets it as its
+framework's dependency.
+"""
 
 import re
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -24,7 +29,9 @@ Pins = dict[str, str]
 NODE = ("--python-version", "3.11", "--python-platform", "x86_64-manylinux_2_35")
 NODE_PINS = {"tensorflow": "tpu-vm.txt", "jax": "jax-vm.txt"}
 TPU_BUILD = "tensorflow-tpu"
-NEXT_LIBTPU = "0.0.14"
+LIBTPU = ["libtpu", "libtpu-nightly"]
+"""Older releases of JAX ask for it by the second name."""
+LIBTPU_OF_2_20 = "0.0.14"
 """The first that tensorflow-tpu 2.20 allows. It also allows newer ones, with which it aborts on import."""
 RIVAL_BUILDS = {
     "tensorflow-cpu",
@@ -38,6 +45,9 @@ TPU_EXTRAS = {"torch-xla": "torch-xla[tpu]", "jax": "jax[tpu]"}
 """What brings the TPU's library to a framework that was named without it."""
 GPU_EXTRAS = {"tensorflow": "tensorflow[and-cuda]", "jax": "jax[cuda12]"}
 """The same for CUDA's libraries. PyTorch brings its own."""
+WITH_TPU_EXTRA = re.compile(rf"^({'|'.join(TPU_EXTRAS)})\[[^\]]*\btpu\b", re.MULTILINE)
+NAMES_LIBTPU = re.compile(rb"^\s*libtpu\b", re.MULTILINE | re.IGNORECASE)
+"""As `pip freeze` does, which drops the extra that brought it."""
 
 
 def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
@@ -72,38 +82,54 @@ class RequirementsFile:
 
     def for_model(self, provided: Pins) -> Lock:
         """A model shares the trainer's process, so what the node has cannot change."""
-        pins = self._resolve(
+        problem = (
             f"cannot be installed beside the node's TensorFlow {provided['tensorflow']} and the packages pinned to it. "
-            "Loosen or remove the line at fault",
-            constraints=provided,
+            "Loosen or remove the line at fault"
         )
+        pins = parse_pins(self._resolve(problem, constraints=provided))
         self._refuse_rivals(pins)
-        return Lock(file=self.name, pins=pins, left_out=sorted(provided))
+        return Lock(file=self.name, pins=pins, left_out=sorted({*provided, *LIBTPU}))
 
     def for_script(self, device: str) -> Lock:
         """A script has an environment of its own, in which its framework must be the build that drives the device."""
-        unresolvable = f"cannot be resolved for a {device} VM (Linux x86-64, Python 3.11). Correct the line at fault"
-        pins = self._resolve(unresolvable)
-        if device != "TPU":
-            added = [extra for framework, extra in GPU_EXTRAS.items() if framework in pins and device == "GPU"]
-            return Lock(file=self.name, pins=self._resolve(unresolvable, added=added) if added else pins, added=added)
-        if "libtpu" in pins and TPU_BUILD not in pins:
+        problem = f"cannot be resolved for a {device} VM (Linux x86-64, Python 3.11). Correct the line at fault"
+        if device == "TPU":
+            lock = self._for_tpu(problem)
+            return self._in_full(lock, problem) if find_spec("libtpu") else lock
+        pins = parse_pins(self._resolve(problem))
+        if added := [extra for framework, extra in GPU_EXTRAS.items() if framework in pins and device == "GPU"]:
+            pins = parse_pins(self._resolve(problem, added))
+        return Lock(file=self.name, pins=pins, added=added, left_out=LIBTPU)
+
+    def _for_tpu(self, problem: str) -> Lock:
+        resolved = self._resolve(problem)
+        pins, own_libtpu = parse_pins(resolved), NAMES_LIBTPU.search((self.code / self.name).read_bytes())
+        if TPU_BUILD not in pins and (own_libtpu or WITH_TPU_EXTRA.search(resolved)):
             # JAX or PyTorch/XLA drives the TPU, and any TensorFlow only reads data.
             return Lock(file=self.name, pins=pins)
         self._refuse_rivals(pins)
         if pins.keys() & {"tensorflow", TPU_BUILD}:
+            # The plain build has the TPU build's dependencies, less libtpu.
             version = pins.get(TPU_BUILD, node_pins()[TPU_BUILD])
-            pins = self._resolve(
+            builds = {"tensorflow": version, TPU_BUILD: version}
+            conflict = (
                 f"conflicts with the TPU's TensorFlow, {TPU_BUILD} {version}. Write `tensorflow` with no version, "
-                "and loosen the line at fault",
-                added=[TPU_BUILD],
-                constraints={"tensorflow": version, TPU_BUILD: version},
+                "and loosen the line at fault"
             )
+            pins = parse_pins(self._resolve(conflict, constraints=builds)) | builds
+            if version.startswith("2.20.") and not own_libtpu:
+                pins["libtpu"] = LIBTPU_OF_2_20
             return Lock(file=self.name, pins=pins, added=[TPU_BUILD], left_out=["tensorflow"])
         for framework, extra in TPU_EXTRAS.items():
             if framework in pins:
-                return Lock(file=self.name, pins=self._resolve(unresolvable, added=[extra]), added=[extra])
+                return Lock(file=self.name, pins=parse_pins(self._resolve(problem, [extra])), added=[extra])
         return Lock(file=self.name, pins=pins)
+
+    def _in_full(self, lock: Lock, problem: str) -> Lock:
+        """With libtpu, as the node will install it."""
+        build = {name: version for name, version in lock.pins.items() if name == TPU_BUILD}
+        resolved = self._resolve(problem, lock.added, constraints=build, preferred=lock.pins, left_out=lock.left_out)
+        return lock.model_copy(update={"pins": parse_pins(resolved)})
 
     def _refuse_rivals(self, pins: Pins) -> None:
         if rivals := sorted(RIVAL_BUILDS & pins.keys()):
@@ -112,13 +138,25 @@ class RequirementsFile:
                 "Write `tensorflow` in its place, or remove the package that needs it."
             )
 
-    def _resolve(self, problem: str, added: Sequence[str] = (), constraints: Pins | None = None) -> Pins:
-        # libtpu's version follows the framework's.
-        preferred = {name: version for name, version in node_pins().items() if name != "libtpu"}
-        if TPU_BUILD in added:
-            preferred["libtpu"] = NEXT_LIBTPU
+    def _resolve(
+        self,
+        problem: str,
+        added: Sequence[str] = (),
+        constraints: Pins | None = None,
+        preferred: Pins | None = None,
+        left_out: Sequence[str] = LIBTPU,
+    ) -> str:
+        preferred = node_pins() if preferred is None else preferred
         try:
-            return resolve(self.code, self.name, *NODE, added=added, preferred=preferred, constraints=constraints)
+            return resolve(
+                self.code,
+                self.name,
+                *NODE,
+                added=added,
+                preferred=preferred,
+                constraints=constraints,
+                left_out=left_out,
+            )
         except UvFailed as error:
             raise error.explained(self.name, problem) from None
 
@@ -131,19 +169,21 @@ def resolve(
     preferred: Pins,
     constraints: Pins | None = None,
     left_out: Iterable[str] = (),
-) -> Pins:
+) -> str:
+    """A requirements file in which each package is pinned, and has the extras that were asked of it."""
     with tempfile.TemporaryDirectory() as scratch:
         extra, pinned = Path(scratch, "added.in"), Path(scratch, "pinned.txt")
         extra.write_text("\n".join(added))
         pinned.write_text("\n".join(pin_lines(preferred)))  # uv keeps what it can of the pins that it finds there.
-        options = ["--output-file", str(pinned), "--python", sys.executable, *platform]
+        options = ["--output-file", str(pinned), "--no-strip-extras", "--python", sys.executable, *platform]
         limits = pin_lines(constraints or {})
         uv(code, "pip", "compile", f"./{name}", extra, *options, constraints=limits, excludes=left_out)
-        return parse_pins(pinned.read_text(encoding="utf-8"))
+        return pinned.read_text(encoding="utf-8")
 
 
 def parse_pins(text: str) -> Pins:
-    return {canonicalize_name(name): version for name, version in re.findall(r"^([\w.-]+)==(\S+)", text, re.MULTILINE)}
+    found = re.findall(r"^([\w.-]+)(?:\[[^\]]*\])?==(\S+)", text, re.MULTILINE)
+    return {canonicalize_name(name): version for name, version in found}
 
 
 def pin_lines(pins: Pins) -> list[str]:

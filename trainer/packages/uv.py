@@ -1,27 +1,50 @@
 """Calls to uv, the package installer."""
 
+import os
 import re
 import subprocess
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from tpuline.job.errors import BadInput, TpulineError
 
 TIMEOUT_SECONDS = 1800
 UNREACHABLE = re.compile(r"Failed to fetch|error sending request|network was disabled", re.IGNORECASE)
+REFUSAL = re.compile(r"401 Unauthorized|403 Forbidden|410 Gone|451 Unavailable For Legal Reasons")
+UNAVAILABLE = [
+    re.compile(r"for url \(\S*/([\w.-]+?)(?:/|-\d[^/\s]*)(?:\?\S*)?\)"),
+    re.compile(r"([\w.-]+)(?:\[\S*\])?(?:\{[^}]*\})? was not found in the package registry"),
+    re.compile(r"(?:no versions?|only the following versions) of ([\w.-]+)"),
+    re.compile(r"Because only ([\w.-]+)[^\n]*? (?:is|are) available"),
+]
+"""How uv names a package that it could not get: by the address of its page or file, or as one with no fit version."""
+
+
+class Refused(TpulineError):
+    """An index answered, and would not serve a package. Asking again would not help."""
 
 
 class UvFailed(TpulineError):
     """The message is uv's own."""
 
     def explained(self, file: str, problem: str) -> TpulineError:
-        """The requirements file is at fault, unless the network is."""
+        """The requirements file is at fault, unless the index or the network is."""
+        if (status := REFUSAL.search(str(self))) and (package := self._unavailable_package()):
+            return Refused(
+                f"The package index refused {package} ({status[0]}), which {file} needs. Ask the index's owner to "
+                f"serve it, check your credentials, or set UV_DEFAULT_INDEX to an index that you may use.\n{self}"
+            )
         if UNREACHABLE.search(str(self)):
             return TpulineError(f"{file} needs a package index, and none could be reached.\n{self}")
         return BadInput(f"{file} {problem}.\n{self}")
+
+    def _unavailable_package(self) -> str | None:
+        found = next(filter(None, (pattern.search(str(self)) for pattern in UNAVAILABLE)), None)
+        return canonicalize_name(found[1]) if found else None
 
 
 def uv(folder: Path, *arguments: str | Path, **lists: Iterable[str]) -> None:
@@ -33,8 +56,11 @@ def uv(folder: Path, *arguments: str | Path, **lists: Iterable[str]) -> None:
             file = Path(scratch, f"{option}.txt")
             file.write_text("\n".join(lines))
             command += [f"--{option}", file]
+        unwrapped = os.environ | {"UV_NO_WRAP": "1"}  # A line break could fall inside a phrase that is sought.
         try:
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
+            done = subprocess.run(
+                command, cwd=folder, env=unwrapped, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+            )
         except subprocess.TimeoutExpired:
             raise UvFailed(f"uv did not finish in {TIMEOUT_SECONDS // 60} minutes.") from None
     if done.returncode:

@@ -24,6 +24,7 @@ from tpuline.trainer.node.host import Host, host_parser, lost_peer
 from tpuline.trainer.node.progress import describe_end, halt, halt_step, write_progress
 from tpuline.trainer.packages.install import node_environment, stand_in_environment
 from tpuline.trainer.packages.resolve import lock_of
+from tpuline.trainer.packages.uv import Refused
 from tpuline.trainer.script.activity import Activity, signal_descendants
 from tpuline.trainer.script.checkpoints import Mirror
 from tpuline.trainer.script.data import fetch_dataset
@@ -168,8 +169,8 @@ def main() -> None:
     try:
         ending = attempt.run()
     except (TpulineError, OSError) as error:
-        # Trouble with the bucket or the network may pass. A full disk or bad requirements would come again.
-        lasting = isinstance(error, BadInput) or getattr(error, "errno", None) == errno.ENOSPC
+        # Trouble with the bucket or the network may pass. A full disk, bad requirements or a refusal would not.
+        lasting = isinstance(error, BadInput | Refused) or getattr(error, "errno", None) == errno.ENOSPC
         ending = attempt.progress.failed(str(error), retry=not lasting)
     write_progress(options.progress, ending)
 

@@ -37,14 +37,13 @@ Slice = Callable[[Accelerator], tuple[list[jax.Device], int]]
 
 def assess_job(job: Job, spec: Spec, code: Path | None, search: bool, base: Path | None = None) -> Verdict:
     """Raises Refusal. `search` asks for the largest batch. `base` holds a pretrained model's weights."""
-    compiler = None if job.machine else compiler_name()
+    slices = libtpu.described_slice if compiler_name() and not job.machine else None
     with explained(code):
         model = build_deferred(job, spec, code, checked=bool(job.model and job.model.build))
         if spec.pretrained and base:
             check_weights(model, spec.pretrained, open_tensors(spec.pretrained, base))
         check_rankable(job, model)
-        verdict = Rehearsal(job, spec, model, libtpu.described_slice if compiler else None).verdict(search)
-    verdict.compiler = compiler
+        verdict = Rehearsal(job, spec, model, slices).verdict(search)
     if spec.pretrained:
         verdict.disk = _disk(model, spec.pretrained, accelerator(job.rented.type).hosts)
     return verdict
@@ -85,7 +84,7 @@ class Rehearsal:
             verdict.unproven = [NOT_MEASURED.format(tpu.name)]
         if self.slices:
             verdict.hbm_bytes, verdict.hbm_limit = compiled.needed, compiled.limit
-            verdict.temporary_bytes = compiled.temporary
+            verdict.compiler, verdict.temporary_bytes = compiler_name(), compiled.temporary
         if compiled.too_large:
             verdict.problems = [self._too_large(setup, compiled, verdict)]
         elif compiled.error:
