@@ -10,7 +10,7 @@ export UV_NATIVE_TLS := 1
 # A run is a dozen Python processes: without bytecode, each would compile its imports afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint bench smoke pins
+.PHONY: install compiler demo test test-slow test-tpu lint bench smoke pins
 
 install: $(INSTALLED)
 
@@ -21,6 +21,10 @@ $(INSTALLED): pyproject.toml requirements/dev.txt
 	mkdir -p .venv/source && ln -sfn ../.. .venv/source/tpuline
 	touch $@
 
+# The TPU compiler, with which `check` proves that a step compiles and fits.
+compiler: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements/compiler.txt
+
 demo/job.yaml: | $(INSTALLED)
 	$(BIN)/tpuline init temperature demo
 
@@ -29,12 +33,14 @@ demo: demo/job.yaml install
 	$(BIN)/tpuline predict temperature demo/seattle-weather.csv
 
 test: install
-	.ci/tools
 	$(PYTEST) -m "not slow"
 
 test-slow: install
 	.ci/tools
 	$(PYTEST) -m slow
+
+test-tpu: compiler
+	$(PYTEST) -m libtpu
 
 lint: install
 	$(BIN)/ruff check .
@@ -49,14 +55,16 @@ bench: install
 smoke: install
 	$(BIN)/pytest --capture=no tests/smoke/real_project.py
 
-COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11
+COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 --excludes requirements/compiler.txt
 FOR_STEPS := --python-platform x86_64-manylinux_2_31 --constraint requirements/dev.txt
 
 # KFP's executor needs none of KFP's dependencies, so a step's pins are installed with --no-deps.
 pins: install
+	grep -o 'libtpu==[^"]*' pyproject.toml > requirements/compiler.txt
 	$(COMPILE) pyproject.toml --extra cloud --extra examples --extra pretrained --extra dev --universal --output-file requirements/dev.txt
 	$(COMPILE) $(FOR_STEPS) pyproject.toml --extra pretrained > requirements/steps.txt
 	$(COMPILE) $(FOR_STEPS) requirements/jax-vm.in > requirements/jax-vm.txt
+	cut -d ';' -f 1 requirements/compiler.txt >> requirements/jax-vm.txt
 	$(COMPILE) $(FOR_STEPS) requirements/cuda.in | grep -E '^(nvidia|jax-cuda)' > requirements/cuda.txt
 	for step in convert train export evaluate release serve; do \
 		{ $(COMPILE) $(FOR_STEPS) --group $$step && grep '^kfp==' requirements/dev.txt; } \

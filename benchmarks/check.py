@@ -17,16 +17,19 @@ import psutil
 import tpuline
 from benchmarks.figures import report
 from tpuline.cloud.offline import NO_METADATA
+from tpuline.components.check.compiler import compiler_name
 from tpuline.models.lean import import_keras
 
 TPULINE = [sys.executable, "-m", "tpuline"]
 IMPORTS = """
 import os, subprocess, sys
 import tpuline.cli.main, tpuline.pipelines.plan, tpuline.data.dataset, tpuline.models.lean
-compiler = subprocess.Popen([sys.executable, "-c", "import os, tpuline.components.check.libtpu; os._exit(0)"])
+from tpuline.components.check.compiler import compiler_name
+loading = "import os, tpuline.components.check.libtpu; os._exit(0)"
+compiler = compiler_name() and subprocess.Popen([sys.executable, "-c", loading])
 tpuline.models.lean.import_keras()
 import tpuline.components.check.step, tpuline.components.check.tensorflow.rehearsal
-os._exit(compiler.wait())
+os._exit(compiler.wait() if compiler else 0)
 """
 
 
@@ -93,18 +96,12 @@ def billion() -> None:
                         )
                     time.sleep(0.2)
                 verdict = json.load(check.stdout)
-            outcome = (
-                "not compiled, for want of libtpu"
-                if not verdict["compiler"]
-                else "fits"
-                if verdict["ok"]
-                else "refused"
-            )
+            outcome = "fits" if verdict["ok"] else "refused"
             print(f"A transformer of a billion weights on a v5litepod-8, shard: {shard}: {outcome}")
             if verdict["hbm_bytes"]:
                 report("  on each device, by the compiler's count", verdict["hbm_bytes"] / 2**30, "GiB")
             report("  the check's time", time.perf_counter() - started, "s")
-            report("  its memory", peak / 1e9, "GB", at_most=6 if verdict["compiler"] else None)
+            report("  its memory", peak / 1e9, "GB", at_most=6)
 
 
 def main() -> None:
@@ -114,9 +111,13 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.update(NO_METADATA, KERAS_BACKEND="tensorflow")
     small_rnn(options.rounds)
-    if not options.small:
-        billion()
-        hoisting()
+    compiling = [billion, hoisting]
+    if not compiler_name():
+        print("With no compiler, that check only lowered the step.")
+        print(f"Left out: {len(compiling)} benchmarks that need libtpu, the TPU compiler. `make compiler` installs it.")
+    elif not options.small:
+        for benchmark in compiling:
+            benchmark()
 
 
 if __name__ == "__main__":

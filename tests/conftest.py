@@ -13,6 +13,12 @@ for name in ("PYTHONDONTWRITEBYTECODE", *SIGN_INS):
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+LEFT_OUT = {
+    "libtpu": "need libtpu, the TPU compiler. `make test-tpu` installs it and runs them.",
+    "real_files": "read the public data in ../shared/data, which is absent.",
+}
+counts = {}
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
@@ -22,14 +28,30 @@ def home(tmp_path, monkeypatch):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not REAL_FILES.is_dir():
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("real_files")])
-        items[:] = [item for item in items if not item.get_closest_marker("real_files")]
+    # Those of libtpu ask an index for it, so they run only when they are named.
+    unmet = {"libtpu": "libtpu" not in config.option.markexpr, "real_files": not REAL_FILES.is_dir()}
+    marked = {mark: [item for item in items if item.get_closest_marker(mark)] for mark in unmet if unmet[mark]}
+    left_out = {item for group in marked.values() for item in group}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+    getattr(config, "workeroutput", counts).update({mark: len(group) for mark, group in marked.items()})
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """With xdist, only the workers collect."""
+    counts.update(getattr(node, "workeroutput", {}))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for mark, why in LEFT_OUT.items():
+        if counts.get(mark):
+            terminalreporter.write_line(f"Left out: {counts[mark]} tests that {why}")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    os.environ["REAL_FILES"] = "1" if item.get_closest_marker("real_files") else ""
+    os.environ["TEST_MARKS"] = " ".join(mark.name for mark in item.iter_markers())
 
 
 @pytest.hookimpl(wrapper=True)

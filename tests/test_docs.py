@@ -17,21 +17,21 @@ from tpuline.job.reading import read_job
 from tpuline.job.schema import Job
 from tpuline.job.training import RECIPES
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def pages_with(language, **marks):
-    """`marks` are by the page's name."""
-    pages = [pytest.param(page, id=page.name, marks=marks.get(page.stem, ())) for page in PAGES]
-    return pytest.mark.parametrize("page", [page for page in pages if blocks(*page.values, language)])
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
 
 
 @pytest.mark.slow
-@pages_with("sh", scripts=pytest.mark.libtpu)
+@pages_with("sh")
 def test_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.delenv("TPULINE_HOME")
     monkeypatch.setenv("PATH", str(Path(TPULINE).parent), prepend=os.pathsep)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -32,8 +33,7 @@ def shell(tmp_path, monkeypatch):
     return shell
 
 
-@pytest.mark.libtpu
-def test_a_wheel_and_a_git_url_each_run_the_first_example(tmp_path, shell):
+def test_a_wheel_and_a_git_url_each_run_the_first_example_without_the_compiler(tmp_path, shell):
     source, uv = tmp_path / "source", Path(sys.executable).with_name("uv")
     for name in shell("git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
         if (ROOT / name).exists():
@@ -43,12 +43,16 @@ def test_a_wheel_and_a_git_url_each_run_the_first_example(tmp_path, shell):
         shell("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid", *arguments)
 
     shell(uv, "build", "--wheel", "--out-dir", "dist", source)
-    shell(uv, "pip", "install", "--constraint", ROOT / "requirements/dev.txt", *tmp_path.glob("dist/*.whl"))
-    assert "vega" not in shell(uv, "pip", "list")
+    shell(uv, "pip", "install", *tmp_path.glob("dist/*.whl"))
+    assert not re.search("vega|libtpu", shell(uv, "pip", "list"))
     shell("tpuline", "init", "temperature", "d")
     assert "drizzle" in (tmp_path / "d/seattle-weather.csv").read_text()
     first = json.loads(shell("tpuline", "run", "d/job.yaml", "--set", "train.epochs=2", "--json"))
     assert (first["status"], first["nodes_left"]) == ("succeeded", 0)
+    [warning] = [warning for warning in first["warnings"] if "not proved" in warning]
+    assert f"{tmp_path}/env/bin/python" in warning
+    assert "pip install 'tpuline[compiler]'" in warning
+    assert len(json.loads(shell("tpuline", "predict", "temperature", "d/seattle-weather.csv", "--json"))["predictions"])
     assert shell("python", "-c", "import importlib.util as u; print(u.find_spec('trainer'))") == "None\n"
 
     shell(uv, "pip", "uninstall", "tpuline")

@@ -1,5 +1,7 @@
 """`tpuline check` and `tpuline compare`, and the check as a step of a run."""
 
+from importlib.util import find_spec
+
 import pytest
 
 from support import tpuline, tpuline_json
@@ -26,23 +28,28 @@ def checked(tmp_path_factory):
     return job, folder / "home", tpuline_json("check", job, TPULINE_HOME=folder / "home")
 
 
-@pytest.mark.libtpu
-def test_the_small_rnn_fits_and_nothing_is_left_running(checked):
+def test_the_small_rnn_passes_and_nothing_is_left_running(checked):
     _, home, verdict = checked
     assert (verdict["ok"], verdict["problems"], verdict["cached"]) == (True, [], False)
-    assert 0 < verdict["hbm_bytes"] < verdict["hbm_limit"]
-    assert verdict["compiler"].startswith("libtpu")
+    assert ("tpuline[compiler]" in str(verdict["warnings"])) == (find_spec("libtpu") is None)
     assert processes_of(home) == []
 
 
 @pytest.mark.libtpu
+def test_the_small_rnn_fits_by_the_compilers_count(checked):
+    job, home, verdict = checked
+    assert 0 < verdict["hbm_bytes"] < verdict["hbm_limit"]
+    assert verdict["compiler"].startswith("libtpu")
+    assert "compiles for v5litepod-1" in tpuline("check", job, TPULINE_HOME=home).stdout
+
+
 def test_the_verdict_is_kept_for_new_rows_and_another_seed_and_loads_no_tensorflow(checked, tmp_path):
     _, home, first = checked
     job = write_job(tmp_path, days(320))
 
     done = tpuline("check", job, "--set", "train.seed=5", TPULINE_HOME=home, PYTHONPROFILEIMPORTTIME=1)
 
-    assert "compiles for v5litepod-1" in done.stdout
+    assert "for v5litepod-1" in done.stdout
     assert "tensorflow" not in done.stderr
     assert tpuline_json("check", job, TPULINE_HOME=home) == first | {"cached": True}
 

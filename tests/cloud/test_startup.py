@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from support import store_bundle
 from support.node import NODE, Node, store_plan, until
-from support.tpu_vm import bare_variables
+from support.tpu_vm import PINS, bare_variables
 from tpuline.cloud import bundle
 from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.emulator.loopback import QuietHandler, serving
@@ -22,6 +23,8 @@ from tpuline.job import layout
 from tpuline.job import tpu as sections
 from tpuline.job.data import Data
 from tpuline.trainer.packages.resolve import node_pins, parse_pins
+
+pytestmark = pytest.mark.slow  # The script drives curl.
 
 ACCOUNT = "node@project.iam.gserviceaccount.com"
 ONE_HOST = "unknown:unknown:10.0.0.2"
@@ -102,52 +105,63 @@ def storage():
         yield storage
 
 
+def installed_pins(machine):
+    found = (path.stem.split("-") for path in machine.root.glob("venv/lib/python3.11/site-packages/*.dist-info"))
+    return {canonicalize_name(name): version for name, version in found}
+
+
+def small_job(machine):
+    """Its sections, and its dataset's digest."""
+    (machine.folder / "rows.csv").write_text("x,y\n" + "".join(f"{row}.5,{row * 2}.5\n" for row in range(100)))
+    data = {"kind": "table", "source": str(machine.folder / "rows.csv"), "target": "y"}
+    keys = {"data": data, "model": {"recipe": "mlp"}, "train": {"steps": 5}}
+    return keys, convert(Data(**data), machine.bucket).digest
+
+
 @pytest.mark.libtpu
-def test_a_bare_machine_gets_the_pinned_environment_and_never_trains_without_its_tpu(storage, tmp_path):
+def test_a_bare_tpu_vm_gets_the_tpu_build_and_never_trains_without_its_tpu(storage, tmp_path):
     machine = Machine(tmp_path)
-    machine.bucket.write(layout.startup_status(NODE, 0), b"1")
     with machine.booted() as script:
         until(lambda: machine.heartbeat() or script.poll() is not None)
         assert machine.heartbeat(), machine.report()
-        assert not machine.bucket.exists(layout.startup_status(NODE, 0)), "an earlier boot's status must go"
-        installed = {path.stem for path in machine.root.glob("venv/lib/python3.11/site-packages/*.dist-info")}
-        pins = {name: version for name, version in node_pins().items() if name != "tensorflow"}
-        assert {name.lower() for name in installed} == {f"{name.replace('-', '_')}-{pins[name]}" for name in pins}
-
-        (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{row}.5,{row * 2}.5\n" for row in range(100)))
-        data = {"kind": "table", "source": str(tmp_path / "rows.csv"), "target": "y"}
-        dataset = convert(Data(**data), machine.bucket).digest
-        plan, _ = store_plan(machine.bucket, tmp_path / "job", data=data, model={"recipe": "mlp"})
-        machine.assign(plan, dataset=dataset)
+        keys, dataset = small_job(machine)
+        machine.assign(store_plan(machine.bucket, tmp_path / "job", **keys)[0], dataset=dataset)
         progress = machine.wait_for()
-        assert (progress.phase, progress.step, progress.retry) == ("failed", 0, True), machine.log()
-        assert "TPU" in progress.error
-        assert "'tensorflow-tpu': '2.19.1'" in machine.log()
+    assert installed_pins(machine) == parse_pins(PINS.read_text())
+    assert (progress.phase, progress.step, progress.retry) == ("failed", 0, True), machine.log()
+    assert "TPU" in progress.error
+    assert "'tensorflow-tpu': '2.19.1'" in machine.log()
 
+
+def test_a_bare_cpu_machine_gets_its_pins_trains_never_stands_in_for_a_gpu_and_stops_cleanly(storage, tmp_path):
+    machine = Machine(tmp_path)
+    machine.bucket.write(layout.startup_status(NODE, 0), b"1")
+    with machine.booted(endpoints="", tpu=sections.Machine(type="n2-standard-8").rented()) as script:
+        until(lambda: machine.heartbeat() or script.poll() is not None)
+        assert machine.heartbeat(), machine.report()
+        assert not machine.bucket.exists(layout.startup_status(NODE, 0)), "an earlier boot's status must go"
+        (keys, dataset), endings = small_job(machine), []
+        for kind in "n2-standard-8", "g2-standard-4":
+            plan, _ = store_plan(machine.bucket, tmp_path / kind, **keys, machine={"type": kind})
+            machine.assign(plan, run=kind, dataset=dataset)
+            endings.append(machine.wait_for())
         script.terminate()
         script.wait()
         assert not machine.processes()
+    assert installed_pins(machine) == node_pins(device="CPU")
+    assert (endings[0].phase, endings[0].step, endings[0].device) == ("finished", 5, "CPU"), machine.log()
+    assert (endings[1].phase, endings[1].retry) == ("failed", True)
+    assert "shows 1 x CPU, and a g2-standard-4 has 1 x GPU" in endings[1].error
     status, log = machine.report()
     assert status == "143"
     assert "made-up-token" not in log
 
 
-@pytest.mark.slow
-def test_a_bare_cpu_machine_trains_and_never_stands_in_for_a_gpu(storage, tmp_path):
+def test_a_tpu_vm_asks_for_the_tpu_build_and_its_libtpu(storage, tmp_path):
     machine = Machine(tmp_path)
-    with machine.booted(endpoints="", tpu=sections.Machine(type="n2-standard-8").rented()) as script:
-        until(lambda: machine.heartbeat() or script.poll() is not None)
-        assert machine.heartbeat(), machine.report()
-        (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{row}.5,{row * 2}.5\n" for row in range(100)))
-        data = {"kind": "table", "source": str(tmp_path / "rows.csv"), "target": "y"}
-        dataset, endings = convert(Data(**data), machine.bucket).digest, []
-        for kind in "n2-standard-8", "g2-standard-4":
-            keys = {"data": data, "model": {"recipe": "mlp"}, "train": {"steps": 5}, "machine": {"type": kind}}
-            machine.assign(store_plan(machine.bucket, tmp_path / kind, **keys)[0], run=kind, dataset=dataset)
-            endings.append(machine.wait_for())
-    assert (endings[0].phase, endings[0].step, endings[0].device) == ("finished", 5, "CPU"), machine.log()
-    assert (endings[1].phase, endings[1].retry) == ("failed", True)
-    assert "shows 1 x CPU, and a g2-standard-4 has 1 x GPU" in endings[1].error
+    machine.stub_environment('[ "$2" != sync ] || cp "${@: -1}" synced.txt')
+    assert machine.boot_to_the_end()[0] == 0
+    assert {"tensorflow-tpu", "libtpu"} <= parse_pins((machine.root / "synced.txt").read_text()).keys()
 
 
 @pytest.mark.parametrize(("kind", "device"), [("n2-standard-8", "CPU"), ("g2-standard-4", "GPU")])

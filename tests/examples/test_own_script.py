@@ -13,7 +13,7 @@ from tpuline.job.script import Script
 from tpuline.trainer.node.host import Host
 from tpuline.trainer.script.variables import script_variables
 
-pytestmark = [pytest.mark.slow, pytest.mark.libtpu]
+pytestmark = pytest.mark.slow
 
 
 def test_a_preempted_script_goes_on_from_its_checkpoint_and_leaves_a_model_version(tmp_path):
@@ -31,6 +31,7 @@ def test_a_preempted_script_goes_on_from_its_checkpoint_and_leaves_a_model_versi
     assert (epochs.count(1), epochs[-1]) == (1, 20)
 
 
+@pytest.mark.libtpu
 def test_on_a_node_the_usual_opening_means_this_hosts_tpu_and_asks_no_api(tmp_path, monkeypatch):
     monkeypatch.delenv("TPU_LIBRARY_PATH", raising=False)  # An earlier import of JAX sets it.
     host = Host("node", 0, ("127.0.0.1",), stand_in=None)

@@ -12,7 +12,7 @@ from support import ROOT, tpuline, tpuline_json
 from support.node import running_node
 from tpuline.cloud.emulator.state import read_journal
 
-pytestmark = [pytest.mark.slow, pytest.mark.libtpu]
+pytestmark = pytest.mark.slow
 
 EXAMPLE = ROOT / "examples" / "wave"
 ERRORS = ["error_128", "error_256", "error_512"]

@@ -37,8 +37,18 @@ def test_the_project_has_one_scheduled_job_and_trusts_the_named_repository(proje
     assert read_job(project / job).schedule
 
 
-def test_the_workflow_is_valid_holds_no_key_and_gives_a_pull_request_no_token(project):
+@pytest.mark.slow
+def test_the_workflow_is_valid(project):
     subprocess.run([program("actionlint"), WORKFLOW], cwd=project, check=True)
+
+
+def test_the_workflows_check_has_the_compiler_and_never_takes_tpuline_from_an_index(project):
+    steps = yaml.safe_load((project / WORKFLOW).read_text())["jobs"]["check"]["steps"]
+    installs = [step["run"] for step in steps if "pip install" in step.get("run", "")]
+    assert installs == ["pip install --requirement requirements.txt", "pip install 'tpuline[compiler]'"]
+
+
+def test_the_workflow_holds_no_key_and_gives_a_pull_request_no_token(project):
     text = (project / WORKFLOW).read_text()
     assert "secrets." not in text
     workflow = yaml.safe_load(text)
@@ -87,11 +97,8 @@ def test_from_a_wheel_the_engine_brings_a_project_up_finds_no_change_and_destroy
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    # Nothing here compiles for a TPU, and its library is large.
-    (tmp_path / "spared.txt").write_text("libtpu\n")
     uv, own = (sys.executable, "-m", "uv"), tmp_path / "forecasts"
-    install = (*uv, "pip", "install", "--python", tmp_path / "env", "--excludes", tmp_path / "spared.txt")
-    install += ("--constraint", ROOT / "requirements/dev.txt")
+    install = (*uv, "pip", "install", "--python", tmp_path / "env", "--constraint", ROOT / "requirements/dev.txt")
     monkeypatch.setenv("UV_NATIVE_TLS", "1")
     shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "__pycache__", "demo", "tests"))
     shell(*uv, "build", "--wheel", "--out-dir", "dist", "source")

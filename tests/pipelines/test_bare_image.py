@@ -47,16 +47,29 @@ def test_a_steps_pins_hold_all_that_its_folders_import(step, folders):
     assert pinned.items() <= pins("steps").items()
 
 
-@pytest.mark.libtpu
-@pytest.mark.slow
-def test_each_step_runs_on_a_bare_python_and_only_check_installs_the_compiler(tmp_path):
+@pytest.fixture
+def planned(tmp_path):
+    """A bucket on the cloud's stand-in, and the digest of a plan in it."""
     with open_cloud(tmp_path) as cloud:
         bucket = open_bucket(cloud.deployment.bucket)
         draft = make_plan(write_job(tmp_path), ["tpu.zones=[us-west4-a]"]).hosted(bucket.url)
         draft.store(bucket)
         (tmp_path / "days.csv").unlink()
-        installed = {step: run_on_a_bare_python(step, bucket.url, draft.digest, tmp_path / step) for step in STEPS}
-        record = find_record(bucket, "1234")
+        yield bucket, draft.digest
+
+
+@pytest.mark.slow
+def test_each_step_runs_on_a_bare_python(planned, tmp_path):
+    bucket, plan = planned
+    installed = {step: run_on_a_bare_python(step, bucket.url, plan, tmp_path / step) for step in STEPS}
+    record = find_record(bucket, "1234")
     assert (record.status, record.listing.left, record.model.version) == ("succeeded", [], 1)
-    assert [step for step in STEPS if "libtpu" in installed[step]] == ["check"]
     assert [step for step in STEPS if "tensorflow" in installed[step]] == ["check", "export", "evaluate"]
+
+
+@pytest.mark.libtpu
+def test_on_a_bare_python_the_compiler_gives_the_verdict(planned, tmp_path):
+    bucket, plan = planned
+    for step in "convert", "check":
+        run_on_a_bare_python(step, bucket.url, plan, tmp_path / step)
+    assert find_record(bucket, "1234").verdict.compiler.startswith("libtpu")

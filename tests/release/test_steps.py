@@ -31,7 +31,6 @@ def test_all_that_the_components_import_is_in_the_old_bundle(old, stored, home):
     subprocess.run([sys.executable, "-c", "\n".join(lines)], cwd=stored / "release", check=True)
 
 
-@pytest.mark.libtpu
 @pytest.mark.slow
 def test_a_step_of_an_old_plan_starts_on_a_bare_python(old, stored, home):
     with open_cloud(stored) as cloud:

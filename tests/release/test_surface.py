@@ -7,6 +7,7 @@ from release.public import COMPILING, OTHERS, SURFACE, ask, surface
 
 RELEASED = set(SURFACE.read_text().splitlines())
 REQUIRED = " is required"
+FROM_THE_COMPILER = ("compiler", "hbm_bytes", "hbm_limit", "temporary_bytes")
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +38,14 @@ def keys(value, path=""):
 
 
 @pytest.mark.parametrize(
-    "lines", [OTHERS, pytest.param(COMPILING, marks=[pytest.mark.slow, pytest.mark.libtpu])], ids=["quick", "compiling"]
+    ("lines", "may_be_null"),
+    [
+        pytest.param(OTHERS, (), id="quick"),
+        pytest.param(COMPILING, FROM_THE_COMPILER, marks=pytest.mark.slow, id="lowering"),
+        pytest.param(COMPILING, (), marks=pytest.mark.libtpu, id="compiling"),
+    ],
 )
-def test_commands_keep_their_json_keys_and_exit_statuses(lines, answers):
+def test_commands_keep_their_json_keys_and_exit_statuses(lines, may_be_null, answers):
     for line in lines:
-        then, now = answers[line], ask(line)
+        then, now = answers[line] | dict.fromkeys(answers[line].keys() & may_be_null), ask(line)
         assert (line, now["exit status"], keys(then) - keys(now)) == (line, then["exit status"], set())

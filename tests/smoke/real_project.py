@@ -23,7 +23,7 @@ from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.rest import Rest
 from tpuline.job import layout
 
-pytestmark = pytest.mark.timeout(3 * 3600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3 * 3600)]
 
 TPU = {
     "type": os.environ.get("TPULINE_SMOKE_TYPE", "v5litepod-1"),

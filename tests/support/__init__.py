@@ -14,9 +14,14 @@ REAL_FILES = ROOT.parent / "shared" / "data"
 TPULINE = str(Path(sys.executable).with_name("tpuline"))
 
 
+def is_marked(mark):
+    """Of the test in hand."""
+    return mark in os.environ.get("TEST_MARKS", "").split()
+
+
 def shared_data(name):
     """A file of the public data that may lie beside the checkout."""
-    assert os.environ.get("REAL_FILES"), "Mark this test `real_files`, so that it is left out where there are none."
+    assert is_marked("real_files"), "Mark this test `real_files`, so that it is left out where there are none."
     assert (REAL_FILES / name).exists()
     return REAL_FILES / name
 

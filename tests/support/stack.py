@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import yaml
 
-from support import ROOT
+from support import ROOT, is_marked
 from support.gcp_provider import Provider, call, serve_provider
 from support.google_apis import Google, serve_google
 from tpuline.cloud.bucket import open_bucket
@@ -27,6 +27,7 @@ PROJECT = "weather-lab"
 
 def program(name):
     """From PATH, or from where .ci/tools puts it."""
+    assert is_marked("slow"), "Mark this test `slow`: `make test` needs Python alone."
     found = shutil.which(name) or shutil.which(name, path=ROOT / ".venv" / "tools" / name / "bin")
     assert found, f"{name} is not installed. Run .ci/tools."
     return found

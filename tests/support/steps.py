@@ -5,11 +5,15 @@ import os
 import subprocess
 import sys
 
+from support import is_marked
 from tpuline.pipelines.graph import compiled
 
 
 def run_on_a_bare_python(step, bucket, plan, folder):
-    """As part of the run 1234. Returns the names of the packages that it installed."""
+    """As part of the run 1234. Returns the names of the packages that it installed.
+
+    Unless the test is marked `libtpu`, uv passes over that package.
+    """
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     spec, parameters = compiled(), {"bucket": bucket, "plan": plan, "run": "", "execution": "1234"}
     component = spec["components"][f"comp-{step}"]
@@ -31,6 +35,9 @@ def run_on_a_bare_python(step, bucket, plan, folder):
     filled["{{$}}"] = json.dumps({"inputs": inputs, "outputs": outputs})
     container = spec["deploymentSpec"]["executors"][component["executorLabel"]]["container"]
     variables = os.environ | {"PATH": f"{folder / 'bin'}:{os.defpath}", "PYTHONPATH": "", "TMPDIR": str(folder)}
+    if not is_marked("libtpu"):
+        (folder / "excluded.txt").write_text("libtpu")
+        variables["UV_EXCLUDE"] = str(folder / "excluded.txt")
     command = [filled.get(word, word) for word in container["command"] + container["args"]]
     subprocess.run(command, env=variables, cwd=folder, check=True)
     return {found.name.partition("-")[0] for found in folder.glob("lib/*/site-packages/*.dist-info")}

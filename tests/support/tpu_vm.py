@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from support import ROOT, store_bundle
+from support import ROOT, is_marked, store_bundle
 from tpuline.cloud import bundle
 from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.offline import NO_METADATA
@@ -24,16 +24,28 @@ def bare_variables():
     return inherited | NO_METADATA | {"ALLOW_MULTIPLE_LIBTPU_LOAD": "1"}
 
 
-@functools.cache
+def plain_python():
+    """With plain TensorFlow of the node's version in place of the TPU build, and so with no libtpu."""
+    lines = PINS.read_text().replace("tensorflow-tpu==", "tensorflow==").splitlines()
+    return _python_with("\n".join(line for line in lines if not line.startswith("libtpu==")))
+
+
 def tpu_vm_python():
-    """The interpreter of an environment that holds the pins and nothing else. It is made once, and kept."""
-    folder = Path.home() / ".cache" / "tpuline-tests" / digest(PINS.read_bytes())
+    assert is_marked("libtpu"), "Mark this test `libtpu`, or use plain_python."
+    return _python_with(PINS.read_text())
+
+
+@functools.cache
+def _python_with(pins):
+    """The interpreter of an environment that holds these and nothing else. It is made once, and kept."""
+    folder = Path.home() / ".cache" / "tpuline-tests" / digest(pins)
+    folder.parent.mkdir(parents=True, exist_ok=True)
     python = folder / "bin" / "python"
     with FileLock(f"{folder}.lock"):
         if not (folder / "whole").exists():
             uv = [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
             subprocess.run([*uv, "venv", "--clear", "--python", "3.11", folder], check=True)
-            subprocess.run([*uv, "pip", "sync", "--python", python, PINS], check=True)
+            subprocess.run([*uv, "pip", "sync", "--python", python, "-"], input=pins, text=True, check=True)
             # uv compiles nothing, and an import of uncompiled TensorFlow costs twice as much.
             warm = [python, "-I", "-c", "import tensorflow, keras, pydantic"]
             subprocess.run(warm, env=bare_variables(), check=True)

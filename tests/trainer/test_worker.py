@@ -10,7 +10,7 @@ import tensorflow as tf
 from google.api_core.exceptions import ServiceUnavailable
 
 from support.node import until
-from support.tpu_vm import tpu_vm_python, tpu_vm_variables
+from support.tpu_vm import plain_python, tpu_vm_python, tpu_vm_variables
 from support.training import numbers
 from tpuline.job import layout
 from tpuline.job.errors import BadInput
@@ -38,10 +38,16 @@ def progress(folder):
     return Progress.model_validate_json((folder / "progress.json").read_bytes())
 
 
-@pytest.mark.libtpu
-def test_in_the_tpu_vms_environment_it_trains_logs_and_on_sigterm_ends_with_a_checkpoint(table, tmp_path):
-    # Two replicas, since that TensorFlow has no XLA for the CPU, which one replica would use.
-    worker = start(table, tmp_path, "--stand-in", "2", python=tpu_vm_python(), env=tpu_vm_variables(tmp_path))
+@pytest.mark.parametrize(
+    ("python", "packages"),
+    [
+        pytest.param(plain_python, ["tensorflow", "keras"], marks=pytest.mark.slow, id="plain"),
+        pytest.param(tpu_vm_python, ["tensorflow-tpu", "libtpu", "keras"], marks=pytest.mark.libtpu, id="tpu"),
+    ],
+)
+def test_with_the_nodes_pins_it_trains_logs_and_on_sigterm_ends_with_a_checkpoint(table, tmp_path, python, packages):
+    # Two replicas, since the TPU build has no XLA for the CPU, which one replica would use.
+    worker = start(table, tmp_path, "--stand-in", "2", python=python(), env=tpu_vm_variables(tmp_path))
     try:
         until(lambda: progress(tmp_path).step or worker.poll() is not None)
         worker.send_signal(signal.SIGUSR1)
@@ -52,7 +58,7 @@ def test_in_the_tpu_vms_environment_it_trains_logs_and_on_sigterm_ends_with_a_ch
     last = progress(tmp_path)
     assert (worker.returncode, last.phase) == (0, "stopped"), log
     assert int(table.newest_checkpoint(tmp_path.name).name) == last.step > 0
-    assert all(f"'{package}': " in log for package in ("tensorflow-tpu", "libtpu", "keras"))
+    assert all(f"'{package}': " in log for package in packages)
     assert "most recent call first" in log
 
 

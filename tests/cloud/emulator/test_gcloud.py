@@ -15,6 +15,8 @@ from tpuline.cloud.nodes import id_of, new_order
 from tpuline.cloud.rest import ENDPOINT
 from tpuline.job.tpu import Machine, Tpu
 
+pytestmark = pytest.mark.slow
+
 
 def run_gcloud(folder, *arguments, status=0):
     settings = {
@@ -55,7 +57,6 @@ def test_gcloud_lists_describes_and_deletes_nodes(home, tmp_path):
         assert "NOT_FOUND" in gcloud("describe", "first", status=1).stderr
 
 
-@pytest.mark.slow
 def test_gcloud_lists_describes_and_deletes_machines(home, tmp_path):
     gcloud = partial(run_gcloud, tmp_path, "instances")
     with emulated(home) as apis:

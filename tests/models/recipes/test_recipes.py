@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from support import ROOT, shared_data
-from support.tpu_vm import tpu_vm_python, tpu_vm_variables
+from support.tpu_vm import plain_python, tpu_vm_variables
 from support.training import Trainable, numbers
 from tpuline.job.errors import BadInput
 from tpuline.job.training import RECIPES
@@ -68,13 +68,13 @@ def datasets(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def traced(datasets, tmp_path_factory):
-    """The ops of each recipe's training and validation loops, traced by the TPU VM's own TensorFlow."""
+    """The ops of each recipe's training and validation loops, traced by the TPU VM's version of TensorFlow."""
     jobs = {
         recipe: [data.plan({"recipe": recipe}).job.model_dump_json(), data.manifest.model_dump_json()]
         for recipe, data in datasets.items()
     }
     variables = tpu_vm_variables(tmp_path_factory.mktemp("vm"))
-    command = [tpu_vm_python(), "-P", "-c", TRACE]
+    command = [plain_python(), "-P", "-c", TRACE]
     return json.loads(subprocess.check_output(command, input=json.dumps(jobs), env=variables, text=True))
 
 
@@ -83,10 +83,10 @@ def accuracy(data, plan):
     return np.mean(np.argmax(data.model(plan, data.train(plan).weights)(x), axis=1) == y)
 
 
-@pytest.mark.libtpu
+@pytest.mark.slow
 @pytest.mark.real_files
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_it_traces_under_tpu_strategy_in_the_tpu_vms_environment(traced, recipe):
+def test_it_traces_under_tpu_strategy_with_the_nodes_pins(traced, recipe):
     assert f"tensorflow-tpu=={traced['tensorflow']}" in (ROOT / "requirements" / "tpu-vm.txt").read_text()
     training, *validation = traced[recipe]
     assert {"TPUReplicateMetadata", "CrossReplicaSum"} <= set(training)

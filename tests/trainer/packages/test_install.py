@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from support.node import running_node, store_plan
-from support.wheels import wheel
+from support.wheels import ONLY_WHEELS, serve_index, wheel
 from tpuline.cloud.folder import FolderBucket
 from tpuline.job.script import Lock
 from tpuline.trainer.packages.install import node_environment, stand_in_environment
 
 VERSIONS = wheel("mine", "1.0") | wheel("mine", "2.0")
+MINE = "./wheels/mine-1.0-py3-none-any.whl"
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +28,7 @@ def test_a_script_has_its_requirements_and_no_more_and_borrows_those_installed_h
 import importlib.util, os, mine, pygments
 print(mine.VERSION, importlib.util.find_spec("pydantic"), os.path.realpath(pygments.__file__))
 """
-    files = VERSIONS | {"r.txt": "--find-links wheels\nmine==1.0\npygments", "main.py": source}
+    files = wheel("mine") | {"r.txt": f"{MINE}\npygments", "main.py": source}
     with running_node(tmp_path) as node:
         node.assign_script("python main.py && head -2 $(which pygmentize)", files, requirements="r.txt")
         assert node.wait_for().phase == "finished", node.log()
@@ -37,7 +38,7 @@ print(mine.VERSION, importlib.util.find_spec("pydantic"), os.path.realpath(pygme
 
 
 def test_a_node_installs_the_versions_that_were_checked_though_newer_ones_exist(tmp_path):
-    files = VERSIONS | wheel("plain") | wheel("special") | {"r.txt": "--no-index\n--find-links wheels\nmine\nplain"}
+    files = VERSIONS | wheel("plain") | wheel("special") | {"r.txt": f"{ONLY_WHEELS}mine\nplain"}
     store_plan(FolderBucket(tmp_path / "bucket"), tmp_path / "job", files, script={"run": "true"})
     lock = Lock(file="r.txt", pins={"mine": "1.0"}, added=["special"], left_out=["plain"])
     environment = node_environment(tmp_path / "job", lock)
@@ -46,7 +47,7 @@ def test_a_node_installs_the_versions_that_were_checked_though_newer_ones_exist(
 
 
 def test_a_models_code_and_requirements_are_importable_whatever_their_names(tmp_path):
-    files = wheel("mine", requires=["numpy"]) | {"r.txt": "--find-links wheels\nmine", "job.py": "NAME = 'my job'"}
+    files = wheel("mine", requires=["numpy"]) | {"r.txt": MINE, "job.py": "NAME = 'my job'"}
     files["trainer/__init__.py"] = "from job import NAME"
     data = {"kind": "table", "source": "rows.csv", "target": "y"}
     model = {"build": "model.py:build", "requirements": "r.txt"}
@@ -75,7 +76,7 @@ def test_an_edit_to_the_code_installs_again_only_where_the_requirements_point_in
         return len(found)
 
     assert environments("# Plain names.\npackaging >= 24.0") == 1
-    assert environments("--find-links wheels\nmine") == 2
+    assert environments(f"{ONLY_WHEELS}mine") == 2
 
 
 def test_an_editable_package_of_the_jobs_own_is_found_by_a_later_node(tmp_path):
@@ -88,9 +89,17 @@ def test_an_editable_package_of_the_jobs_own_is_found_by_a_later_node(tmp_path):
 
 
 def test_a_package_that_will_not_install_fails_the_work_for_good(tmp_path):
-    files = wheel("mine") | {"r.txt": f"--find-links wheels\nmine==1.0 --hash=sha256:{'0' * 64}"}
+    files = wheel("mine") | {"r.txt": f"{ONLY_WHEELS}mine==1.0 --hash=sha256:{'0' * 64}"}
     with running_node(tmp_path) as node:
         node.assign_script("true", files, requirements="r.txt")
         progress = node.wait_for()
     assert (progress.phase, progress.retry) == ("failed", False)
     assert "r.txt could not be installed" in progress.error
+
+
+def test_a_package_that_the_index_refuses_is_named_and_costs_no_second_node(tmp_path):
+    with serve_index(wheel("mine"), {"/wheels/mine": 403}) as (index, _), running_node(tmp_path) as node:
+        node.assign_script("true", {"r.txt": f"{index}mine"}, requirements="r.txt")
+        progress = node.wait_for()
+    assert (progress.phase, progress.retry) == ("failed", False)
+    assert "The package index refused mine (403 Forbidden)" in progress.error

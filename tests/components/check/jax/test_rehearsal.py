@@ -99,6 +99,7 @@ def test_the_whole_check_also_tries_the_export_and_times_the_input(text):
     verdict = job_verdict(text.bucket, plan, text.manifest)
     assert (verdict.ok, verdict.shard) == (True, "none")
     assert verdict.input.serial > 0
+    assert ("tpuline[compiler]" in str(verdict.warnings)) == (verdict.compiler is None)
     assert not any("not tried" in line for line in verdict.unproven)
 
     only_on_jax = OWN.replace("import tensorflow as tf", "import jax").format("jax.numpy.square(x)", "pass")

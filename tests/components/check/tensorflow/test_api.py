@@ -1,5 +1,6 @@
 import itertools
 import re
+import shlex
 import sys
 
 import keras
@@ -40,6 +41,7 @@ LESSONS = {
     "vast_activations": ("", "GiB of memory on each core", "smaller"),
 }
 """What a refusal must teach, if there is one: words of its place, its cause and its fix."""
+ONLY_THE_COMPILER_REFUSES = {"complex128_values", "vast_activations"}
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +49,11 @@ def oracle():
     oracle = Oracle(tpu_vm_python(), bare_variables())
     yield oracle
     oracle.close()
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    monkeypatch.setitem(sys.modules, "libtpu", None)
 
 
 def batch_for(model, rows):
@@ -64,10 +71,29 @@ def warned(verdict, word):
     return [warning.where for warning in verdict.warnings if word in warning.why]
 
 
-@pytest.mark.libtpu
+def assert_teaches(verdict, name):
+    (problem,) = verdict.problems
+    for words, text in zip(LESSONS[name], (problem.where, problem.why, problem.fix), strict=True):
+        assert words in text
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "resnet50")) for name in zoo.MODELS]
 )
+def test_without_the_compiler_all_that_cannot_be_lowered_is_refused_with_its_place_and_fix(name, no_compiler):
+    tpu = accelerator(TYPE_OF[name])
+
+    verdict = tpuline.check(zoo.MODELS[name](), tpu=tpu.name, batch_size=ROWS * tpu.replicas)
+
+    assert verdict.ok == (name not in LESSONS.keys() - ONLY_THE_COMPILER_REFUSES), verdict
+    if verdict.ok:
+        assert bool(warned(verdict, "fail on v6e")) == (tpu.generation == "v6e")
+    else:
+        assert_teaches(verdict, name)
+
+
+@pytest.mark.libtpu
+@pytest.mark.parametrize("name", zoo.MODELS)
 def test_the_verdict_is_that_of_the_kernel_registry_and_the_compiler(name, oracle):
     model, tpu = zoo.MODELS[name](), accelerator(TYPE_OF[name])
 
@@ -79,18 +105,17 @@ def test_the_verdict_is_that_of_the_kernel_registry_and_the_compiler(name, oracl
         assert verdict.compiler
         assert 0 < verdict.hbm_bytes < verdict.hbm_limit
         assert verdict.hbm_limit == pytest.approx(tpu.hbm_bytes, rel=0.07)
-        assert bool(warned(verdict, "fail on v6e")) == (tpu.generation == "v6e")
     else:
-        (problem,) = verdict.problems
-        for words, text in zip(LESSONS[name], (problem.where, problem.why, problem.fix), strict=True):
-            assert words in text
+        assert_teaches(verdict, name)
+
+
+def test_an_op_with_a_kernel_for_the_tpu_alone_passes():
+    assert tpuline.check(zoo.chain((4, 4, 1), layers.Dense(2), layers.Resizing(8, 8, interpolation="nearest"))).ok
 
 
 @pytest.mark.libtpu
-def test_an_op_with_a_kernel_for_the_tpu_alone_passes(oracle):
-    model = zoo.chain((4, 4, 1), layers.Dense(2), layers.Resizing(8, 8, interpolation="nearest"))
+def test_the_tpu_build_has_that_kernel(oracle):
     assert "ResizeNearestNeighborGrad" in oracle.kernels
-    assert tpuline.check(model).ok
 
 
 @pytest.mark.libtpu
@@ -157,7 +182,7 @@ def test_a_warning_names_its_place(name, word, where):
 
 def test_a_model_that_suits_a_tpu_gets_no_warning_and_its_products_are_counted():
     verdict = tpuline.check(zoo.chain((1024,), layers.Dense(1024)), batch_size=256)
-    assert verdict.warnings == []
+    assert [warning for warning in verdict.warnings if "libtpu" not in warning.why] == []
     assert verdict.work.flops == 2 * (2 * 256 * 1024 * 1024)
 
 
@@ -169,14 +194,13 @@ def test_a_loops_body_counts_as_often_as_it_runs():
     assert flops(50) - flops(10) == 40 * 3 * forward
 
 
-def test_without_libtpu_the_step_is_lowered_and_the_verdict_says_so(monkeypatch):
-    monkeypatch.setitem(sys.modules, "libtpu", None)
-
+def test_without_the_compiler_the_verdict_says_what_is_not_proved_and_how_to_install_it(no_compiler):
     verdict = tpuline.check(zoo.MODELS["simple_rnn"]())
 
     assert (verdict.ok, verdict.compiler, verdict.hbm_bytes) == (True, None, None)
     assert "libtpu is not installed" in str(verdict)
-    assert not tpuline.check(zoo.MODELS["loop_with_no_bound"]()).ok
+    [warning] = [warning for warning in verdict.warnings if "not proved to compile for v5litepod-1" in warning.why]
+    assert f"{shlex.quote(sys.executable)} -m pip install 'tpuline[compiler]'" in warning.fix
 
 
 def test_make_static_turns_a_refused_model_into_an_equal_one_that_passes():

@@ -103,7 +103,6 @@ def test_a_model_that_begins_with_text_vectorization_is_refused_for_its_strings(
     assert "strings" in problem.why
 
 
-@pytest.mark.libtpu
 def test_a_column_of_identifiers_never_reaches_the_model_and_a_trivial_pass_says_what_it_leaves_unproven(rehearse):
     verdict = rehearse(
         """
@@ -115,7 +114,7 @@ def test_a_column_of_identifiers_never_reaches_the_model_and_a_trivial_pass_says
     )
     assert verdict.ok
     assert "Nothing ran on a TPU" in str(verdict)
-    assert "newer than the node's" in str(verdict)
+    assert ("newer than the node's" if verdict.compiler else "not that it fits") in str(verdict)
 
 
 def test_a_callback_is_refused_with_its_layer_file_and_line(rehearse):
@@ -300,18 +299,19 @@ def test_weights_beyond_any_memory_are_refused_before_they_are_made(rehearse):
     assert "4,096.0" in problem.why
 
 
-@pytest.mark.libtpu
-def test_weights_that_fill_the_core_are_judged_by_the_compiler_without_filling_this_machine(rehearse):
-    verdict = rehearse(
-        """
-        def build(spec):
-            return chain(spec, layers.Flatten(), layers.Dense(2**15), layers.Dense(2**14))
-        """,
-        "train.batch_size=8",
-    )
+TWO_GIB = "def build(spec):\n    return chain(spec, layers.Flatten(), layers.Dense(2**15), layers.Dense(2**14))"
+
+
+def test_large_weights_are_checked_without_filling_this_machine(rehearse):
+    verdict = rehearse(TWO_GIB, "train.batch_size=8")
     assert verdict.ok
-    assert verdict.hbm_bytes > 2**31
+    assert verdict.work.state_bytes > 2**31
     assert any("Export was not tried" in sentence for sentence in verdict.unproven)
+
+
+@pytest.mark.libtpu
+def test_the_compiler_counts_weights_that_were_never_written(rehearse):
+    assert rehearse(TWO_GIB, "train.batch_size=8").hbm_bytes > 2**31
 
 
 @pytest.mark.parametrize(
