@@ -83,6 +83,7 @@ def test_a_long_listing_is_taken_in_pages(storage, tmp_path, monkeypatch):
     assert sum(call.permission.endswith("list") for call in storage.journal) == 6
 
 
+@pytest.mark.slow  # It drives openssl.
 def test_an_address_gives_what_its_file_gives_and_errors_keep_its_query_secret(convert, written, website):
     local = convert(written(table(50)))
     assert convert(f"{website}/data.csv?signature=secret").manifest == local.manifest

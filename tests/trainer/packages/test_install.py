@@ -30,7 +30,7 @@ print(mine.VERSION, importlib.util.find_spec("pydantic"), os.path.realpath(pygme
 """
     files = wheel("mine") | {"r.txt": f"{MINE}\npygments", "main.py": source}
     with running_node(tmp_path) as node:
-        node.assign_script("python main.py && head -2 $(which pygmentize)", files, requirements="r.txt")
+        node.assign_script("python main.py && head -2 $(command -v pygmentize)", files, requirements="r.txt")
         assert node.wait_for().phase == "finished", node.log()
     installed = Path(importlib.metadata.distribution("pygments").locate_file("pygments/__init__.py")).resolve()
     assert f"1.0 None {installed}\n" in node.log()
