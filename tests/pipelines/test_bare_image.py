@@ -1,10 +1,12 @@
 """A step needs no image: on a Python with nothing but pip, it installs its own pins and fetches its code."""
 
 import re
+import subprocess
 import sys
 from importlib.metadata import packages_distributions
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from support import ROOT
 from support.runs import write_job
@@ -45,6 +47,21 @@ def test_a_steps_pins_hold_all_that_its_folders_import(step, folders):
     providers, pinned = packages_distributions(), pins(f"steps/{step}")
     assert {name for name in imported if providers[name][0].lower().replace("_", "-") not in pinned} == set()
     assert pinned.items() <= pins("steps").items()
+
+
+@pytest.mark.parametrize("step", ["convert", "train", "release"])
+def test_a_light_step_loads_with_its_own_pins_alone(step):
+    """What it shares with other steps, such as the bucket, has imports too."""
+    pinned = pins(f"steps/{step}").keys() | {"tpuline"}
+    absent = [
+        module for module, names in packages_distributions().items() if pinned.isdisjoint(map(canonicalize_name, names))
+    ]
+    source = f"""
+import sys
+sys.modules.update(dict.fromkeys(set({absent}) - sys.stdlib_module_names))
+import tpuline.cloud.gcs, tpuline.components.perform, tpuline.components.{step}.step
+"""
+    subprocess.run([sys.executable, "-P", "-c", source], check=True)
 
 
 @pytest.fixture
