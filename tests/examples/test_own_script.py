@@ -10,7 +10,7 @@ import pytest
 from support import tpuline, tpuline_json
 from support.tpu_vm import plain_python, tpu_vm_python
 from tpuline.job.script import Script
-from tpuline.trainer.node.host import Host
+from tpuline.trainer.node.host import Host, tpu_variables
 from tpuline.trainer.script.variables import script_variables
 
 pytestmark = pytest.mark.slow
@@ -31,27 +31,30 @@ def test_a_preempted_script_goes_on_from_its_checkpoint_and_leaves_a_model_versi
     assert (epochs.count(1), epochs[-1]) == (1, 20)
 
 
-def open_on_a_node(python, folder, without=None):
-    """What the usual opening of a script finds."""
-    host = Host("node", 0, ("127.0.0.1",), stand_in=None)
-    variables = script_variables(Script(run="true"), host, "attempt", folder, python.parents[1])
-    variables.pop(without, None)
-    opening = """
-import os, tensorflow as tf
+def opening_finds(variables, first=""):
+    opening = f"""{first}
+import tensorflow as tf
 resolver = tf.distribute.cluster_resolver.TPUClusterResolver()
 tf.config.experimental_connect_to_cluster(resolver)
-print(resolver._tpu, repr(resolver.master()), os.path.isfile(os.environ.get("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", "")))
+print(resolver._tpu, repr(resolver.master()))
 """
-    done = subprocess.run(["python", "-c", opening], env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return subprocess.check_output(["python", "-c", opening], env=variables, text=True)
 
 
-def test_on_a_node_the_usual_opening_means_this_hosts_tpu_and_asks_no_api(tmp_path):
-    assert open_on_a_node(plain_python(), tmp_path, without="TF_PLUGGABLE_DEVICE_LIBRARY_PATH") == "local '' False\n"
+def variables_on_a_node(python, folder):
+    host = Host("node", 0, ("127.0.0.1",), stand_in=None)
+    return script_variables(Script(run="true"), host, "attempt", folder, python.parents[1])
+
+
+def test_the_usual_opening_means_this_hosts_tpu_and_asks_no_api(tmp_path):
+    # Only after the import, which would load the library that they name.
+    as_on_a_tpu = f"import os, tensorflow; os.environ.update({tpu_variables(tmp_path)})"
+    assert opening_finds(variables_on_a_node(plain_python(), tmp_path), as_on_a_tpu) == "local ''\n"
 
 
 @pytest.mark.libtpu
 def test_on_a_node_the_tpu_build_finds_its_library(tmp_path, monkeypatch):
     monkeypatch.delenv("TPU_LIBRARY_PATH", raising=False)  # An earlier import of JAX sets it.
-    assert open_on_a_node(tpu_vm_python(), tmp_path) == "local '' True\n"
+    variables = variables_on_a_node(tpu_vm_python(), tmp_path)
+    assert Path(variables["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"]).is_file()
+    assert opening_finds(variables) == "local ''\n"
