@@ -1,4 +1,4 @@
-"""Records what a release stores and answers. Run it with the Python of that release's checkout, after `make test`:
+"""Records what a release stores and answers. Run it with the Python of that release's checkout, after `.ci/run`:
 
     RELEASE/.venv/bin/python tests/release/make_fixtures.py
 
@@ -173,6 +173,7 @@ def record_stack(folder):
     sys.path.insert(0, str(RELEASE / "tests"))
     from support.stack import open_stack
 
+    os.environ["TEST_MARKS"] = "slow"  # Only such a test may drive Pulumi.
     (scratch := ROOT / "scratch").mkdir()
     with open_stack(scratch) as stack:
         shutil.copy(ROOT / "jobs/nightly.yaml", stack.folder)
