@@ -16,6 +16,7 @@ from tpuline.cloud.bucket import open_bucket
 from tpuline.job.record import STEPS
 from tpuline.pipelines.plan import make_plan
 from tpuline.pipelines.submit import find_record
+from tpuline.trainer.packages.resolve import parse_pins
 
 IMPORT = re.compile(r"^\s*(?:import (\w+)[\w.]*(?: as \w+)?$|from (\w+)[\w.]* import )", re.MULTILINE)
 PRETRAINED = {"huggingface_hub", "safetensors", "tokenizers"}
@@ -25,7 +26,7 @@ NEVER_PINNED = {"tpuline", "apache_beam", "google", "jax", *PRETRAINED, *sys.std
 
 
 def pins(step):
-    return dict(line.split("==") for line in (ROOT / f"requirements/{step}.txt").read_text().split())
+    return parse_pins((ROOT / f"requirements/{step}.txt").read_text())
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_a_steps_pins_hold_all_that_its_folders_import(step, folders):
     files = [file for file in files if step == "serve" or "server" not in file.relative_to(ROOT).parts]
     imported = {"".join(found) for file in files for found in IMPORT.findall(file.read_text())} - NEVER_PINNED
     providers, pinned = packages_distributions(), pins(f"steps/{step}")
-    assert {name for name in imported if providers[name][0].lower().replace("_", "-") not in pinned} == set()
+    assert {name for name in imported if canonicalize_name(providers[name][0]) not in pinned} == set()
     assert pinned.items() <= pins("steps").items()
 
 
