@@ -1,78 +1,97 @@
-"""What pretrained models reach on public data, beside what needs none. docs/benchmarks.md has the method."""
+"""What pretrained models reach on public data, beside what needs none. docs/quality.md has the method."""
 
+import csv
+import hashlib
 import json
-import math
-import re
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import mean
 from typing import Any
+
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
 
 from benchmarks.figures import report
 from benchmarks.quality import DATA, main, tpuline
-from tpuline.cloud.folder import FolderBucket
-from tpuline.data.pretrained.packing import records
-from tpuline.job import layout
-from tpuline.job.manifest import Manifest
-from tpuline.job.record import Record
 
-SMS = {"kind": "table", "source": str(DATA / "tables" / "sms.tsv"), "columns": ["label", "message"], "target": "label"}
+SPLITS = 5
+SMOOTHINGS = (1, 0.3, 0.1, 0.03, 0.01)
+
+Messages = list[tuple[str, str]]
 
 
-def run(folder: Path, data: dict[str, Any], model: dict[str, Any], **train: Any) -> dict[str, Any]:
-    (folder / "job.yaml").write_text(json.dumps({"name": "transfer", "data": data, "model": model, "train": train}))
-    return tpuline(folder, "run", "job.yaml")
+def drawn(text: str) -> int:
+    """The splits follow from this alone, so that no score can have chosen them."""
+    return int.from_bytes(hashlib.sha256(text.encode()).digest())
 
 
-def naive_bayes(train: list[dict[str, list]], test: list[dict[str, list]]) -> float:
-    """The accuracy of multinomial naive Bayes on word counts, with the defaults that scikit-learn has."""
-
-    def words(row: dict[str, list]) -> list[str]:
-        return re.findall(r"\w\w+", row.get("message", [b""])[0].decode().lower())
-
-    sizes = Counter(row["label"][0] for row in train)
-    counts = {
-        label: Counter(word for row in train if row["label"] == [label] for word in words(row)) for label in sizes
-    }
-    known, totals = set().union(*counts.values()), {label: each.total() for label, each in counts.items()}
-
-    def likelihood(label: bytes, row: dict[str, list]) -> float:
-        shares = ((counts[label][word] + 1) / (totals[label] + len(known)) for word in words(row) if word in known)
-        return math.log(sizes[label]) + sum(map(math.log, shares))
-
-    return sum([max(sizes, key=lambda label: likelihood(label, row))] == row["label"] for row in test) / len(test)
+def write_table(file: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with file.open("w", newline="", encoding="utf-8") as stream:
+        csv.writer(stream).writerows([header, *rows])
 
 
-def sms(folder: Path, test: float = 0.1) -> None:
-    done = run(folder, SMS | {"split": {"test": test}}, {"pretrained": "hf://sentence-transformers/all-MiniLM-L6-v2"})
-    bucket = FolderBucket(folder / "home")
-    manifest = bucket.load(layout.manifest(str(bucket.load(layout.record(done["run"]), Record).dataset)), Manifest)
-    bayes = naive_bayes(*(list(records(bucket, manifest, split, folder)) for split in ("train", "test")))
-    report(f"SMS, naive Bayes, on {manifest.examples['test']} messages", 100 * bayes, "%")
-    report("SMS, MiniLM", 100 * done["metrics"]["accuracy"], "%", at_least=100 * bayes + 0.01)
+def accuracy(folder: Path, data: dict[str, Any], model: dict[str, Any], **train: Any) -> float:
+    job = {"name": "transfer", "data": data | {"split": {"column": "fold"}}, "model": model, "train": train}
+    (folder / "job.yaml").write_text(json.dumps(job))
+    return 100 * tpuline(folder, "run", "job.yaml")["metrics"]["accuracy"]
 
 
-def larger_test(folder: Path) -> None:
-    """In the default test split, the two differ by a message or two."""
-    sms(folder, 0.3)
+def report_mean(name: str, scores: list[float], at_least: float | None = None) -> None:
+    report(name, mean(scores), f"% ({', '.join(f'{score:.2f}' for score in scores)})", at_least=at_least)
 
 
-def words(folder: Path) -> None:
-    report("SMS, hashed words", 100 * run(folder, SMS, {"recipe": "mlp"})["metrics"]["accuracy"], "%")
+def sms_splits(number: int) -> dict[str, Messages]:
+    """Each message is tested in one split of the five, together with its copies."""
+    folds = {2 * number: "test", 2 * number + 1: "test", (2 * number + 2) % (2 * SPLITS): "validation"}
+    splits = defaultdict(list)
+    for line in (DATA / "tables" / "sms.tsv").read_text("utf-8").strip().split("\n"):
+        label, message = line.split("\t", 1)
+        splits[folds.get(drawn(message) % (2 * SPLITS), "train")].append((message, label))
+    return splits
+
+
+def naive_bayes(train: Messages, validation: Messages, test: Messages) -> float:
+    """Its smoothing is chosen on the validation split, from which it then learns too."""
+
+    def score(smoothing: float, known: Messages, asked: Messages) -> float:
+        model = make_pipeline(CountVectorizer(), MultinomialNB(alpha=smoothing))
+        return 100 * model.fit(*zip(*known, strict=True)).score(*zip(*asked, strict=True))
+
+    return score(max(SMOOTHINGS, key=lambda each: score(each, train, validation)), train + validation, test)
+
+
+def sms(folder: Path) -> None:
+    data = {"kind": "table", "source": "sms.csv", "target": "label"}
+    tuned, hashed, bayes = [], [], []
+    for splits in map(sms_splits, range(SPLITS)):
+        rows = ((*row, fold) for fold, each in splits.items() for row in each)
+        write_table(folder / "sms.csv", ("message", "label", "fold"), rows)
+        tuned.append(accuracy(folder, data, {"pretrained": "hf://sentence-transformers/all-MiniLM-L6-v2"}))
+        hashed.append(accuracy(folder, data, {"recipe": "mlp"}))
+        bayes.append(naive_bayes(**splits))
+    report_mean("SMS, naive Bayes", bayes)
+    report_mean("SMS, hashed words", hashed)
+    report_mean("SMS, MiniLM", tuned, at_least=mean(bayes) + 0.01)
 
 
 def photos(folder: Path) -> None:
-    """Of each class's 18 photos, every third is for the test, and two of the others for validation."""
-    folds = (["train", "train", "test"] * 2 + ["train", "validation", "test"]) * 2
-    classes = sorted((source := DATA / "images" / "photos").iterdir())
-    files = (pair for each in classes for pair in zip(sorted(each.iterdir()), folds, strict=True))
-    rows = (f"{file.relative_to(source)},{file.parent.name},{fold}\n" for file, fold in files)
-    (folder / "labels.csv").write_text("file,fruit,fold\n" + "".join(rows))
-    data = {"kind": "images", "source": str(source), "labels": "labels.csv", "split": {"column": "fold"}}
-    tuned = 100 * run(folder, data, {"pretrained": "hf://timm/resnet18.a1_in1k"})["metrics"]["accuracy"]
-    report("photos, ResNet-18", tuned, "%", at_least=95)
-    scratch = run(folder, data | {"size": [64, 64]}, {"recipe": "cnn"}, epochs=30, batch_size=16)
-    report("photos, cnn from scratch", 100 * scratch["metrics"]["accuracy"], "%", at_most=tuned - 0.01)
+    """Of each class's 18 photos, six are for the test and two for validation."""
+    source, folds = DATA / "images" / "photos", ["test"] * 6 + ["validation"] * 2 + ["train"] * 10
+    data = {"kind": "images", "source": str(source), "labels": "labels.csv"}
+    tuned, scratch = [], []
+    for number in range(SPLITS):
+        rows = []
+        for fruit in sorted(source.iterdir()):
+            names = sorted((drawn(f"{number} {file.name}"), f"{fruit.name}/{file.name}") for file in fruit.iterdir())
+            rows += [(name, fruit.name, fold) for (_, name), fold in zip(names, folds, strict=True)]
+        write_table(folder / "labels.csv", ("file", "fruit", "fold"), rows)
+        tuned.append(accuracy(folder, data, {"pretrained": "hf://timm/resnet18.a1_in1k"}))
+        scratch.append(accuracy(folder, data | {"size": [64, 64]}, {"recipe": "cnn"}, epochs=30, batch_size=16))
+    report_mean("photos, cnn from scratch", scratch)
+    report_mean("photos, ResNet-18", tuned, at_least=max(95, mean(scratch) + 0.01))
 
 
 if __name__ == "__main__":
-    main(__doc__, sms, larger_test, words, photos)
+    main(__doc__, sms, photos)
