@@ -1,13 +1,18 @@
 """Keeps secrets' values out of what a process stores or prints. Like its variables, they are the whole process's."""
 
 import base64
+import bz2
+import gzip
 import json
-import mmap
+import lzma
 import os
 import re
-from collections.abc import Iterable, Iterator
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, get_origin
+from typing import IO, Any, Literal, get_origin
 from urllib.parse import quote
 
 from pydantic import BaseModel
@@ -15,6 +20,9 @@ from pydantic import BaseModel
 MASK = b"***"
 TELLING_BYTES = 12
 """A shorter part of a value would turn up in other text by chance."""
+CHUNK_BYTES = 2**20
+UNPACKERS: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+"""By a file's first bytes."""
 
 _forms: tuple[bytes, ...] = ()
 """The longest first, since one may begin another."""
@@ -55,10 +63,37 @@ def masked_stream(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def holds_secret(file: Path) -> bool:
-    if not _forms or not file.stat().st_size:
+    """As it lies, or compressed as zip, gzip, bzip2 or xz."""
+    if not _forms:
         return False
-    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return any(content.find(form) >= 0 for form in _forms)
+    with file.open("rb") as stream:
+        if _occurs_in(stream):
+            return True
+    # What is cut off, encrypted or only looks like an archive is searched as far as it can be read.
+    with suppress(OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile):
+        return any(map(_occurs_in, _unpacked(file)))
+    return False
+
+
+def _occurs_in(stream: IO[bytes]) -> bool:
+    window = b""
+    while chunk := stream.read(CHUNK_BYTES):
+        window = window[-len(_forms[0]) :] + chunk
+        if any(form in window for form in _forms):
+            return True
+    return False
+
+
+def _unpacked(file: Path) -> Iterator[IO[bytes]]:
+    with file.open("rb") as stream:
+        start = stream.read(8)
+    for magic, unpack in UNPACKERS.items():
+        if start.startswith(magic):
+            with unpack(file) as stream:
+                yield stream
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            yield from (archive.open(each) for each in archive.infolist() if each.compress_type != zipfile.ZIP_STORED)
 
 
 def _spellings(value: str) -> set[bytes]:
@@ -68,7 +103,9 @@ def _spellings(value: str) -> set[bytes]:
     whole = {raw, *map(os.fsencode, (repr(value)[1:-1], json.dumps(value)[1:-1], quote(raw, safe="")))}
     # Base64 depends on what comes before: three alignments, less the characters that a neighbour shares.
     encoded = (base64.b64encode(raw[skip : len(raw) - (len(raw) - skip) % 3]) for skip in range(3))
-    parts = {*encoded, *map(bytes.strip, raw.splitlines())}
+    # NumPy keeps text as UTF-32.
+    wide = (value.encode(encoding, "surrogatepass") for encoding in ("utf-16-le", "utf-32-le"))
+    parts = {*encoded, *wide, *map(bytes.strip, raw.splitlines())}
     return (whole - {b""}) | {part for part in parts if len(part) >= TELLING_BYTES}
 
 

@@ -8,8 +8,10 @@ import keras
 import tensorflow as tf
 from tensorflow.python.trackable.resource import TrackableResource
 
+from tpuline.cloud.masking import holds_secret
 from tpuline.job.card import CARD, card_of
 from tpuline.job.data import Data
+from tpuline.job.errors import BadInput
 from tpuline.job.manifest import Manifest
 from tpuline.models.signatures import Signature
 from tpuline.models.tasks import task_of_model
@@ -36,6 +38,11 @@ def write_export(model: keras.Model, manifest: Manifest, folder: Path, data: Dat
         manifest, dict.fromkeys(manifest.features, "") if manifest.for_encoder else inputs, data, task.noise_shape
     )
     (folder / CARD).write_text(card.model_dump_json(indent=1), "utf-8")
+    if leaking := sorted(file.name for file in folder.rglob("*") if file.is_file() and holds_secret(file)):
+        raise BadInput(
+            f"The model holds a secret's value, in {', '.join(leaking)}, so it is not stored. "
+            "Keep the value out of its layers' names, attributes and configs."
+        )
 
 
 def _trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:

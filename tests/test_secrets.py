@@ -41,7 +41,7 @@ def build(spec):
                 x = tf.ensure_shape(tf.numpy_function(lambda rows: rows, [x], x.dtype), x.shape)
             return super().call(x)
 
-    flat = Flat(name=token if token.endswith("refused") else None)
+    flat = Flat(name=token if token.endswith(("refused", "named")) else None)
     model = keras.Sequential([keras.Input(spec.input_shape), flat, keras.layers.Dense(1)])
     model.compile("adam", "mse")
     return model
@@ -91,5 +91,7 @@ def test_build_sees_the_secret_in_every_step_and_a_refusal_for_it_is_not_remembe
     (tmp_path / "job/model.py").write_text(BUILD)
     assert "token=***" in str(command("check", "job.yaml", status=2, HUB_TOKEN=f"{VALUE}-expired"))
     assert "***" in str(command("check", "job.yaml", status=1, HUB_TOKEN=f"{VALUE}-refused")["problems"])
+    named = command("run", "job.yaml", status=2, HUB_TOKEN=f"{VALUE}-named")
+    assert ("holds a secret's value" in named["error"], named["nodes"]) == (True, [])
     assert command("run", "job.yaml", HUB_TOKEN=VALUE)["status"] == "succeeded"
     assert "signing in with ***" in command("logs", "days")["log"]

@@ -78,12 +78,6 @@ def test_the_node_reads_them_and_neither_its_log_nor_its_heartbeat_shows_one(buc
         assert progress.error.endswith(f"\n*** {len(VALUE)}")
         assert node.log() == f"*** {len(VALUE)}\n"
 
-        progress = attempt("echo $TOKEN > $TPULINE_CHECKPOINTS/a; printf '\\0%s' $TOKEN > $TPULINE_OUTPUT/b", "hub")
-        assert [warning.partition(" into ")[2].partition(".")[0] for warning in progress.warnings] == [
-            "output/b, which is in the bucket as it is",
-            "checkpoints/a, which is in the bucket as it is",
-        ]
-
         progress = attempt("true", "other")
         assert (progress.phase, progress.retry) == ("failed", False)
         assert "pulumi up" in progress.error

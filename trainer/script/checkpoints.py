@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tpuline.cloud.bucket import Bucket, in_parallel
 from tpuline.job.base import Stored
+from tpuline.trainer.script.leaks import Leaks
 
 OVERDUE_SECONDS = 60
 
@@ -29,8 +30,8 @@ class Snapshot(Stored):
 class Mirror:
     """Each host keeps what it wrote itself, and gets that back on top of what host 0 wrote."""
 
-    def __init__(self, bucket: Bucket, home: str, worker: int, folder: Path) -> None:
-        self.bucket, self.home, self.worker, self.folder = bucket, home, worker, folder
+    def __init__(self, bucket: Bucket, home: str, worker: int, folder: Path, leaks: Leaks) -> None:
+        self.bucket, self.home, self.worker, self.folder, self.leaks = bucket, home, worker, folder, leaks
         self.staging = folder.with_name(f"{folder.name}-staging")
         self.snapshot = self._find(worker)
         first = self._find(0)
@@ -52,6 +53,11 @@ class Mirror:
         if listing != self.saved:
             changed = [name for name in listing if listing[name] != self.saved.get(name)]
             if not self._stage(changed) or (self._list() != listing and not self._overdue()):
+                return
+            # Less one file it would be no checkpoint, so the snapshot before stays.
+            if not all(
+                self.leaks.admit(self.staging / str(n), f"checkpoints/{name}") for n, name in enumerate(changed)
+            ):
                 return
             self._commit(step, listing, changed)
         self.current_at = time.monotonic()

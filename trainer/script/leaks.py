@@ -1,26 +1,59 @@
 """Secrets in the files that a script leaves for the bucket."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from tpuline.cloud.folder import replacing
-from tpuline.cloud.masking import holds_secret, masked_stream
+from tpuline.cloud.masking import CHUNK_BYTES, holds_secret, masked, masked_stream
 
-CHUNK_BYTES = 2**20
+BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+"""Control bytes that no log or other text has."""
 
 
-def mask_files(output: Path, checkpoints: Path) -> Iterator[str]:
-    """Masks the output's text files, and yields warnings. A checkpoint or a binary file would break if it changed."""
-    for folder in (output, checkpoints):
-        for file in sorted(file for file in folder.rglob("*") if file.is_file() and holds_secret(file)):
-            opening = f"The script wrote a secret's value into {file.relative_to(folder.parent)}"
-            if folder == checkpoints or any(b"\0" in chunk for chunk in _chunks(file)):
-                yield f"{opening}, which is in the bucket as it is. Keep the value out of it, and replace the secret."
-                continue
-            with replacing(file) as partial_file, partial_file.open("wb") as clean:
-                clean.writelines(masked_stream(_chunks(file)))
-            yield f"{opening}. The bucket's copy has *** in its place."
+class Leaks:
+    """Every file passes here before it is uploaded. Text is masked. Any other file would break, so it is withheld."""
+
+    def __init__(self) -> None:
+        self.masked: set[str] = set()
+        self.withheld: set[str] = set()
+
+    def admit(self, file: Path, name: str) -> bool:
+        """Whether the file, which this may change, can be stored under that name."""
+        if masked(name) == name:
+            if not holds_secret(file):
+                return True
+            if not any(map(BINARY.search, _chunks(file))):
+                with replacing(file) as partial_file, partial_file.open("wb") as clean:
+                    clean.writelines(masked_stream(_chunks(file)))
+                self.masked.add(name)
+                return True
+        self.withheld.add(masked(name))
+        return False
+
+    def clean(self, folder: Path) -> None:
+        """Leaves in the folder only what can be stored."""
+        for file in [file for file in folder.rglob("*") if file.is_file()]:
+            if not self.admit(file, file.relative_to(folder.parent).as_posix()):
+                file.unlink()
+
+    @property
+    def warnings(self) -> list[str]:
+        opening = f"The script wrote a secret's value into {_listed(self.masked)}"
+        return [f"{opening}. The bucket's copy has *** in its place."] if self.masked else []
+
+    @property
+    def refusal(self) -> str:
+        return (
+            f"The script wrote a secret's value into {_listed(self.withheld)}, where it cannot be masked. That was "
+            "not stored, and the rest of the output was. Keep the value out of the arguments and settings that the "
+            "script saves. If it is no secret, move it to script.env."
+        )
+
+
+def _listed(names: set[str]) -> str:
+    return ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
 def _chunks(file: Path) -> Iterator[bytes]:

@@ -28,7 +28,7 @@ from tpuline.trainer.packages.uv import Refused
 from tpuline.trainer.script.activity import Activity, signal_descendants
 from tpuline.trainer.script.checkpoints import Mirror
 from tpuline.trainer.script.data import fetch_dataset
-from tpuline.trainer.script.leaks import mask_files
+from tpuline.trainer.script.leaks import Leaks
 from tpuline.trainer.script.output import Output
 from tpuline.trainer.script.variables import FOLDERS, only_here, script_variables
 
@@ -51,6 +51,7 @@ class Attempt:
         self.progress_file = progress_file
         self.progress = Progress()
         self.stop = Event()
+        self.leaks = Leaks()
 
     def run(self) -> Progress:
         for name in FOLDERS:
@@ -66,7 +67,7 @@ class Attempt:
         if self.assignment.dataset:
             fetch_dataset(self.bucket, self.assignment.dataset, self.work / "data")
         home = layout.checkpoints(self.assignment.run)
-        mirror = Mirror(self.bucket, home, self.host.worker, self.work / "checkpoints")
+        mirror = Mirror(self.bucket, home, self.host.worker, self.work / "checkpoints", self.leaks)
 
         # Until now there was nothing to save, and SIGTERM could simply end this process.
         signal.signal(signal.SIGTERM, lambda *_: self.stop.set())
@@ -80,12 +81,15 @@ class Attempt:
             stderr=subprocess.STDOUT,
         )
         ending = self._follow(process, mirror, device)
-        ending.warnings += mask_files(self.work / "output", self.work / "checkpoints")
+        self.leaks.clean(self.work / "output")
+        ending.warnings += self.leaks.warnings
         if borrowed:
             ending.warnings.append(ONLY_HERE.format(", ".join(borrowed)))
 
         own_folder = f"/host-{self.host.worker}" if self.host.worker else ""
         self.bucket.upload_folder(self.work / "output", layout.output(self.assignment.run) + own_folder)
+        if self.leaks.withheld:
+            return ending.failed(self.leaks.refusal)
         if not _files(self.work / "output") and (strays := _files(code) - given):
             ending.warnings.append(STRAY.format(min(strays)))
         return ending
@@ -116,7 +120,8 @@ class Attempt:
 
         with ThreadPoolExecutor(1) as background:
             syncing, synced, seen = background.submit(mirror.poll, output.lines), started, mirror.seen
-            while process.poll() is None and not output.halted and not self.stop.wait(TICK_SECONDS):
+            # Once a checkpoint is withheld the run will fail, and going on would only cost money.
+            while process.poll() is None and not (output.halted or self.leaks.withheld or self.stop.wait(TICK_SECONDS)):
                 busy_spells += activity.busy() or mirror.seen != seen
                 seen = mirror.seen
                 if not syncing.done():

@@ -17,6 +17,7 @@ from tensorflow.python.tpu.tpu_system_metadata import TPUSystemMetadata
 
 from tpuline.cloud.accelerators import Accelerator, accelerator
 from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.secrets import from_variables
 from tpuline.components.check.assess import assess, assess_for_machine
 from tpuline.components.check.child import Child
 from tpuline.components.check.explain import explained
@@ -135,6 +136,7 @@ class Rehearsal:
         return Verdict(ok=True)
 
     def export(self) -> Verdict:
+        from_variables(self.job.secrets)  # So that the export can look for them.
         with explained(self.code, IN_EXPORT), blank_weights(self.tpu) as allocated:
             model = self._build()
             if allocated.bytes > REHEARSED_BYTES:

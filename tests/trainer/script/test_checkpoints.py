@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from tpuline.cloud.folder import FolderBucket
 from tpuline.trainer.script.checkpoints import OVERDUE_SECONDS, Mirror
+from tpuline.trainer.script.leaks import Leaks
 
 
 def mirror(root, worker=0, bucket=None):
     """A host that has just started, with what it was given back."""
-    return Mirror(bucket or FolderBucket(root / "bucket"), "home", worker, Path(tempfile.mkdtemp(dir=root)))
+    return Mirror(bucket or FolderBucket(root / "bucket"), "home", worker, Path(tempfile.mkdtemp(dir=root)), Leaks())
 
 
 def content(host):
