@@ -13,7 +13,7 @@ Document = TypeVar("Document", bound=Stored)
 
 WAYS_OUT = {
     "*/record.json": "delete it: the run is then forgotten, and its model version stays",
-    "*/registry.json": "delete it: tpuline then rebuilds it from the stored versions and their runs",
+    "*/registry.json": "delete it: tpuline then rebuilds it from its copy and the stored versions",
     "*/manifest.json": "delete it: the next run then converts the data again",
     "*/plans/*": "delete it: the next run of the same job writes it again",
     "*/site.json": "delete it and, for a stack, run `pulumi up --refresh`",

@@ -148,6 +148,11 @@ def registry(name: str) -> str:
     return f"{model(name)}/registry.json"
 
 
+def registry_copy(name: str) -> str:
+    """Read only when the registry is lost."""
+    return f"{model(name)}/registry-copy.json"
+
+
 def versions(name: str) -> str:
     """TensorFlow Serving's base path: one SavedModel a number."""
     return f"{model(name)}/versions"
@@ -187,9 +192,9 @@ def heartbeat(node: str, worker: int) -> str:
     return f"{NODES}/{node}/heartbeat-{worker}.json"
 
 
-def coordinator(node: str, assignment: str) -> str:
+def coordinator(node: str, meeting: str) -> str:
     """Holds the port at which the first host awaits the others."""
-    return f"{NODES}/{node}/coordinator-{assignment}"
+    return f"{NODES}/{node}/coordinator-{meeting}"
 
 
 def startup_log(node: str, worker: int) -> str:

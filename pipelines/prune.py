@@ -24,7 +24,7 @@ from tpuline.job.record import Record
 from tpuline.job.registry import Registry
 from tpuline.pipelines.local import LocalBackend
 from tpuline.pipelines.retention import DIGEST, Contents, Kept, choose, in_use
-from tpuline.serving.versions import change_registry, point_serving, read_registry
+from tpuline.serving.versions import change_registry, propagate, read_registry
 
 # By folder, in the order of deletion: how the name of one thing in it ends. People's own files match none.
 PRUNABLE = {
@@ -91,7 +91,7 @@ def _retire(bucket: Bucket, contents: Contents, kept: Kept, lock: BucketLock) ->
         if numbers:
             change_registry(bucket, registry.name, partial(Registry.remove, numbers=numbers))
         else:  # After a kill, the serving config may name a version that the registry has lost.
-            point_serving(bucket, registry.name)
+            propagate(bucket, registry.name)
 
 
 def _list(bucket: Bucket) -> Listing:

@@ -1,4 +1,4 @@
-"""A lost registry, made again from the stored versions, their runs' records and the serving config."""
+"""A lost registry, made again from its copy, the stored versions, their runs' records and the serving config."""
 
 import re
 from contextlib import suppress
@@ -19,24 +19,35 @@ def rebuilt_registry(bucket: Bucket, name: str) -> Registry:
     records, _ = bucket.find_all(map(layout.record, bucket.folders(layout.RUNS)), Record)
     own = [each for each in records.values() if layout.slug(each.name) == layout.slug(name) and not each.same_as]
     makers = {each.model.version: each for each in sorted(own, key=lambda each: each.started) if each.model}
-    numbers = sorted(number for number in folders if number in makers or _is_whole(bucket, name, number))
-    registry = Registry(name=own[0].name if own else name)
-    registry.versions = [_version(bucket, name, number, makers.get(number)) for number in numbers]
-    passed = [number for number in numbers if (maker := makers.get(number)) and maker.model and maker.model.promoted]
-    served = _served(bucket, name)
-    if current := served if served in numbers else max(passed, default=None):
-        registry.promoted = [*(number for number in passed if number < current), current]
-        registry.rolled_back = [number for number in passed if number > current]
-    if numbers:
+    copies, _ = bucket.find_all([layout.registry_copy(name)], Registry)
+    registry = next(iter(copies.values()), Registry(name=own[0].name if own else name))
+
+    # The copy is behind if its writer was killed, or was a release that kept none.
+    listed = {version.version for version in registry.versions}
+    for number in sorted(set(folders) - listed):
+        if (maker := makers.get(number)) or _is_whole(bucket, name, number):
+            registry.versions.append(_version(bucket, name, number, maker))
+            if maker and maker.model and maker.model.promoted and number > max(listed, default=0):
+                registry.promote(number)
+    if (served := _served(bucket, name)) in {version.version for version in registry.versions}:
+        _return_to(registry, served)
+    if registry.versions:
         warn(loss(bucket, name))
     return registry
 
 
 def loss(bucket: Bucket, name: str) -> str:
     return (
-        f"{bucket.locate(layout.registry(name))} is missing, so it is rebuilt from the stored versions and their runs. "
+        f"{bucket.locate(layout.registry(name))} is missing, so it is rebuilt from its copy and the stored versions. "
         "See with `tpuline models` that the right one is current."
     )
+
+
+def _return_to(registry: Registry, served: int) -> None:
+    """Where either could have led there, a rollback is the safer guess: the gate then refuses what was left."""
+    while served in registry.promoted and registry.promoted[-1] != served:
+        registry.roll_back()
+    registry.promote(served)
 
 
 def _is_whole(bucket: Bucket, name: str, number: int) -> bool:
@@ -46,10 +57,11 @@ def _is_whole(bucket: Bucket, name: str, number: int) -> bool:
     return any(all(bucket.exists(f"{folder}/{file}") for file in each.crc32c) for each in found.values())
 
 
-def _served(bucket: Bucket, name: str) -> int | None:
+def _served(bucket: Bucket, name: str) -> int:
+    """0 if the config does not say."""
     key = layout.serving_config(name)
     found = re.search(rb"versions: (\d+)", bucket.read(key)) if bucket.exists(key) else None
-    return int(found[1]) if found else None
+    return int(found[1]) if found else 0
 
 
 def _version(bucket: Bucket, name: str, number: int, maker: Record | None) -> Version:

@@ -85,7 +85,7 @@ def store_model(bucket: Bucket, name: str, model: Path) -> int:
 def change_registry(bucket: Bucket, name: str, change: Callable[[Registry], object]) -> Registry:
     _create_registry(bucket, name)
     registry = bucket.update(layout.registry(name), Registry, change)
-    point_serving(bucket, name)
+    propagate(bucket, name)
     return registry
 
 
@@ -95,12 +95,14 @@ def _create_registry(bucket: Bucket, name: str) -> None:
             bucket.save(key, rebuilt_registry(bucket, name), if_generation=0)
 
 
-def point_serving(bucket: Bucket, name: str) -> None:
-    """Bring TensorFlow Serving's config in line with the registry. Left alone, it serves the highest number."""
+def propagate(bucket: Bucket, name: str) -> None:
+    """Bring TensorFlow Serving's config, and then the registry's copy, in line with the registry."""
     written = None
     # Look again after writing, in case a promotion came between the look and the write.
-    while (current := read_registry(bucket, name).current) and current.version != written:
-        path = json.dumps(bucket.locate(layout.versions(name)), ensure_ascii=False)
-        config = SERVING_CONFIG.format(name=layout.slug(name), path=path, version=current.version)
-        bucket.write(layout.serving_config(name), config.encode())
-        written = current.version
+    while (registry := read_registry(bucket, name)).versions and registry.model_dump_json() != written:
+        if registry.current:  # Left alone, TensorFlow Serving takes the highest number.
+            path = json.dumps(bucket.locate(layout.versions(name)), ensure_ascii=False)
+            config = SERVING_CONFIG.format(name=layout.slug(name), path=path, version=registry.current.version)
+            bucket.write(layout.serving_config(name), config.encode())
+        bucket.save(layout.registry_copy(name), registry)
+        written = registry.model_dump_json()

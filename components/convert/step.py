@@ -18,7 +18,7 @@ from tpuline.job.space import extremes, varied
 from tpuline.models.tasks import task_of
 from tpuline.serving.parent import FROM_NOTHING, as_child_of, find_parent
 from tpuline.serving.recovery import loss
-from tpuline.serving.versions import point_serving, read_registry
+from tpuline.serving.versions import propagate, read_registry
 
 PROGRESS_SECONDS = 2
 
@@ -114,7 +114,7 @@ def _end_unchanged(run: Run, earlier: Record) -> None:
         model.reason = "it was chosen by hand" if model.promoted else "another version has taken its place"
     run.note(status="unchanged", same_as=earlier.run, evaluation=earlier.evaluation, model=model, parent=earlier.parent)
     # Mends a promotion that was killed between the registry and the serving config.
-    point_serving(run.bucket, run.plan.job.name)
+    propagate(run.bucket, run.plan.job.name)
 
 
 def _compare_with_current(run: Run, new: Manifest) -> None:

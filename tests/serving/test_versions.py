@@ -1,9 +1,14 @@
 import re
 import threading
+from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from support import tpuline, tpuline_json
 from tpuline.cloud.bucket import in_parallel, open_bucket
@@ -12,11 +17,13 @@ from tpuline.cloud.folder import FolderBucket
 from tpuline.components.evaluate.step import publish
 from tpuline.components.run import Run
 from tpuline.job import layout
+from tpuline.job.errors import BadInput
 from tpuline.job.plan import Plan
 from tpuline.job.record import Evaluation, Record
+from tpuline.job.registry import Registry
 from tpuline.job.schema import Job
 from tpuline.serving.gate import Decision
-from tpuline.serving.versions import read_registry
+from tpuline.serving.versions import change_registry, read_registry
 
 FILES = ("saved_model.pb", "variables/variables.index", "variables/variables.data", "model.keras")
 
@@ -127,3 +134,38 @@ def test_a_rollback_reaches_serving_and_the_same_model_does_not_undo_it(home, fi
     ]
     assert "Did you mean 'demo'?" in tpuline("models", "demmo", status=2).stderr
     assert "no version 9" in tpuline("promote", "demo", 9, status=2).stderr
+
+
+@pytest.mark.parametrize("lost", [["registry.json"], ["registry.json", "serving.config"]])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from([1, 2, 3, "rollback", "run"]), max_size=8))
+def test_a_lost_registry_comes_back_as_it_was_after_any_promotions_and_rollbacks(finish, tmp_path, lost, moves):
+    bucket = FolderBucket(Path(mkdtemp(dir=tmp_path)))
+    for number, move in enumerate(["run"] * 3 + moves):
+        if move == "run":
+            finish(bucket, f"run-{number}", lambda _, passes=number != 1: Decision(passes, "so"))
+        else:
+            with suppress(BadInput):
+                change = Registry.roll_back if move == "rollback" else partial(Registry.promote, number=move)
+                change_registry(bucket, "demo", change)
+    before = read_registry(bucket, "demo")
+    for name in lost:
+        bucket.delete(f"{layout.model('demo')}/{name}")
+
+    assert read_registry(bucket, "demo") == before
+
+
+def test_a_copy_that_is_behind_is_brought_up_to_the_model_in_service(finish, tmp_path):
+    bucket, copy = FolderBucket(tmp_path / "bucket"), layout.registry_copy("demo")
+    for run in "one", "two":
+        finish(bucket, run)
+    change_registry(bucket, "demo", partial(Registry.promote, number=1))
+    behind = bucket.read(copy)
+    for run in "three", "four":
+        finish(bucket, run)
+    change_registry(bucket, "demo", Registry.roll_back)
+    bucket.write(copy, behind)
+    bucket.delete(layout.registry("demo"))
+
+    rebuilt = read_registry(bucket, "demo")
+    assert (rebuilt.promoted, rebuilt.rolled_back) == ([1, 2, 1, 3], [4])
