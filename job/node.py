@@ -7,6 +7,8 @@ from pydantic import Field
 
 from tpuline.job.base import Part, Stored
 
+Phase = Literal["starting", "compiling", "training", "finished", "stopped", "failed"]
+
 
 class Assignment(Stored):
     """The work for a node. The agent starts it once, and ends it when it is withdrawn or replaced."""
@@ -21,7 +23,7 @@ class Assignment(Stored):
 
 
 class Progress(Part):
-    phase: Literal["starting", "compiling", "training", "finished", "stopped", "failed"] = "starting"
+    phase: Phase = "starting"
     step: int = 0
     """For a script, its lines of output, counted on from those of the checkpoint that it began with."""
     signs_of_life: int = 0

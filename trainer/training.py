@@ -15,7 +15,7 @@ import numpy as np
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
 from tpuline.job.manifest import Manifest
-from tpuline.job.node import Progress
+from tpuline.job.node import Phase, Progress
 from tpuline.job.parent import Parent
 from tpuline.job.plan import Plan
 from tpuline.job.training import check_batch
@@ -48,6 +48,10 @@ class Control:
     """Called at exactly step `halt_at`, with no upload under way."""
     prune: Callable[[History, int], bool] = lambda history, steps: False
     """Whether to give up for good, by the validations so far and the run's length."""
+    renewable: bool = False
+    """Whether a new process will go on, if this one returns before the work has ended."""
+    so_far: Progress = field(default_factory=Progress)
+    """What the processes before this one did on this node."""
 
 
 def train(
@@ -76,14 +80,14 @@ def train(
         if training.done:
             training.publish()
             training.warn_if_starved()
-        return leave(engine, training.progress, training.done, report)
+        return leave(engine, training.progress, "finished" if training.done else "stopped", report)
 
 
-def leave(engine: Engine, progress: Progress, finished: bool, report: Callable[[Progress], None]) -> Progress:
+def leave(engine: Engine, progress: Progress, phase: Phase, report: Callable[[Progress], None]) -> Progress:
     """A process's last word, once every host has done its work."""
     engine.agree()
     engine.close()
-    report(progress := progress.model_copy(update={"phase": "finished" if finished else "stopped"}))
+    report(progress := progress.model_copy(update={"phase": phase}))
     return progress
 
 

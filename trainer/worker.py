@@ -11,6 +11,7 @@ import socket
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
@@ -41,7 +42,7 @@ class ProgressFile:
 
     def __init__(self, file: Path) -> None:
         self.file = file
-        self.latest = Progress()
+        self.latest = Progress.model_validate_json(file.read_bytes()) if file.exists() else Progress()
         self.written = self.logged = -math.inf
 
     def report(self, progress: Progress) -> None:
@@ -73,11 +74,17 @@ def versions() -> dict[str, str]:
     return {name: found.version for name in PACKAGES for found in importlib.metadata.distributions(name=name)}
 
 
-def enter_environment(folder: Path) -> None:
-    """Start again there, as the same process."""
-    if Path(sys.prefix) != folder:
-        python = str(folder / "bin" / "python")
-        os.execv(python, [python, *sys.orig_argv[1:]])
+def start_again(python: str, stop: Event) -> None:
+    """As the same process, with nothing of the old one's memory or devices. Its progress file carries over."""
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    # A request to stop must not be lost on the way: from here on it ends the process, which has nothing to save.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if stop.is_set():
+        signal.raise_signal(signal.SIGTERM)
+    for descriptor in {int(file.name) for file in Path("/dev/fd").iterdir()} - {0, 1, 2}:
+        with suppress(OSError):  # A driver's files, and its lock on the chips, would otherwise stay open.
+            os.set_inheritable(descriptor, False)
+    os.execv(python, [python, *sys.orig_argv[1:]])
 
 
 def meeting_port(bucket: Bucket, key: str, first: bool) -> int:
@@ -104,7 +111,8 @@ def work(options: argparse.Namespace, progress: ProgressFile, stop: Event) -> No
     rented, real = accelerator(plan.job.rented.type), options.stand_in is None
     on_tpu = real and rented.device == "TPU"
     if on_tpu and plan.job.engine == "jax":
-        enter_environment(jax_environment())
+        if (environment := jax_environment()) != Path(sys.prefix):
+            start_again(str(environment / "bin" / "python"), stop)
     elif on_tpu:
         os.environ.update(tpu_environment(hosts))
     port = 0
@@ -114,7 +122,8 @@ def work(options: argparse.Namespace, progress: ProgressFile, stop: Event) -> No
         if verdict := bucket.load(layout.record(assignment.run), Record).verdict:
             plan.job.train.shard = verdict.shard or plan.job.train.shard
         if hosts:
-            port = meeting_port(bucket, layout.coordinator(options.node, assignment.id), first=options.worker == 0)
+            meeting = layout.coordinator(options.node, f"{assignment.id}-{progress.latest.trial or 0}")
+            port = meeting_port(bucket, meeting, first=options.worker == 0)
     engine = open_engine(plan.job, Devices(on_tpu, options.stand_in or 0, hosts, options.worker, port))
     if real and (engine.replicas, engine.device) != (rented.replicas, rented.device):
         found, wanted = f"{engine.replicas} x {engine.device}", f"{rented.replicas} x {rented.device}"
@@ -122,8 +131,9 @@ def work(options: argparse.Namespace, progress: ProgressFile, stop: Event) -> No
     from tpuline.trainer.training import Control
     from tpuline.trainer.work import work_of
 
-    control = Control(stop, halt_step(), progress.write_and_halt)
-    work_of(plan.job)(bucket, assignment.run, plan, manifest, engine, progress.report, control)
+    control = Control(stop, halt_step(), progress.write_and_halt, renewable=True, so_far=progress.latest)
+    if not work_of(plan.job)(bucket, assignment.run, plan, manifest, engine, progress.report, control).ended:
+        start_again(sys.executable, stop)
 
 
 def main() -> int:

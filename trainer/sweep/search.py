@@ -13,7 +13,7 @@ from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.manifest import Manifest
-from tpuline.job.node import Progress
+from tpuline.job.node import Phase, Progress
 from tpuline.job.plan import Plan
 from tpuline.job.schema import Job
 from tpuline.job.space import BATCH
@@ -33,6 +33,8 @@ from tpuline.trainer.training import Control, Training, leave
 
 SUMMED = ("signs_of_life", "compile_seconds", "train_seconds", "input_seconds")
 NOTE_CHARACTERS = 500
+TRIALS_PER_PROCESS = 10
+"""Only a process's end frees all that TensorFlow compiled, and whatever the model's own code kept."""
 
 log = logging.getLogger("tpuline")
 
@@ -83,7 +85,8 @@ class Search:
         assert plan.job.sweep
         self.bucket, self.id, self.plan, self.engine, self.readers = bucket, run, plan, engine, readers
         self.report, self.control, self.sweep, self.code = report, control, plan.job.sweep, open_code(bucket, plan)
-        self.progress = Progress(engine=plan.job.engine, device=engine.device, replicas=engine.replicas)
+        devices = {"engine": plan.job.engine, "device": engine.device, "replicas": engine.replicas}
+        self.progress = control.so_far.model_copy(update=devices)
         self.space, self.defaults = self._dimensions(), defaults_of(plan.job, self.code)
         self.trials = bucket.find(layout.trials(run), Trials) or Trials(
             trials=[Trial(number=1, settings=settings_of(plan.job, self.code))]
@@ -92,6 +95,7 @@ class Search:
     def run(self) -> Progress:
         self._share()
         self._count_ended_steps()
+        unfinished: Phase = "stopped"
         while (trial := self.trials.running) and not self.engine.agree(self.control.stop.is_set())[0]:
             rival, before = Trials(trials=self.trials.ended).best, self._ended_steps
             try:
@@ -107,9 +111,12 @@ class Search:
             self._count_ended_steps()
             if not self.engine.share.host:
                 self._clear_away(trial, rival)
+            if self.control.renewable and trial.number % TRIALS_PER_PROCESS == 0:
+                unfinished = "stopped" if self.engine.agree(self.control.stop.is_set())[0] else "starting"
+                break
         if self.progress.first_step is None:
             self.progress.first_step = self.progress.step
-        return leave(self.engine, self.progress, not self.trials.running, self.report)
+        return leave(self.engine, self.progress, unfinished if self.trials.running else "finished", self.report)
 
     @property
     def _ended_steps(self) -> int:

@@ -1,5 +1,7 @@
 """How a sweep ends: on the emulator's slice, and when no budget is left for another node."""
 
+import re
+
 import pytest
 
 from support.emulated import emulated, train_job
@@ -22,6 +24,13 @@ def build(spec, scale=1.0):
     model = keras.Sequential([keras.Input(spec.input_shape), keras.layers.Flatten(), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(0.02), lambda y, answer: scale * keras.losses.mean_squared_error(y, answer))
     return model
+"""
+HOARDING = """
+def build(spec, scale=1.0, linear=build):
+    kept = vars(keras).setdefault("kept", [])
+    kept.append(linear(spec, scale))
+    print("models kept:", len(kept))
+    return kept[-1]
 """
 
 
@@ -64,6 +73,28 @@ def test_with_no_validation_yet_the_run_stops_to_be_resumed(tmp_path, home):
 def test_a_sweep_with_no_model_fails_with_the_causes(tmp_path):
     with pytest.raises(TpulineError, match=r"None of the 1 trials gave a model.*\n  1, failed: line 3"):
         choose_winner(begun(tmp_path, {"status": "failed", "note": "line 3"}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("engine", "kind"), [("tensorflow", "v5litepod-1"), ("jax", "v4-16")])
+def test_what_ten_trials_kept_is_freed_on_the_same_node_and_the_receipt_counts_them_all(tmp_path, home, engine, kind):
+    job = {
+        "name": "long",
+        "data": {"kind": "timeseries", "source": "days.csv", "target": "high"},
+        "model": {"build": "model.py:build"},
+        "train": {"engine": engine, "steps": 10},
+        "sweep": {"trials": 12, "pruning": False, "space": {"model.options.scale": {"log": [0.1, 2]}}},
+        "tpu": {"type": kind},
+    }
+    write_job(tmp_path)
+    with emulated(home):
+        record = train_job(write_job(tmp_path, job=job, files={"model.py": LINEAR + HOARDING}), home)
+
+    log = "".join(file.read_text() for file in sorted((home / layout.logs(record.run)).iterdir()))
+    assert re.findall(r"(?m)^models kept: (\d+)", log) == [*map(str, range(1, 11)), "1", "2"]
+    [rental] = record.receipt.nodes
+    assert (rental.outcome, rental.progress.first_step, record.receipt.steps) == ("finished", 0, 120)
+    assert rental.seconds["redone"] == 0
 
 
 @pytest.mark.slow
