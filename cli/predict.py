@@ -50,20 +50,21 @@ def predict(
     from tempfile import TemporaryDirectory
 
     from tpuline.cli import output
-    from tpuline.job.card import read_card
+    from tpuline.job.card import CARD, read_card
     from tpuline.models.tasks import task_of
     from tpuline.models.tasks.base import Request
 
     with TemporaryDirectory() as scratch:
         folder = _find(model, version, stack, Path(scratch, "model"))
-        card = read_card(folder)
-        task = task_of(card.manifest, card.noise_shape)
-        _refuse_idle_options(context, [each.name for each in fields(Request) if each.name != "files"], task.options)
-        if out and "://" in out and card.noise_shape:
+        card = read_card(folder) if (folder / CARD).exists() else None  # A script's model has none.
+        task = card and task_of(card.manifest, card.noise_shape)
+        options = [each.name for each in fields(Request) if each.name != "files"]
+        _refuse_idle_options(context, options, task.options if task else ("out",))
+        if out and "://" in out and card and card.noise_shape:
             raise BadInput(f"--out takes a file on this machine, not {out}. Write it here, and then copy it.")
         with _on_disk(files or [], Path(scratch)) as (paths, copies):
             request = Request(paths, prompt, length, temperature, seed, count, Path(out or "samples.png"), keep or ())
-            result = task.predict(lambda: _load(folder), card, request)
+            result = task.predict(lambda: _load(folder), card, request) if card and task else _as_script(folder, paths)
             if "predictions" in result:
                 answers = _addressed(result.pop("predictions"), copies)
                 result |= _write(answers, out, paths, copies) if out else {"predictions": list(answers)}
@@ -75,7 +76,7 @@ def predict(
         output.out.print(f"Wrote {count} images to {result['samples']}")
     elif "out" in result:
         output.out.print(f"Wrote {result['rows']:,} row{'s' * (result['rows'] != 1)} to {out}")
-    elif "text" in result:
+    elif card and "text" in result:
         print(output.visible(result["prompt"] * (card.manifest.kind != "chat") + result["text"]))
     else:
         _print_answers(result["target"], result["predictions"])
@@ -148,8 +149,19 @@ def _write(answers: Iterator[Answer], out: str, paths: list[Path], copies: dict[
         signal.signal(signal.SIGTERM, previous)
 
 
+def _as_script(folder: Path, paths: list[Path]) -> Answer:
+    from tpuline.job.card import CARD, SAVED_MODEL
+
+    if not (folder / SAVED_MODEL).exists():
+        raise BadInput(f"The model has neither {CARD} nor {SAVED_MODEL}. Use another version, or train again.")
+    export = _load(folder)
+    from tpuline.serving.server.instances import answer_instances
+
+    return {"target": "Prediction", "predictions": answer_instances(export, paths)}
+
+
 def _load(folder: Path) -> Any:
-    from tpuline.job.card import SAVED_MODEL
+    from tpuline.job.card import CARD, SAVED_MODEL
     from tpuline.models.lean import import_keras
 
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"  # There is no log here for its notices to go to.
@@ -160,8 +172,9 @@ def _load(folder: Path) -> Any:
         return Decoder(folder)
     import_keras()
     from tpuline.serving.served import Served
+    from tpuline.serving.server.export import Export
 
-    return Served(folder)
+    return Served(folder) if (folder / CARD).exists() else Export(folder)
 
 
 def _find(model: str, version: int | None, stack: str | None, scratch: Path) -> Path:

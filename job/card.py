@@ -29,7 +29,7 @@ class Card(Stored):
 
     @field_serializer("data")
     def _as_set(self, data: Data | None) -> object:
-        """The first release refuses a key that it does not know, even one left at its default."""
+        """A schedule that still runs the first release refuses a key that it does not know, even at its default."""
         return data and data.as_set()
 
 
@@ -43,7 +43,5 @@ def card_of(
 
 def read_card(folder: Path) -> Card:
     if not (folder / CARD).is_file() or not any((folder / name).is_file() for name in MODEL_FILES):
-        raise BadInput(
-            f"The model has no {CARD} beside a saved_model.pb. If a script made it, load it with TensorFlow."
-        )
+        raise BadInput(f"The model has no {CARD} beside a {SAVED_MODEL}. Use a version that a `model` job made.")
     return parse((folder / CARD).read_bytes(), Card, f"The model's {CARD}")

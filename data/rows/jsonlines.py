@@ -34,7 +34,7 @@ MAX_BRACKETS = 200
 
 def read(path: Path, name: str, data: Data) -> Iterator[Block]:
     empty = True
-    for lines in _blocks(path, name, data.encoding):
+    for lines in line_blocks(path, name, data.encoding):
         if empty and re.match(r"\[|\{$", next(iter(lines.values()))):
             raise BadInput(
                 f"{name} is one JSON document, not JSON Lines. Write one object a line, as `jq -c '.[]'` does."
@@ -45,7 +45,7 @@ def read(path: Path, name: str, data: Data) -> Iterator[Block]:
         raise BadInput(f"{name} is empty. Add one JSON object a line.")
 
 
-def _blocks(path: Path, name: str, encoding: str) -> Iterator[dict[int, str]]:
+def line_blocks(path: Path, name: str, encoding: str) -> Iterator[dict[int, str]]:
     """Lines by number, without the empty ones."""
     lines, size, filled = {}, 0, 0
     with open_text(path, encoding) as stream:

@@ -27,7 +27,7 @@ class Export:
         self.model = served.model if served else tf.saved_model.load(str(folder))
         self.takes_images = bool(served and served.card.manifest.image_shape)
         self.signatures = {name: self._signature(name, function) for name, function in self.model.signatures.items()}
-        self._batcher = Batcher(self._call, served.task.scoring_batch if served else SCRIPT_BATCH)
+        self._batcher = Batcher(self.answer, served.task.scoring_batch if served else SCRIPT_BATCH)
         for signature in self.signatures.values():
             self._warm_up(signature)
 
@@ -45,7 +45,7 @@ class Export:
         outputs = {key: _tensor(key, spec) for key, spec in sorted(function.structured_outputs.items())}
         return Signature(name, inputs, outputs, {column.name for column in card.manifest.columns} if card else ())
 
-    def _call(self, examples: Examples) -> Outputs:
+    def answer(self, examples: Examples) -> Outputs:
         signature = examples.signature
         columns = {
             each.column: np.array(values, each.tensor.dtype.replace("string", "object")).reshape(-1, *shape)
@@ -63,7 +63,7 @@ class Export:
         blanks = ["" if each.tensor.dtype == "string" else 0 for each in signature.inputs]
         values = [[blank] * int(np.prod(shape)) for blank, shape in zip(blanks, shapes, strict=True)]
         with suppress(BadInput):
-            self._call(Examples(signature, 1, values, shapes))
+            self.answer(Examples(signature, 1, values, shapes))
 
 
 def _tensor(name: str, spec: tf.TensorSpec) -> Tensor:

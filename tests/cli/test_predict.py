@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pyarrow as pa
 import pytest
+import tensorflow as tf
 from PIL import Image
 from pyarrow import csv, parquet
 from typer.testing import CliRunner
@@ -310,3 +311,18 @@ def test_rows_go_from_a_bucket_to_a_bucket_with_their_partitions(classifier, tmp
         predict(classifier, "gs://parts/new", "--keep", "id", "--keep", "kind", "--out", "gs://parts/out/all.parquet")
         written = parquet.read_table(pa.BufferReader(bucket.read("out/all.parquet")), columns=["file", "id", "kind"])
     assert written.to_pylist()[1] == {"file": "gs://parts/new/kind=b/0.jsonl", "id": "x8", "kind": "b"}
+
+
+def test_a_scripts_model_answers_each_line_and_a_bad_one_is_named(tmp_path):
+    root, spec = tf.Module(), tf.TensorSpec([None, 2], name="pair")
+    root.add = tf.function(lambda pair: tf.reduce_sum(pair, 1), input_signature=[spec])
+    tf.saved_model.save(root, model := tmp_path / "model", root.add)
+    (file := tmp_path / "pairs.jsonl").write_text("".join(f"[{number}, 1]\r\n\r\n" for number in range(70)))
+
+    answers = predict(model, file)["predictions"]
+    assert [(answer["row"], answer["prediction"]) for answer in answers] == [(2 * n + 1, n + 1) for n in range(70)]
+    assert predict(model, file, "--out", tmp_path / "out.parquet")["rows"] == 70
+    for line, words in {"[1]": "line 3: pair: it has 1 values", "1,2": "line 3 is no JSON"}.items():
+        file.write_text(f"[1, 2]\n\n{line}\n")
+        with pytest.raises(BadInput, match=words):
+            predict(model, file)

@@ -6,9 +6,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 from support import tpuline, tpuline_json
+from support.server import predicted, serving
 from support.tpu_vm import plain_python, tpu_vm_python
+from tpuline.cloud.bucket import local_bucket
 from tpuline.job.script import Script
 from tpuline.trainer.node.host import Host, tpu_variables
 from tpuline.trainer.script.variables import script_variables
@@ -29,6 +32,16 @@ def test_a_preempted_script_goes_on_from_its_checkpoint_and_leaves_a_model_versi
     assert log.count("MirroredStrategy with 1 replica") == 2
     epochs = [int(epoch) for epoch in re.findall(r"epoch (\d+):", log)]
     assert (epochs.count(1), epochs[-1]) == (1, 20)
+
+    flowers = [[5.1, 3.5, 1.4, 0.2], [5.7, 2.8, 4.1, 1.3], [7.7, 3.0, 6.1, 2.3]]
+    (tmp_path / "new.jsonl").write_text("\n".join(map(json.dumps, flowers)))
+    saved = tf.saved_model.load(result["model"]["path"])
+    logits = saved.serve(flowers).numpy()
+    assert logits.argmax(axis=1).tolist() == [0, 1, 2]
+    with serving(local_bucket(), "own-script") as server:
+        assert server.ask(instances=flowers) == pytest.approx(logits)
+    answers = predicted("own-script", tmp_path / "new.jsonl")["predictions"]
+    assert [answer["prediction"] for answer in answers] == pytest.approx(logits)
 
 
 def opening_finds(variables, first=""):

@@ -1,27 +1,46 @@
-"""For every example that builds a model: `serve`, `predict` and the SavedModel agree. Its weights are untrained."""
+"""For every example that builds a model, briefly trained: `serve`, `predict` and the export agree."""
 
+import openai
 import pytest
 import yaml
 
-from support import tpuline
-from support.server import assert_all_agree, publish
+import tpuline
+from support import tpuline as command
+from support import tpuline_json
+from support.server import assert_all_agree, serving_apart
 from tpuline.cli.init import EXAMPLES
 from tpuline.cloud.bucket import local_bucket
-from tpuline.data.dataset import convert
-from tpuline.models.build import build_model
-from tpuline.models.tasks import task_of
-from tpuline.pipelines.plan import make_plan
-from tpuline.serving.saved_model import write_export
+from tpuline.job.reading import read_job
 
-MODELS = {name: yaml.safe_load((folder / "job.yaml").read_text()).get("model") for name, folder in EXAMPLES.items()}
+pytestmark = pytest.mark.slow
+
+MODELS = [name for name, folder in EXAMPLES.items() if "model" in yaml.safe_load((folder / "job.yaml").read_text())]
+PROMPT = "My kettle came broken."
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("example", [name for name, model in MODELS.items() if model and "pretrained" not in model])
+def trained(example, folder, steps):
+    """Its job. The gate may well refuse so short a training, so the version is promoted by hand."""
+    command("init", example, folder)
+    job = read_job(file := folder / "job.yaml")
+    if job.engine == "jax":
+        done = tpuline_json("run", file, "--set", "train.epochs=", "--set", f"train.steps={steps}")
+    else:
+        done = tpuline.run(file, {"train.epochs": None, "train.steps": steps})
+    assert done["steps"] == steps
+    command("promote", job.name, 1)
+    return job
+
+
+@pytest.mark.parametrize("example", [name for name in MODELS if name != "chat"])
 def test_the_server_predict_and_the_saved_model_give_the_same_answers(tmp_path, example):
-    tpuline("init", example, folder := tmp_path / "job")
-    job = make_plan(folder / "job.yaml").plan.job
-    manifest = convert(job.data, bucket := local_bucket())
-    write_export(build_model(job, task_of(manifest).spec, folder), manifest, tmp_path / "export", job.data)
-    publish(bucket, job.name, tmp_path / "export")
-    assert_all_agree(bucket, job.name, job.data.source, tmp_path)
+    job = trained(example, tmp_path / "job", 10)
+    assert_all_agree(local_bucket(), job.name, job.data.source, tmp_path)
+
+
+def test_the_chat_model_writes_the_same_for_predict_and_on_both_of_the_servers_routes(tmp_path):
+    trained("chat", tmp_path / "job", 2)
+    written = tpuline_json("predict", "chat", "--prompt", PROMPT, "--temperature", 0, "--length", 8)["text"]
+    with serving_apart("chat") as (server, _), openai.OpenAI(base_url=server.root, api_key="unused") as client:
+        asked = {"model": "chat", "messages": [{"role": "user", "content": PROMPT}], "temperature": 0, "max_tokens": 8}
+        assert client.chat.completions.create(**asked).choices[0].message.content == written != ""
+        assert server.ask(instances=[PROMPT], parameters={"length": 8, "temperature": 0}) == [written]
