@@ -34,8 +34,11 @@ class Blueprint:
         return sorted({full_name(name, self.deployment.project) for job in self.jobs for name in job.secrets.values()})
 
     def source_buckets(self, kind: str | None = None) -> list[str]:
+        """Those that hold the jobs' data and pretrained models; or only their data of one kind."""
         chosen = [job.data for job in self.jobs if job.data and kind in (None, job.data.kind)]
         sources = [source for data in chosen for source in data.sources()]
+        if kind is None:
+            sources += [job.model.pretrained for job in self.jobs if job.model and job.model.pretrained]
         names = {source.split("/")[2] for source in sources if source.startswith("gs://")}
         return sorted(names - {self.deployment.bucket_name})
 

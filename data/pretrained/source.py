@@ -10,7 +10,7 @@ from typing import Any
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.data.conversion import Progress
-from tpuline.data.sources import SourceFile, list_files
+from tpuline.data.sources import BadSource, SourceFile, list_files
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.errors import BadInput, TpulineError
@@ -90,7 +90,10 @@ def folder_files(source: str) -> tuple[str, list[SourceFile]]:
     """The digest of a folder's model, and its files."""
     # Only what is wanted is read, since a model's folder may hold its weights in several other formats.
     if "://" in source:
-        found = list_files(source, Path())
+        try:
+            found = list_files(source, Path())
+        except BadSource as error:
+            raise BadInput(f"model.pretrained: {error.args[0]} Check it with `gcloud storage ls`.") from None
     else:
         paths = (path for path in sorted(Path(source).glob("*")) if _is_wanted(path.name) and path.is_file())
         found = [file for path in paths for file in list_files(str(path), Path())]

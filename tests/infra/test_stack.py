@@ -14,7 +14,7 @@ from unittest.mock import patch
 import pytest
 import yaml
 
-from support import discovery, iam, replay, tpuline, tpuline_json
+from support import discovery, iam, pretrained, replay, tpuline, tpuline_json
 from support.kubeflow import serve_kubeflow
 from support.runs import write_job
 from support.stack import PROJECT, open_stack
@@ -36,6 +36,12 @@ COUNT = {
     "script": {"run": 'ls "$TPULINE_DATA" > "$TPULINE_OUTPUT/files"; touch "$TPULINE_CHECKPOINTS/done"'},
     "tpu": {"zones": ["us-west4-a"], "spot": True},
     "schedule": {"cron": "10 10 * * *", "timezone": "Europe/Amsterdam"},
+}
+TUNE = {
+    "name": "tune",
+    "data": {"kind": "chat", "source": "chats.jsonl", "window": 64},
+    "model": {"pretrained": "gs://models/tiny llama", "lora": 8, "options": {"lora_layers": ["proj"]}},
+    "train": {"steps": 30, "learning_rate": 0.02},
 }
 
 
@@ -69,8 +75,9 @@ def created(stack):
     main = yaml.safe_load((stack.folder / "temperature/job.yaml").read_text())
     write_job("temperature", job=main | {"tpu": {"node": "lab"}})
     write_job("count", job=COUNT)
+    write_job("tune", job=TUNE, files={"chats.jsonl": pretrained.chats(200)})
     stack.configure(
-        jobs=["temperature/job.yaml", "count/job.yaml"],
+        jobs=["temperature/job.yaml", "count/job.yaml", "tune/job.yaml"],
         nodes={"lab": {"type": "v3-8", "zones": ["europe-west4-a"]}},
         alert_email=YOU,
         convert_cpus=8,
@@ -274,7 +281,20 @@ def test_cancel_deletes_a_detached_runs_node_though_no_exit_handler_runs(fired, 
 
 
 @pytest.fixture(scope="module")
-def calls(stack, created, cancelled):
+def tuned(stack, cancelled):
+    your_bucket("gs://models").upload_folder(pretrained.language_model(stack.folder / "llama"), "tiny llama")
+    return as_you("run", "tune/job.yaml", "--on", "vertex")
+
+
+def test_a_pretrained_model_in_another_bucket_is_tuned_and_answers_from_the_stacks(created, tuned):
+    assert tuned["metrics"]["loss"] < tuned["baseline"]["loss"]
+    assert tuned["model"]["hf_path"].startswith(created.deployment.bucket)
+    assert as_you("models", "tune")["versions"][0]["pretrained"].startswith("gs://models/tiny llama@")
+    assert as_you("predict", "tune", "--prompt", "my router fails again 12", "--temperature", 0)["text"]
+
+
+@pytest.fixture(scope="module")
+def calls(stack, created, tuned):
     """All that the runs asked of Google, and the calls that they had no occasion for."""
     apis = Apis(created.deployment)
     apis.start(created.nodes[0]["name"])

@@ -5,8 +5,9 @@ import pytest
 
 from support.pretrained import chats, language_model
 from support.runs import write_job
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.bucket import local_bucket, open_bucket
 from tpuline.cloud.emulator.loopback import QuietHandler, serving
+from tpuline.cloud.emulator.storage import serve_storage
 from tpuline.data.pretrained.source import take_snapshot
 from tpuline.job import layout
 from tpuline.job.errors import BadInput
@@ -121,3 +122,18 @@ def test_a_local_folder_travels_to_where_convert_looks_for_it(model, tmp_path):
     folder = layout.pretrained(found.digest)
     assert draft.plan.job.model.pretrained == f"gs://results/{folder}"
     assert {key for key in draft.files if key.startswith(folder)} == {f"{folder}/{name}" for name in found.files}
+
+
+def test_a_folder_in_a_bucket_is_the_same_model_as_on_disk_and_an_absent_one_is_named(model):
+    address = "gs://checkpoints/llama"
+    with serve_storage():
+        with pytest.raises(BadInput, match=r"model\.pretrained: gs://checkpoints/llama holds no objects"):
+            snapshot(address)
+        (bucket := open_bucket("gs://checkpoints")).upload_folder(model, "llama")
+        for other in "llama/onnx/config.json", "llama-2/config.json":
+            bucket.write(other, b"{}")
+        found = snapshot(address)
+        assert snapshot(f"{address}/").digest == found.digest
+    for name in found.files:
+        assert local_bucket().read(f"{layout.pretrained(found.digest)}/{name}") == (model / name).read_bytes()
+    assert (found.digest, found.files) == (snapshot(model).digest, snapshot(model).files)
