@@ -51,10 +51,8 @@ def convert(
             for split, shards in manifest.shards.items()
         }
         place = bucket.locate(layout.manifest(manifest.digest))
-        warnings = list(map(str, manifest.warnings))
-        # Programs that were written before there were `warnings` look for them among the notes.
-        said = {"warnings": warnings, "notes": [*manifest.notes, *warnings]}
-        output.print_json(manifest.model_dump() | said | {"shards": shards, "manifest": place, "seconds": seconds})
+        shown = {"warnings": list(map(str, manifest.warnings)), "shards": shards, "manifest": place, "seconds": seconds}
+        output.print_json(manifest.model_dump() | shown)
         return
     output.out.print(summary.sizes(manifest), end="\n\n")
     output.print_table(summary.HEADERS, summary.column_rows(manifest))

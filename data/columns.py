@@ -55,7 +55,7 @@ def describe(
         counters = []
     idle_ids = [name for name in suspects if name not in (*ids, *counters) and _may_be_id(data, name, types[name])]
     features = data.features or [name for name in usable if name not in (*ids, *counters, *idle_ids)]
-    # Otherwise free text beside other columns has to be asked for: clients of the first release do not send it.
+    # Otherwise free text beside other columns has to be asked for: each input is one that clients must send.
     features = features or [name for name, column in columns.items() if column.prose and statistics[name].count]
     for name in (*data.targets, *features):
         if not statistics[name].count:

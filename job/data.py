@@ -54,7 +54,7 @@ class Splits(Section):
     test: float = Field(default=0.1, ge=0)
     """The share that scores the exported model. A whole number counts rows of each series."""
 
-    # The first release refuses a manifest whose `split` has a key that it does not know.
+    # A schedule that still runs the first release refuses a manifest whose `split` has a key that it does not know.
     column: str | None = Field(default=None, exclude_if=lambda column: column is None)
     """A table's column that says train, validation or test for each row."""
 

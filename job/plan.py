@@ -24,7 +24,7 @@ class Plan(Stored):
 
     def stored(self) -> bytes:
         """The plan as the bucket holds it, and so what its digest names: only the keys that are set."""
-        # The first release's bootstrap and agent read these two from the raw JSON.
+        # The bootstrap and the agent read these two from the raw JSON.
         job = self.job.as_set("data") | ({} if self.job.machine else {"tpu": self.job.tpu.as_set("type")})
         return to_json({"format": self.format} | self.model_dump(mode="json", exclude_defaults=True) | {"job": job})
 
