@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field, replace
 
 from tpuline.cloud.machine_types import CORE_GB_PER_SECOND, CORE_TERAFLOPS, MACHINE_TYPES, MachineType
-from tpuline.cloud.regions import COMPUTE_ZONES, REGIONS, markup
+from tpuline.cloud.regions import PRICES, ZONE, known_zones, machine_price, region_of
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.tpu import Api, Tpu
+from tpuline.job.tpu import Api, Budget, Tpu
 
 PRICES_DATED = "2026-10"
+MACHINE_ZONE = "us-central1-a"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Generation:
     runtime: str
     """Empty where the TPU API lacks it."""
     zones: tuple[str, ...]
-    usd: float
+    usd: float = 0
+    """A machine's prices are those of its type."""
     spot_usd: float | None = None
     """Spot prices float. With no recent report of one, the on-demand price stands as its ceiling."""
     regional_usd: dict[str, float] = field(default_factory=dict)
@@ -95,7 +97,7 @@ GENERATIONS = (
     ),
     Generation(
         "tpu7x", "tpu7x", CORES, 2, 2, 192, 2307, 7380, "", ("us-central1-c",),
-        usd=12.00, axes=3, host_cores=56, flex_usd=6.00, flex_zones=("us-central1-c",),
+        usd=12.00, spot_usd=4.3325, axes=3, host_cores=56, flex_usd=6.00, flex_zones=("us-central1-c",),
         instance=Instance("tpu7x-standard-{}t", f"{IMAGES}/ubuntu-accel-2404-amd64-tpu-tpu7x", "hyperdisk-balanced"),
     ),
 )
@@ -151,8 +153,17 @@ class Accelerator:
     def host_cores(self) -> int:
         return self._family.host_cores * self.chips // self.hosts
 
-    def hourly(self, zone: str, spot: bool, flex: bool = False) -> float:
-        """Dollars an hour for the whole slice."""
+    def may_be_in(self, zone: str) -> bool:
+        """Where a machine's zones are not known, Google has the say."""
+        if not self.machine:
+            return zone in self.zones
+        known = known_zones(self.name, region_of(zone))
+        return zone in known if known else bool(ZONE.fullmatch(zone))
+
+    def hourly(self, zone: str, spot: bool, flex: bool = False) -> float | None:
+        """Dollars an hour for the whole slice, where they are known."""
+        if self.machine:
+            return machine_price(self.name, zone, spot)
         family = self._family
         base = family.pod_usd if self.hosts > 1 and family.pod_usd else family.usd
         usd = family.regional_usd.get(region_of(zone), base)
@@ -180,7 +191,6 @@ def _slice(family: Generation, size: int) -> Accelerator:
 
 def _machine(machine: MachineType) -> Accelerator:
     gpu, chips = machine.gpu, machine.gpus or 1
-    usd = machine.usd / chips
     family = Generation(
         name=machine.series,
         prefix=machine.series,
@@ -191,12 +201,9 @@ def _machine(machine: MachineType) -> Accelerator:
         teraflops=gpu.teraflops if gpu else CORE_TERAFLOPS * machine.cores,
         gb_per_second=gpu.gb_per_second if gpu else CORE_GB_PER_SECOND * machine.cores,
         runtime="",
-        zones=COMPUTE_ZONES,  # Which of them has the type is left to Google, and to `doctor`, to say.
-        usd=usd,
-        spot_usd=usd * gpu.spot_share if gpu and gpu.spot_share else None,
-        regional_usd={region: usd * markup(region) for region in REGIONS},
+        zones=(MACHINE_ZONE,),
         host_cores=machine.cores // chips,
-        flex_zones=COMPUTE_ZONES if gpu else (),
+        flex_zones=(MACHINE_ZONE,) if gpu else (),
         instance=Instance(machine.name.partition("+")[0], GPU_IMAGE if gpu else CPU_IMAGE),
     )
     return replace(_slice(family, chips), name=machine.name, machine=machine)
@@ -206,7 +213,6 @@ ACCELERATORS = {f"{family.prefix}-{size}": _slice(family, size) for family in GE
 MACHINES = {name: _machine(machine) for name, machine in MACHINE_TYPES.items()}
 ZONES = sorted({zone for known in ACCELERATORS.values() for zone in known.zones})
 """Those with TPUs."""
-ALL_ZONES = sorted({*ZONES, *COMPUTE_ZONES})
 
 
 def accelerator(name: str) -> Accelerator:
@@ -239,10 +245,10 @@ def api_of(tpu: Tpu) -> Api:
 def check_tpu(tpu: Tpu) -> None:
     offered = tpu_type(tpu.type) if tpu.section == "tpu" else machine_type(tpu.type)
     for zone in tpu.zones:
-        if zone not in offered.zones and offered.machine:
-            raise BadInput(f"machine.zones: there is no zone '{zone}'. {suggest(zone, offered.zones)}")
-        if zone not in offered.zones:
-            raise BadInput(f"tpu.zones: '{zone}' does not offer {tpu.type}. Choose from: {', '.join(offered.zones)}.")
+        if not offered.may_be_in(zone):
+            choices = known_zones(tpu.type, region_of(zone)) or offered.zones
+            fix = f"Choose {'a zone such as' if offered.machine else 'from:'} {', '.join(choices)}."
+            raise BadInput(f"{tpu.section}.zones: '{zone}' does not offer {tpu.type}. {fix}")
     if not offered.rentable:
         raise BadInput(
             f"tpu.type: {tpu.type} has {offered.hosts} hosts. The TPU API has no TPU7x, and Compute Engine makes such "
@@ -298,6 +304,24 @@ def zones_for(tpu: Tpu) -> list[str]:
     return list(dict.fromkeys(tpu.zones)) or [(offered.flex_zones if tpu.flex else offered.zones)[0]]
 
 
+def hourly_price(tpu: Tpu, budget: Budget, zone: str, spot: bool) -> float:
+    """What a budget counts: the job's own price, or else the list's."""
+    own = budget.spot_hourly_usd if spot else budget.hourly_usd
+    if usd := own or accelerator(tpu.type).hourly(zone, spot, tpu.flex) or budget.hourly_usd:
+        return usd
+    known = f"{tpu.type} in {', '.join(PRICES[tpu.type])}" if tpu.type in PRICES else ", ".join(PRICES)
+    raise BadInput(
+        f"budget.hourly_usd: no price is known for {tpu.type} in {region_of(zone)}, so the budget could not count it. "
+        f"Set this key to Google's price for an hour of the whole machine. Prices are known for {known}."
+    )
+
+
+def dearest_price(tpu: Tpu, budget: Budget) -> float:
+    """Over the zones and tiers that a run may come to."""
+    tiers = {tpu.interruptible, tpu.interruptible and not tpu.fall_back}
+    return max(hourly_price(tpu, budget, zone, spot) for zone in zones_for(tpu) for spot in tiers)
+
+
 def runtime_of(tpu: Tpu) -> str:
     """A runtime version of the TPU API, or the path of an image. A bare family lies beside the type's own."""
     offered = accelerator(tpu.type)
@@ -305,7 +329,3 @@ def runtime_of(tpu: Tpu) -> str:
         return tpu.runtime or offered.runtime
     image = tpu.runtime or offered.instance.image
     return image if "/" in image else f"{offered.instance.image.rpartition('/')[0]}/{image}"
-
-
-def region_of(zone: str) -> str:
-    return zone.rpartition("-")[0]

@@ -14,9 +14,10 @@ from google.auth.exceptions import GoogleAuthError
 from google.oauth2.credentials import Credentials as UserCredentials
 
 from tpuline.cloud import needs
-from tpuline.cloud.accelerators import Accelerator, accelerator, api_of, region_of, runtime_of, zones_for
+from tpuline.cloud.accelerators import Accelerator, accelerator, api_of, runtime_of, zones_for
 from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.gcs import SIGN_IN
+from tpuline.cloud.regions import region_of
 from tpuline.cloud.rest import Rest
 from tpuline.job import layout
 from tpuline.job.deployment import CPUS, Deployment

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from tpuline.cloud.accelerators import accelerator, api_of, region_of, runtime_of
+from tpuline.cloud.accelerators import accelerator, api_of, runtime_of
+from tpuline.cloud.regions import region_of
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.deployment import Deployment
@@ -163,7 +164,7 @@ def new_order(deployment: Deployment, tpu: Tpu, zone: str, spot: bool, hint: str
     api, fix = api_of(tpu), "Add the job to tpuline:jobs, and run `pulumi up`."
     if api == "compute" and not deployment.compute:
         raise BadInput(f"{tpu.section}.type: stack '{deployment.stack}' may not rent through Compute Engine. {fix}")
-    if region_of(zone) not in deployment.subnetworks:
+    if not deployment.subnetwork(region_of(zone)):
         raise BadInput(f"{tpu.section}.zones: stack '{deployment.stack}' has no network in {region_of(zone)}. {fix}")
     # The TPU API takes Flex-start, and a reservation's name, only in a queued request.
     name = full_name(deployment.project, zone, f"{PREFIX}{slug(hint, 48)}-{secrets.token_hex(4)}", tpu.waits, api)

@@ -2,11 +2,10 @@
 
 from contextlib import suppress
 
-from tpuline.cloud.accelerators import zones_for
+from tpuline.cloud.accelerators import dearest_price
 from tpuline.cloud.bucket import Conflict
 from tpuline.components.run import Run, read_records
 from tpuline.components.spending import month_costs, month_of, run_costs
-from tpuline.components.train.billing import hourly_price
 from tpuline.job import layout
 from tpuline.job.base import Stored
 from tpuline.job.errors import TpulineError
@@ -29,11 +28,9 @@ def may_still_spend(job: Job, record: Record, now: float) -> float:
     """The most that a run's own budget lets it add to what it has cost."""
     if any(rental.outcome == "finished" for rental in record.receipt.nodes):
         return 0
-    tpu, budget, costs = job.rented, job.budget, run_costs(record, now).values()
-    tiers = {tpu.interruptible, tpu.interruptible and not tpu.fall_back}
-    dearest = max(hourly_price(tpu, budget, zone, spot) for zone in zones_for(tpu) for spot in tiers)
+    budget, costs = job.budget, run_costs(record, now).values()
     hours, usd = budget.hours - sum(cost.hours for cost in costs), budget.usd - sum(cost.usd for cost in costs)
-    return max(min(usd, hours * dearest), 0)
+    return max(min(usd, hours * dearest_price(job.rented, budget)), 0)
 
 
 def admit(run: Run, now: float) -> None:

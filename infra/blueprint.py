@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuline.cloud.accelerators import ALL_ZONES, ZONES, api_of, check_tpu, region_of, zones_for
+from tpuline.cloud.accelerators import ZONES, api_of, check_tpu, zones_for
 from tpuline.cloud.nodes import declared_id
+from tpuline.cloud.regions import ZONE, region_of
 from tpuline.infra.settings import Settings
 from tpuline.job.deployment import DeclaredNode, Deployment
 from tpuline.job.errors import BadInput, suggest
@@ -51,8 +52,8 @@ def draw(settings: Settings) -> Blueprint:
     tpus = [*(job.rented for job in jobs), *settings.nodes.values()]
     compute = settings.compute or any(api_of(tpu) == "compute" for tpu in tpus)
     for zone in settings.zones:
-        if compute and zone not in ALL_ZONES:
-            raise BadInput(f"tpuline:zones: there is no zone '{zone}'. {suggest(zone, ALL_ZONES)}")
+        if compute and not ZONE.fullmatch(zone):
+            raise BadInput(f"tpuline:zones: there is no zone '{zone}'. {suggest(zone, ZONES)}")
         if not compute and zone not in ZONES:
             fix = f"{suggest(zone, ZONES)} For GPU or CPU machines, set tpuline:compute."
             raise BadInput(f"tpuline:zones: '{zone}' offers no TPU. {fix}")

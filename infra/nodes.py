@@ -3,11 +3,13 @@
 import pulumi
 import pulumi_gcp as gcp
 
-from tpuline.cloud.accelerators import PRICES_DATED, accelerator, region_of
+from tpuline.cloud.accelerators import PRICES_DATED, hourly_price, runtime_of
 from tpuline.cloud.nodes import node_labels, node_metadata
+from tpuline.cloud.regions import region_of
 from tpuline.cloud.rest import SCOPE
 from tpuline.infra.component import Component
 from tpuline.job.deployment import Deployment
+from tpuline.job.tpu import Budget
 
 
 class Node(Component):
@@ -18,8 +20,8 @@ class Node(Component):
     ) -> None:
         super().__init__(name, opts)
         node = deployment.nodes[declared]
-        tpu, kind = node.tpu, accelerator(node.tpu.type)
-        usd = kind.hourly(node.zone, tpu.interruptible)
+        tpu = node.tpu
+        usd = hourly_price(tpu, Budget(), node.zone, tpu.interruptible)
         pulumi.log.warn(
             f"Node '{declared}' ({tpu.type} in {node.zone}) bills up to ${usd:.2f} an hour, ${24 * usd:,.0f} a day, "
             f"busy or idle, until it is stopped or deleted (prices of {PRICES_DATED}).",
@@ -33,7 +35,7 @@ class Node(Component):
             project=deployment.project,
             zone=node.zone,
             accelerator_type=tpu.type,
-            runtime_version=tpu.runtime or kind.runtime,
+            runtime_version=runtime_of(tpu),
             scheduling_config={"spot": tpu.spot, "preemptible": tpu.preemptible} if tpu.interruptible else None,
             network_config={
                 "network": deployment.network,

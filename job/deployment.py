@@ -44,6 +44,11 @@ class Deployment(Stored):
     compute: bool = False
     """Whether its accounts may rent through Compute Engine."""
 
+    def subnetwork(self, region: str) -> str | None:
+        """The emulator has one in every region."""
+        emulated = f"projects/local/regions/{region}/subnetworks/local" if self.project == "local" else None
+        return self.subnetworks.get(region, emulated)
+
     @property
     def bucket_name(self) -> str:
         return self.bucket.removeprefix("gs://")

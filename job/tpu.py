@@ -121,6 +121,6 @@ class Budget(Section):
     monthly_usd: PositiveFloat | None = None
     """Refuse a run that could take this job's nodes past so many dollars in a calendar month."""
     hourly_usd: PositiveFloat | None = None
-    """Your price for an hour of the whole node, unless it is spot, in place of tpuline's table."""
+    """Your price for an hour of the whole node, in place of the list price or where none is known."""
     spot_hourly_usd: PositiveFloat | None = None
-    """The same for a spot or preemptible node."""
+    """The same for a spot or preemptible node, whose list price the key above leaves alone."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpuline.cloud import bundle
-from tpuline.cloud.accelerators import accelerator, check_tpu
+from tpuline.cloud.accelerators import accelerator, check_tpu, dearest_price
 from tpuline.cloud.bucket import Bucket, in_parallel
 from tpuline.cloud.lock import undisturbed
 from tpuline.data.pretrained.source import check_file, folder_files
@@ -123,10 +123,11 @@ def make_plan(
 
 
 def check_machine(job: Job, replicas: int | None, nodes: Mapping[str, DeclaredNode] | None) -> None:
-    """Fill in a declared node's type and zone, and refuse a type that does not exist or does not suit the batch."""
+    """Fill in a declared node's type and zone, and refuse a type that is unknown, unpriced or unfit for the batch."""
     if job.tpu.node and nodes is not None:
         _adopt_declared_node(job, nodes)
     check_tpu(job.rented)
+    dearest_price(job.rented, job.budget)
     if job.model:
         tpu = accelerator(job.rented.type)
         if job.engine == "jax" and replicas and replicas % tpu.hosts:

@@ -4,12 +4,13 @@ import re
 import time
 import uuid
 
-from tpuline.cloud.accelerators import ACCELERATORS, MACHINES, Accelerator, region_of
+from tpuline.cloud.accelerators import ACCELERATORS, MACHINES, Accelerator
 from tpuline.cloud.emulator import machines
 from tpuline.cloud.emulator.loopback import HttpError, Json
 from tpuline.cloud.emulator.service import KEPT_OPERATIONS, LATENCY, Service, check_names
 from tpuline.cloud.emulator.state import timestamp
 from tpuline.cloud.nodes import FLEX_LIMITS, LONGEST_PENDING, SHORTEST_PENDING, TIME_LIMITS, id_of, zone_of
+from tpuline.cloud.regions import region_of
 
 LINK = "https://www.googleapis.com/compute/v1"
 
@@ -23,7 +24,7 @@ def refusal(code: int, reason: str, message: str) -> HttpError:
 
 def offered(zone: str, machine_type: str) -> Accelerator | None:
     for known in (*ACCELERATORS.values(), *MACHINES.values()):
-        if known.instance and known.instance.machine_type == machine_type and zone in known.zones:
+        if known.instance and known.instance.machine_type == machine_type and known.may_be_in(zone):
             return known
     return None
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from tpuline.cloud.accelerators import ALL_ZONES, region_of
+from tpuline.cloud.accelerators import ZONES
 from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.emulator import tasks
 from tpuline.cloud.emulator.loopback import QuietHandler, invalid, serving
@@ -19,6 +19,7 @@ from tpuline.cloud.emulator.service import Faults, parse_faults
 from tpuline.cloud.emulator.state import folder, open_state, state_file
 from tpuline.cloud.offline import NO_METADATA
 from tpuline.cloud.processes import environment, kill_marked
+from tpuline.cloud.regions import region_of
 from tpuline.job import layout
 from tpuline.job.deployment import Deployment
 
@@ -94,8 +95,8 @@ def local_deployment(bucket: Bucket) -> Deployment:
         node_account="node@local.invalid",
         deadline_account="deadline@local.invalid",
         network=f"{project}/global/networks/local",
-        subnetworks={name: f"{project}/regions/{name}/subnetworks/local" for name in map(region_of, ALL_ZONES)},
-        zones=ALL_ZONES,
+        subnetworks={name: f"{project}/regions/{name}/subnetworks/local" for name in map(region_of, ZONES)},
+        zones=ZONES,
         compute=True,
     )
     # TPULINE_BUCKET may name a stack's bucket, whose own runs read the stack's deployment there.

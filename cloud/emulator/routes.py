@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tpuline.cloud.accelerators import ACCELERATORS, ALL_ZONES, ZONES
+from tpuline.cloud.accelerators import ACCELERATORS, ZONES
 from tpuline.cloud.emulator import tasks
 from tpuline.cloud.emulator.compute import ComputeEngine, offered, refusal, shown
 from tpuline.cloud.emulator.loopback import HttpError, Json, invalid, not_found, page
@@ -12,6 +12,7 @@ from tpuline.cloud.emulator.service import Faults
 from tpuline.cloud.emulator.state import State, append_journal
 from tpuline.cloud.emulator.tpu import TpuApi
 from tpuline.cloud.nodes import zone_of
+from tpuline.cloud.regions import ZONE
 
 PATH = re.compile(
     r"/v2(?P<alpha>alpha1)?/(?P<parent>projects/[^/]+/locations/(?P<zone>[^/]+)(?:/queues/[^/]+)?)"
@@ -97,7 +98,7 @@ def _route_compute(api: ComputeEngine, method: str, path: str, query: dict[str, 
         raise refusal(404, "notFound", f"The resource '{path}' was not found")
     parent, zone, kind = parts["parent"], parts["zone"], parts["kind"]
     name = f"{parent}/{kind}/{parts['id']}"
-    if zone and zone not in ALL_ZONES:
+    if zone and not ZONE.fullmatch(zone):
         raise refusal(400, "invalid", f"Invalid value for field 'zone': '{zone}'. Unknown zone.")
     match method, kind, bool(parts["id"]), parts["verb"]:
         case "GET", _, False, None:

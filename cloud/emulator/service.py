@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpuline.cloud.accelerators import ALL_ZONES
+from tpuline.cloud.accelerators import ZONES
 from tpuline.cloud.emulator import machines
 from tpuline.cloud.emulator.state import State
 from tpuline.cloud.nodes import id_of, node_of
+from tpuline.cloud.regions import ZONE
 from tpuline.job.errors import BadInput, suggest
 
 LATENCY = 0.05
@@ -32,8 +33,8 @@ def parse_faults(texts: Iterable[str]) -> Faults:
         elif quota := re.fullmatch(r"quota(?::([0-9]{1,6}))?", text):
             faults.quota = int(quota[1] or 0)
         elif stockout := re.fullmatch(r"stockout:(.+)", text):
-            if stockout[1] not in ALL_ZONES:
-                raise BadInput(f"--fault {text}: no zone has that name. {suggest(stockout[1], ALL_ZONES)}")
+            if not ZONE.fullmatch(stockout[1]):
+                raise BadInput(f"--fault {text}: no zone has that name. {suggest(stockout[1], ZONES)}")
             faults.stockouts.add(stockout[1])
         else:
             raise BadInput(

@@ -7,9 +7,10 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tpuline.cloud.accelerators import ACCELERATORS, MACHINES, accelerator, region_of
+from tpuline.cloud.accelerators import ACCELERATORS, MACHINES, accelerator
 from tpuline.cloud.calls import ONCE, Session, connection, translated
 from tpuline.cloud.nodes import SHORTEST_PENDING, Busy, Missing, Node, Order, id_of, node_labels, zone_of
+from tpuline.cloud.regions import region_of
 from tpuline.cloud.rest import SCOPE
 from tpuline.job.deployment import Deployment
 
@@ -118,7 +119,7 @@ class ComputeEngine:
             "machine_type": f"zones/{zone}/machineTypes/{kind.instance.machine_type}",
             "disks": [{"boot": True, "auto_delete": True, "initialize_params": disk}],
             # With no access config, it gets no public address.
-            "network_interfaces": [{"subnetwork": deployment.subnetworks[region_of(zone)]}],
+            "network_interfaces": [{"subnetwork": deployment.subnetwork(region_of(zone))}],
             "service_accounts": [{"email": deployment.node_account, "scopes": [SCOPE]}],
             "labels": order.labels,
             "metadata": {"items": [{"key": key, "value": value} for key, value in order.metadata.items()]},

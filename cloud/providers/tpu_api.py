@@ -8,9 +8,9 @@ import google.cloud.common  # noqa: F401  It registers the type of an operation'
 from google.cloud import tpu_v2
 from google.protobuf.json_format import MessageToDict
 
-from tpuline.cloud.accelerators import region_of
 from tpuline.cloud.calls import ONCE, Session, connection, translated
 from tpuline.cloud.nodes import Busy, Missing, Node, Order, id_of, is_queued, zone_of
+from tpuline.cloud.regions import region_of
 from tpuline.cloud.rest import SCOPE
 from tpuline.job.deployment import Deployment
 

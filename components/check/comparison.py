@@ -1,7 +1,7 @@
 """A job's time and cost, device by device: measured here, measured by earlier runs, or estimated by a roofline."""
 
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import ceil, inf, isclose
 from typing import Any, Literal
@@ -9,15 +9,23 @@ from typing import Any, Literal
 import psutil
 import yaml
 
-from tpuline.cloud.accelerators import ACCELERATORS, GENERATIONS, MACHINES, PRICES_DATED, accelerator, zones_for
+from tpuline.cloud.accelerators import (
+    ACCELERATORS,
+    GENERATIONS,
+    PRICES_DATED,
+    accelerator,
+    hourly_price,
+    zones_for,
+)
 from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.regions import MACHINE_PRICES_DATED, PRICES
 from tpuline.components.check.child import Child, Crash
 from tpuline.components.check.estimate import EFFICIENCY, Machine, estimate_input, estimate_step, machine_of
 from tpuline.components.check.step import job_verdict
-from tpuline.components.train.billing import allowance, hourly_price
+from tpuline.components.train.billing import allowance
 from tpuline.job import layout
 from tpuline.job.base import Part
-from tpuline.job.errors import TpulineError
+from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.plan import Plan
 from tpuline.job.record import Record
@@ -38,21 +46,21 @@ ESTIMATE_METHOD = (
     "of the device's peak arithmetic or bandwidth, whichever is slower; plus a fixed time for each product and each "
     "step, and the exchange of gradients. Or, if that is slower, reading the data as timed here, on the host's cores. "
     "Validating is left out. It may be wrong severalfold.",
-    f"Costs use list prices of {PRICES_DATED}, and add {STARTUP_SECONDS // 60} minutes of start-up. "
+    f"Costs use list prices, of {PRICES_DATED} for TPUs and of {MACHINE_PRICES_DATED} for other machines, "
+    f"and add {STARTUP_SECONDS // 60} minutes of start-up. "
     "Where no spot price is known, the price on demand stands as its ceiling.",
 )
 
 
 LISTED = (
-    *("n2-standard-4", "n1-standard-4+t4", "g2-standard-4", "a2-highgpu-1g"),
+    *("n2-standard-8", "g2-standard-8", "a2-highgpu-1g"),
     *(f"{family.prefix}-{family.sizes[0]}" for family in GENERATIONS),
 )
 """Always shown. Another type is shown where it is the job's, has an earlier run, or is the one to choose."""
 CANDIDATES = (
-    *(name for name, kind in MACHINES.items() if kind.device == "GPU" or re.match(r"n2-standard-(?!2$)", name)),
+    *PRICES,
     *(name for name, kind in ACCELERATORS.items() if kind.rentable and kind.generation not in ("v2", "v3")),
 )
-"""Of the CPUs, one series with ample memory: the estimate could not tell the others from it."""
 MARGIN = 1.5
 """Of a budget that is proposed, over the estimate."""
 NEED_JAX = ("v6e", "tpu7x")
@@ -229,7 +237,9 @@ class Estimates:
         reading = estimate_input(job, self.manifest, verdict, machine)
         row.step_seconds = pace.step_seconds if pace else max(computing, reading)
         row.seconds = self.steps * row.step_seconds
-        row.usd, row.spot_usd = (self._billed(row) / 3600 * price for price in (machine.usd, machine.spot_usd))
+        row.usd, row.spot_usd = (
+            price and self._billed(row) / 3600 * price for price in (machine.usd, machine.spot_usd)
+        )
         notes = {
             "the job's type": name == job.rented.type,
             f"run {pace and pace.run}": pace,
@@ -253,8 +263,11 @@ class Estimates:
         rented, budget = self.job.rented, self.job.budget
         if name != rented.type:
             return machine_of(name)
-        usd, spot_usd = (hourly_price(rented, budget, zones_for(rented)[0], spot) for spot in (False, True))
-        return replace(machine_of(name), usd=usd, spot_usd=spot_usd)
+        prices: dict[str, Any] = {"usd": None, "spot_usd": None}
+        for key in prices:
+            with suppress(BadInput):  # The job needs a price only for the tier that it rents.
+                prices[key] = hourly_price(rented, budget, zones_for(rented)[0], spot=key == "spot_usd")
+        return replace(machine_of(name), **prices)
 
 
 def _title(name: str) -> str:

@@ -31,8 +31,8 @@ class Machine:
     """Peak operations a second, by the job's precision."""
     bandwidth: float
     memory_bytes: float
-    usd: float
-    spot_usd: float
+    usd: float | None
+    spot_usd: float | None
     replicas: int = 1
     cores: int = 4
     """Of one host."""

@@ -3,19 +3,13 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tpuline.cloud.accelerators import accelerator
 from tpuline.job.receipt import Receipt, Rental
-from tpuline.job.tpu import Budget, Tpu
+from tpuline.job.tpu import Budget
 
 STOP_SECONDS = 120
 """The most time that work gets to take a checkpoint and stop."""
 DELETION_SECONDS = 60
 """How long after its deadline a node that nobody saw go is taken to have billed."""
-
-
-def hourly_price(tpu: Tpu, budget: Budget, zone: str, spot: bool) -> float:
-    own = budget.spot_hourly_usd if spot else budget.hourly_usd
-    return own or accelerator(tpu.type).hourly(zone, spot, tpu.flex)
 
 
 @dataclass(frozen=True)

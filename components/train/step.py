@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.accelerators import api_of
+from tpuline.cloud.accelerators import api_of, hourly_price
 from tpuline.cloud.declared import Claim, DeclaredLease
 from tpuline.cloud.fleet import holdings
 from tpuline.cloud.lease import PROVISIONING, Clock, Lease, moment
@@ -144,7 +144,7 @@ class Controller:
 
     def _attempt(self, order: Order, move: Rent, declared: bool = False) -> Rental:
         tpu, budget = self.tpu, self.job.budget
-        hourly = billing.hourly_price(tpu, budget, move.zone, move.spot)
+        hourly = hourly_price(tpu, budget, move.zone, move.spot)
         if not (allowed := billing.allowance(budget, self.receipt.nodes, hourly)):
             raise self._over_budget()
         admit(self.run, self.clock.now())  # Again, since a hold lapses during a long check or a laptop's sleep.

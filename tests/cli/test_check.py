@@ -68,7 +68,7 @@ def test_compare_times_this_machine_and_marks_the_rest_as_estimates(checked):
     assert {row["source"] for row in cloud} == {"estimate"}
     assert all(any(kind in row["device"] for row in cloud) for kind in ("CPU", "GPU", "v5litepod"))
     assert any(line.startswith("estimate: not measured") for line in found["method"])
-    assert found["choice"]["lines"] == ["machine: {type: n2-standard-4, zones: [us-central1-a]}"]
+    assert found["choice"]["lines"] == ["machine: {type: n2-standard-8, zones: [us-central1-a]}"]
 
 
 @pytest.mark.slow

@@ -82,7 +82,8 @@ def test_a_slice_has_googles_topology(name, topology, devices):
         (Tpu(type="n2-standard-8"), "machine: {type: n2-standard-8}"),
         (Machine(type="ct6e-standard-4t").rented(), "tpu: {type: v6e-4}"),
         (Machine(type="n2-standrd-8").rented(), "machine.type: .*Did you mean 'n2-standard-8'"),
-        (Machine(type="n2-standard-8", zones=["us-east1-a"]).rented(), "machine.zones: there is no zone"),
+        (Machine(type="n2-standard-8", zones=["us-east1"]).rented(), "machine.zones: .*such as us-central1-a"),
+        (Machine(type="g2-standard-8", zones=["us-east1-a"]).rented(), "machine.zones: .*such as us-east1-b"),
         (Machine(type="n2-standard-8", flex=True).rented(), "machine.flex: .*Use `spot`"),
         (Machine(type="a3-highgpu-1g").rented(), "Set `spot` or `flex`"),
     ],
@@ -93,17 +94,14 @@ def test_what_a_provider_cannot_rent_is_refused_with_the_fix(section, fix):
 
 
 @pytest.mark.parametrize(
-    ("name", "usd", "replicas"),
+    ("name", "zone", "usd", "spot_usd"),
     [
-        ("e2-standard-4", 0.134, 1),
-        ("n2-standard-4", 0.194, 1),
-        ("n1-standard-4+t4", 0.54, 1),
-        ("g2-standard-4", 0.71, 1),
-        ("a2-highgpu-1g", 3.67, 1),
-        ("a3-highgpu-8g", 88.49, 8),
+        ("n2-standard-8", "us-east4-a", 0.4375, 0.2244),
+        ("g2-standard-8", "europe-west4-a", 0.8972, 0.5383),
+        ("a2-highgpu-1g", "asia-northeast1-a", 4.0496, 2.4297),
+        ("a3-highgpu-8g", "us-west1-a", 88.49, 50.61),
     ],
 )
-def test_a_machine_has_its_list_price_and_a_higher_one_where_none_is_known(name, usd, replicas):
-    kind = accelerator(name)
-    assert (kind.hourly("us-central1-a", spot=False), kind.replicas) == (pytest.approx(usd, rel=0.01), replicas)
-    assert kind.hourly("southamerica-east1-a", spot=False) > kind.hourly("europe-west4-a", spot=False) > usd
+def test_a_machine_has_its_regions_price_and_as_spot_the_highest_share_of_any_region(name, zone, usd, spot_usd):
+    prices = [accelerator(name).hourly(zone, spot) for spot in (False, True)]
+    assert prices == pytest.approx([usd, spot_usd], rel=1e-3)

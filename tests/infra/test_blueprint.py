@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from support import ROOT
 from support.runs import write_job
 from tpuline.cloud import needs
-from tpuline.cloud.accelerators import ALL_ZONES, region_of
+from tpuline.cloud.accelerators import ZONES
+from tpuline.cloud.regions import PRICES, ZONE_LETTERS, region_of
 from tpuline.infra import blueprint
 from tpuline.infra.network import address_range
 from tpuline.infra.settings import Settings
@@ -131,7 +132,7 @@ def test_two_stacks_share_no_name_and_google_takes_each(first, second, start):
 
 
 def test_no_two_regions_share_addresses():
-    regions = set(map(region_of, ALL_ZONES))
+    regions = set(map(region_of, ZONES)).union(*PRICES.values(), *ZONE_LETTERS.values())
     assert len(set(map(address_range, regions))) == len(regions)
 
 

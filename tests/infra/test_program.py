@@ -81,7 +81,7 @@ def test_a_node_that_an_interrupted_update_never_recorded_is_found_and_deleted(s
 
 
 def test_a_job_on_a_machine_brings_just_the_rights_that_it_uses_and_none_over_other_machines(stack):
-    machine = {"type": "g2-standard-4", "zones": ["europe-west1-b"]}
+    machine = {"type": "g2-standard-8", "zones": ["europe-west4-b"]}
     write_job(stack.folder / "job", job=SCRIPT | {"machine": machine})
     stack.configure(jobs=["job/job.yaml"])
     stack.up()

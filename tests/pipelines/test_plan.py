@@ -1,6 +1,7 @@
 import pytest
 
 from support.runs import JOB, write_job
+from tpuline.cloud.accelerators import dearest_price
 from tpuline.cloud.bucket import local_bucket
 from tpuline.job.errors import BadInput
 from tpuline.pipelines.plan import make_plan
@@ -49,3 +50,20 @@ def test_data_that_changes_before_its_upload_is_not_kept_under_its_old_name(tmp_
     with pytest.raises(BadInput, match=r"days\.csv changed"):
         draft.store(bucket)
     assert not any(map(bucket.exists, draft.files))
+
+
+@pytest.mark.parametrize(
+    ("machine", "too_little"),
+    [
+        ("{type: e2-standard-4}", "{spot_hourly_usd: 1}"),
+        ("{type: n2-standard-8, zones: [us-central1-a, africa-south1-a]}", "{}"),
+        ("{type: a2-highgpu-1g, zones: [us-west3-b], spot: true}", "{}"),
+        ("{type: g2-standard-4, spot: true, fall_back: true}", "{spot_hourly_usd: 1}"),
+    ],
+)
+def test_a_machine_with_no_known_price_needs_the_jobs_own(tmp_path, machine, too_little):
+    file = write_job(tmp_path, job=f"{JOB}machine: {machine}\n")
+    with pytest.raises(BadInput, match=r"job\.yaml: budget\.hourly_usd: no price is known"):
+        make_plan(file, [f"budget={too_little}"])
+    job = make_plan(file, ["budget.hourly_usd=7"]).plan.job
+    assert dearest_price(job.rented, job.budget) == 7

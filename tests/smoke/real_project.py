@@ -132,8 +132,8 @@ def test_slice(stack):
 
 
 def test_machine(stack):
-    train(stack, "machine", device="CPU", machine={"type": "n2-standard-4"})
-    ask(stack, "tpu", "create", "--type", "n2-standard-4", "--hours", 0.1)
+    train(stack, "machine", device="CPU", machine={"type": "n2-standard-8"})
+    ask(stack, "tpu", "create", "--type", "n2-standard-8", "--hours", 0.1)
     queue = ["gcloud", "tasks", "queues", "pause", stack.deployment().queue]
     subprocess.run(queue, check=True)  # So that only Google's own limit can delete it.
     try:
@@ -143,7 +143,7 @@ def test_machine(stack):
 
 
 def test_gpu(stack):
-    machine = {"type": given("GPU", "a GPU type, such as g2-standard-4")}
+    machine = {"type": given("GPU", "a GPU type, such as g2-standard-8")}
     for engine in "tensorflow", "jax":
         train(stack, f"gpu-{engine}", device="GPU", machine=machine, train={"engine": engine})
 

@@ -12,7 +12,7 @@ import random
 from dataclasses import dataclass, field
 from functools import cache, wraps
 
-from tpuline.cloud.accelerators import ZONES, accelerator, region_of
+from tpuline.cloud.accelerators import ZONES, accelerator
 from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.lease import Clock
 from tpuline.cloud.nodes import (
@@ -30,6 +30,7 @@ from tpuline.cloud.nodes import (
     zone_of,
 )
 from tpuline.cloud.providers.compute import STATES
+from tpuline.cloud.regions import region_of
 from tpuline.components.release.step import clear
 from tpuline.components.run import Run
 from tpuline.components.train.step import Controller

@@ -66,7 +66,7 @@ class Fitting:
         """The cheapest on which the same settings fit."""
         found: list[str] = []
         tried, shared = 0, self._beyond_state(setup)
-        for tpu in sorted(ACCELERATORS.values(), key=lambda tpu: tpu.hourly(tpu.zones[0], spot=False)):
+        for tpu in sorted(ACCELERATORS.values(), key=lambda tpu: tpu.hourly(tpu.zones[0], spot=False) or 0):
             other = replace(setup, tpu=tpu, shard=may_shard and tpu.replicas > 1)
             unsuited = tpu.generation in TOO_OLD or not tpu.rentable
             if tpu == setup.tpu or unsuited or setup.batch % (tpu.replicas * setup.accumulate):

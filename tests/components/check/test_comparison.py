@@ -80,14 +80,11 @@ def test_a_stand_in_node_or_another_step_replaces_nothing(draft):
 
 
 def test_what_cannot_run_the_job_says_why(draft):
-    found = rows(draft("train.batch_size=12"), verdict(ok=False, batch_size=12, hbm_bytes=20 * 10**9))
+    found = rows(draft("train.batch_size=12"), verdict(ok=False, batch_size=12, hbm_bytes=25 * 10**9))
 
     assert (found["v3-8"].usd, found["v3-8"].note) == (None, "its 8 replicas do not divide the batch")
     assert (found["v5litepod-1"].usd, found["v5litepod-1"].note) == (None, "the job's type; the check refuses it")
-    assert [name for name, row in found.items() if "may not fit" in row.note] == [
-        "n2-standard-4 (CPU)",
-        "n1-standard-4 (T4 GPU)",
-    ]
+    assert [name for name, row in found.items() if "may not fit" in row.note] == ["g2-standard-8 (L4 GPU)"]
 
 
 def choice(draft, verdict):
@@ -102,10 +99,10 @@ def pasted(tmp_path, chosen):
 def test_a_small_model_is_sent_to_a_cpu_at_the_jobs_own_tier_and_without_its_tpus_price(draft, tmp_path):
     chosen = choice(draft("tpu.spot=true", "budget={hours: 2, spot_hourly_usd: 3}"), verdict(SMALL))
     assert chosen.lines == [
-        "machine: {type: n2-standard-4, zones: [us-central1-a], spot: true}",
+        "machine: {type: n2-standard-8, zones: [us-central1-a], spot: true}",
         "budget: {hours: 2.0}",
     ]
-    assert pasted(tmp_path, chosen).rented.type == "n2-standard-4"
+    assert pasted(tmp_path, chosen).rented.type == "n2-standard-8"
 
 
 def test_fewer_hours_call_for_a_dearer_machine_and_too_few_for_a_larger_budget(draft, tmp_path):
@@ -121,8 +118,8 @@ def test_fewer_hours_call_for_a_dearer_machine_and_too_few_for_a_larger_budget(d
 
 
 def test_a_type_that_cannot_hold_the_model_is_not_chosen(draft):
-    heavy = SMALL.model_copy(update={"state_bytes": 30 * 10**9})
-    assert choice(draft(), verdict(heavy, ok=False)).type not in ("n2-standard-4", "g2-standard-4", "v5litepod-1")
+    heavy = SMALL.model_copy(update={"state_bytes": 35 * 10**9})
+    assert choice(draft(), verdict(heavy, ok=False)).type not in ("n2-standard-8", "g2-standard-8", "v5litepod-1")
 
 
 def slow_to_read(draft, *overrides):
@@ -138,7 +135,7 @@ def test_reading_sets_the_pace_where_it_is_slower_and_more_cores_help(draft):
     estimates = rows(job, found, manifest=manifest)
     assert estimates["v5litepod-1"].step_seconds == pytest.approx(16 * 0.0024 / 24)
     assert "reading sets the pace" in estimates["v5litepod-1"].note
-    assert estimates["n2-standard-4 (CPU)"].step_seconds == pytest.approx(16 * 0.0024 / 4)
+    assert estimates["n2-standard-8 (CPU)"].step_seconds == pytest.approx(16 * 0.0024 / 8)
 
 
 def test_the_check_warns_of_starved_chips_unless_the_data_stays_in_memory_or_more_hosts_read(draft):

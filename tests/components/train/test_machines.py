@@ -91,8 +91,10 @@ def run(tmp_path, home):
     return run
 
 
-def test_a_machine_in_a_zone_with_no_tpus_is_preempted_replaced_and_released(run):
-    record = run(["preempt@1"], machine={"type": "g2-standard-4", "zones": ["europe-west1-c"], "spot": True})
+def test_a_machine_in_a_zone_with_no_tpus_and_no_known_price_is_preempted_replaced_and_released(run):
+    machine = {"type": "g2-standard-4", "zones": ["europe-west1-c"], "spot": True}
+    record = run(["preempt@1"], machine=machine, budget={"hourly_usd": 0.75})
+    assert {rental.hourly_usd for rental in record.receipt.nodes} == {0.75}
     assert [(rental.api, rental.outcome) for rental in record.receipt.nodes] == [
         ("compute", "preempted"),
         ("compute", "finished"),

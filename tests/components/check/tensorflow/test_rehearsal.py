@@ -360,12 +360,12 @@ def test_on_gpus_what_only_a_tpu_refuses_is_a_warning(rehearse):
             turn = [layers.Reshape((*spec.input_shape, 1)), layers.RandomRotation(0.1, name="turn")]
             return chain(spec, *turn, layers.Dense(2), Halve())
     """
-    verdict = rehearse(source, "machine.type=g2-standard-24")
+    verdict = rehearse(source, "machine.type=g2-standard-24", "budget.hourly_usd=2")
     assert (verdict.ok, verdict.problems, verdict.compiler) == (True, [], None)
     assert any("'turn'" in warning.where for warning in verdict.warnings)
 
 
 def test_a_machine_refuses_weights_that_its_memory_cannot_hold(rehearse):
     source = "def build(spec):\n    return chain(spec, layers.Dense(50_000), layers.Dense(200_000))"
-    [problem] = rehearse(source, "machine.type=n2-standard-4").problems
+    [problem] = rehearse(source, "machine.type=n2-standard-4", "budget.hourly_usd=1").problems
     assert "n2-standard-4 has 16.00 GiB" in problem.why
