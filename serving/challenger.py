@@ -15,10 +15,11 @@ import numpy as np
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
-from tpuline.job.card import CARD, SAVED_MODEL
+from tpuline.job.card import CARD, SAVED_MODEL, read_card
 from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.registry import Version
+from tpuline.job.schema import Job
 from tpuline.models.tasks import task_of
 from tpuline.models.tasks.base import NotComparable
 from tpuline.serving import gate
@@ -30,7 +31,7 @@ from tpuline.serving.versions import model_folder
 
 
 class Challenger:
-    """A new model, scored on its own test split. It is judged by `metric`, or else by its task's own.
+    """A new model, scored on its own test split. It is judged by the metric that `job` asks for, or its task's own.
 
     `inherited` names the datasets of its ancestors.
     """
@@ -41,12 +42,13 @@ class Challenger:
         name: str,
         model: Path,
         manifest: Manifest,
-        metric: str | None = None,
+        job: Job | None = None,
         inherited: Sequence[str] = (),
     ) -> None:
         self.bucket, self.name, self.model, self.manifest = bucket, name, model, manifest
         self.scores = score(model, bucket, manifest)
-        self.metric = metric or task_of(manifest).metrics[0]
+        task = task_of(manifest, read_card(model).noise_shape)  # A generator's data may have classes.
+        self.metric = task.judged_by(job) if job else task.metrics[0]
         keep_hashes(bucket, manifest)
         self.twins = count_twins(bucket, manifest, manifest)
         self.inherited, self.ancestors = inherited, Ancestors(bucket)

@@ -33,15 +33,11 @@ def evaluate(run: Run) -> str:
 
 def _evaluate_model(run: Run, scratch: Path) -> str:
     import_keras()
-    from tpuline.models.tasks import task_of
     from tpuline.serving.challenger import Challenger
 
     job, model = run.trained_job(), scratch / "new"
     run.bucket.download_folder(layout.export(run.id), model)
-    manifest = run.manifest()
-    challenger = Challenger(
-        run.bucket, job.name, model, manifest, task_of(manifest).judged_by(job), run.record().inherited
-    )
+    challenger = Challenger(run.bucket, job.name, model, run.manifest(), job, run.record().inherited)
     scores = challenger.scores
     run.warn(*challenger.warnings)
     run.bucket.save(layout.figure(run.id), scores.figure)

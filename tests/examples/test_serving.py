@@ -26,7 +26,7 @@ def trained(example, folder, steps):
         done = tpuline_json("run", file, "--set", "train.epochs=", "--set", f"train.steps={steps}")
     else:
         done = tpuline.run(file, {"train.epochs": None, "train.steps": steps})
-    assert done["steps"] == steps
+    assert (done["steps"], done["model"]["reason"].split()[0] in done["metrics"]) == (steps, True)
     command("promote", job.name, 1)
     return job
 

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from keras import ops
 
-from support.serving import converted, example, from_rows, from_text, write_records
+from support.serving import converted, example, from_images, from_rows, from_text, write_records
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.registry import Version
+from tpuline.job.schema import Job
+from tpuline.models.recipes import dcgan
+from tpuline.models.tasks import task_of
 from tpuline.pipelines.prune import prune
 from tpuline.serving.challenger import Challenger
 from tpuline.serving.transfer import promote_from
@@ -157,3 +160,10 @@ def test_a_text_that_moved_by_any_number_of_characters_is_found(tmp_path):
     old, new = from_text(tmp_path, text[10_010:], window=16), from_text(tmp_path, text, window=16)
     tested, before = new.manifest.examples["test"], old.manifest.examples["test"]
     assert seen(new, old).tolist() == [True] * (tested - before) + [False] * before
+
+
+def test_a_generator_is_judged_by_its_samples_though_its_images_have_classes(tmp_path):
+    images = from_images(tmp_path)
+    model = images.export(dcgan.build(task_of(images.manifest).spec, filters=2))
+    job = Job(name="m", data=images.data, model={"recipe": "dcgan"})
+    assert Challenger(images.bucket, "m", model, images.manifest, job).judge(None, 0).reason.startswith("loss ")

@@ -221,7 +221,8 @@ def test_a_useful_model_of_a_rare_class_passes_with_the_majoritys_accuracy(fraud
     challenger = Challenger(plain.bucket, "fraud", useful, plain.manifest)
     assert challenger.scores.value == challenger.baseline["accuracy"]
     assert (challenger.metric, challenger.baseline["auc"], challenger.judge(None, 0).promote) == ("auc", 0.5, True)
-    assert not Challenger(plain.bucket, "fraud", useful, plain.manifest, "f1").judge(None, 0).promote
+    by_f1 = Job(name="fraud", data=plain.data, model={"recipe": "mlp"}, gate={"metric": "f1"})
+    assert not Challenger(plain.bucket, "fraud", useful, plain.manifest, by_f1).judge(None, 0).promote
 
     column, rare = plain.manifest.column("amount"), np.array(weighted.values("label", "test")) == "fraud"
     logits = 0.3 * (np.array(weighted.values("amount", "test")) - column.mean) / column.std - 3
