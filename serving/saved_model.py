@@ -38,6 +38,9 @@ def write_export(model: keras.Model, manifest: Manifest, folder: Path, data: Dat
         manifest, dict.fromkeys(manifest.features, "") if manifest.for_encoder else inputs, data, task.noise_shape
     )
     (folder / CARD).write_text(card.model_dump_json(indent=1), "utf-8")
+
+
+def refuse_secrets(folder: Path) -> None:
     if leaking := sorted(file.name for file in folder.rglob("*") if file.is_file() and holds_secret(file)):
         raise BadInput(
             f"The model holds a secret's value, in {', '.join(leaking)}, so it is not stored. "

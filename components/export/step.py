@@ -32,7 +32,7 @@ def export(run: Run) -> str:
     from tpuline.models.tasks import task_of, task_of_model
     from tpuline.models.usercode import blame
     from tpuline.models.weights import load_weights
-    from tpuline.serving.saved_model import write_export
+    from tpuline.serving.saved_model import refuse_secrets, write_export
     from tpuline.trainer.code import open_code
 
     code = open_code(run.bucket, run.plan)
@@ -49,6 +49,7 @@ def export(run: Run) -> str:
         else:
             load_weights(model, weights)
         write_export(model, manifest, folder, job.data)
+        refuse_secrets(folder)
         for name, content in task_of_model(manifest, model).output_files(model, job.train.seed).items():
             run.bucket.write(f"{layout.output(run.id)}/{name}", content)
         # What an earlier, interrupted export left must not mix with this one.

@@ -32,7 +32,7 @@ from tpuline.models.patching import replaced
 from tpuline.models.sanity import check_outputs
 from tpuline.models.spec import Field, Spec
 from tpuline.models.tasks import task_of
-from tpuline.serving.saved_model import write_export
+from tpuline.serving.saved_model import refuse_secrets, write_export
 from tpuline.serving.score import rehearse_score
 from tpuline.trainer.batches import test_batch, train_batch
 from tpuline.trainer.engine import Sizes
@@ -136,13 +136,14 @@ class Rehearsal:
         return Verdict(ok=True)
 
     def export(self) -> Verdict:
-        from_variables(self.job.secrets)  # So that the export can look for them.
         with explained(self.code, IN_EXPORT), blank_weights(self.tpu) as allocated:
             model = self._build()
             if allocated.bytes > REHEARSED_BYTES:
                 return Verdict(ok=True, unproven=[too_large_to_export(allocated.bytes)])
             write_export(model, self.manifest, self.folder)
             tf.saved_model.load(str(self.folder))
+        from_variables(self.job.secrets)  # This process has not yet read them.
+        refuse_secrets(self.folder)
         return Verdict(ok=True)
 
     def score(self, compiled: Verdict) -> Verdict:
