@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tpuline.job.errors import BadInput
+from tpuline.models.images import as_converted
 from tpuline.models.preprocess import Preprocessor, Raw, Tokenised, raw_dtype, scaled
 from tpuline.models.spec import Field, Spec
 
@@ -35,6 +36,8 @@ class Forward:
     preprocessor: Preprocessor
 
     def encode(self, raw: Raw) -> Any:
+        if shape := self.preprocessor.image_shape:
+            return scaled(as_converted(raw[self.preprocessor.features[0].name], shape))
         inputs = self.preprocessor.widen(self.preprocessor.encode(raw))
         shapes = {name: (None, *field.shape) for name, field in self.spec.inputs.items()}
         return self.spec.as_x({name: tf.ensure_shape(scaled(inputs[name]), shape) for name, shape in shapes.items()})

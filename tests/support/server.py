@@ -123,6 +123,8 @@ def assert_all_agree(bucket, name, source, scratch):
         columns = {"text": np.array([files[0].read_text()[:100]], object)}
     else:
         _, columns = next(served.task.queries(card, Request(files, None, 0, 0, 0, 0, scratch)))
+        if card.manifest.kind == "images":  # As they lie, and not as `predict` prepares them.
+            columns = dict.fromkeys(columns, np.array([file.read_bytes() for file in files], object))
 
     def as_json(value):
         return (
