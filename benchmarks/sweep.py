@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.figures import report
+from benchmarks.pipeline import TPULINE, measure
 from benchmarks.quality import tpuline
 from benchmarks.tables import ADULT, COLUMNS
 from tpuline.cloud.folder import FolderBucket
@@ -56,6 +57,15 @@ def speed(folder: Path, options: argparse.Namespace) -> None:
     report("sweep / runs", seconds / loop, at_most=0.25)
 
 
+def memory(folder: Path, options: argparse.Namespace) -> None:
+    peaks = []
+    for trials in 10, 100:
+        (own := folder / str(trials)).mkdir()
+        peaks.append(measure([*TPULINE, "run", str(temperature(own, trials)[1]), "--set=train.epochs=3"], own)[1])
+        report(f"{trials} trials, peak memory of the largest process", peaks[-1], "GB")
+    report("100 trials / 10", peaks[1] / peaks[0])
+
+
 def quality(folder: Path, options: argparse.Namespace) -> None:
     plain, swept = temperature(folder, options.trials)
     for seed in range(options.seeds):
@@ -92,7 +102,7 @@ def warm(folder: Path, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    topics = {topic.__name__: topic for topic in (speed, quality, warm)}
+    topics = {topic.__name__: topic for topic in (speed, memory, quality, warm)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=topics)
     parser.add_argument("--trials", type=int, default=12)

@@ -125,6 +125,7 @@ def train(stack, name, tpu=None, device="TPU", **sections):
 
 def test_training(stack):
     train(stack, "one-host", TPU)
+    train(stack, "swept", TPU, sweep={"trials": 11, "space": {"train.learning_rate": {"log": [1e-4, 1e-2]}}})
 
 
 def test_slice(stack):
