@@ -75,11 +75,11 @@ def prepare(job: "Path", overrides: list[str] | None, stack: str | None) -> tupl
     from tpuline.cli.place import find_bucket, find_deployment
     from tpuline.cloud.secrets import from_variables
     from tpuline.components.check.step import check_requirements
-    from tpuline.data.dataset import convert
     from tpuline.data.pretrained.source import take_snapshot
     from tpuline.job.errors import BadInput
     from tpuline.models.tasks import task_of
     from tpuline.pipelines.plan import make_plan
+    from tpuline.serving.precedent import Precedent, convert
 
     draft = make_plan(job, overrides or (), nodes=None if stack is None else find_deployment(stack).nodes)
     if (tpu := draft.plan.job.tpu).node and stack is None and "type" not in tpu.model_fields_set:
@@ -95,9 +95,11 @@ def prepare(job: "Path", overrides: list[str] | None, stack: str | None) -> tupl
     draft.store(bucket)
     with err.status("Reading the data and the requirements"):
         check_requirements(bucket, draft.plan)
-        data = draft.plan.job.model and draft.plan.job.data
-        snapshot = take_snapshot(draft.plan.job, bucket, weights=False)
-        manifest = convert(data, bucket, pretrained=snapshot) if data else None
+        planned = draft.plan.job
+        snapshot = take_snapshot(planned, bucket, weights=False)
+        manifest = (
+            convert(planned, bucket, Precedent.find(bucket, planned), pretrained=snapshot) if planned.model else None
+        )
     if manifest and manifest.target:
         task_of(manifest).check(draft.plan.job)
     return bucket, draft.plan, manifest

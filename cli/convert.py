@@ -34,6 +34,7 @@ def convert(
     from tpuline.data import dataset, summary
     from tpuline.data.pretrained.source import take_snapshot
     from tpuline.job import layout
+    from tpuline.serving import precedent
 
     deployment = None if stack is None else find_deployment(stack)
     address = out or (deployment and deployment.bucket)
@@ -42,9 +43,13 @@ def convert(
     started = time.perf_counter()
     with output.err.working("Converting") as tell:
         snapshot = take_snapshot(sections, bucket, weights=False)
-        manifest = dataset.convert(data, bucket, deployment=deployment, progress=tell, pretrained=snapshot)
+        served = precedent.Precedent.find(bucket, sections)
+        manifest = precedent.convert(
+            sections, bucket, served, deployment=deployment, progress=tell, pretrained=snapshot
+        )
     seconds = time.perf_counter() - started
     folder = bucket.locate(layout.dataset(manifest.digest))
+    manifest.warnings += served.warnings if served else []
     if as_json:
         shards = {
             split: [shard.path if shard.in_place else f"{folder}/{shard.path}" for shard in shards]

@@ -13,7 +13,9 @@ from tpuline.cli.compile import compile_pipeline
 from tpuline.cli.convert import convert
 from tpuline.cli.cost import cost
 from tpuline.cli.doctor import doctor
+from tpuline.cli.evaluate import evaluate
 from tpuline.cli.init import init, schema
+from tpuline.cli.lineage import diff, show
 from tpuline.cli.models import models, promote, rollback
 from tpuline.cli.predict import predict
 from tpuline.cli.prune import prune
@@ -30,9 +32,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, run, convert, check, compare, predict, runs, logs, report, cancel, models, promote, rollback):
+for command in (init, run, convert, check, compare, predict, evaluate, runs, show, diff, logs, report, cancel):
     app.command()(command)
-app.command()(serve)
+for of_models in (models, promote, rollback, serve):
+    app.command()(of_models)
 app.command("compile")(compile_pipeline)
 for helper in (cost, prune, schema, schedule, doctor):
     app.command()(helper)

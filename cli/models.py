@@ -20,17 +20,22 @@ Source = Annotated[
         "--from", metavar="STACK", help="First copy it from this stack, file of outputs, gs:// bucket or local bucket."
     ),
 ]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the model's history.", show_default=False)]
 
 
 def models(name: Name, stack: Stack = None, as_json: AsJson = False) -> None:
-    """List a model's versions, and which one is served."""
+    """List a model's versions, and which one served when."""
     _show(name, stack, as_json)
 
 
-def promote(name: Name, version: int, stack: Stack = None, as_json: AsJson = False, source: Source = None) -> None:
+def promote(
+    name: Name, version: int, stack: Stack = None, as_json: AsJson = False, source: Source = None, reason: Reason = ""
+) -> None:
     """Serve this version, whatever the gate said."""
+    from tpuline.cli.identity import user
+
     if source is None:
-        _show(name, stack, as_json, lambda registry: registry.promote(version))
+        _show(name, stack, as_json, lambda registry: registry.promote_by_hand(version, user(), reason))
         return
     from tpuline.cli.output import err
     from tpuline.cli.place import find_bucket
@@ -38,15 +43,17 @@ def promote(name: Name, version: int, stack: Stack = None, as_json: AsJson = Fal
 
     origin, target = _source_bucket(source), find_bucket(stack)
     with err.working(f"Reading {origin.url}") as tell:
-        warnings = promote_from(origin, target, name, version, tell)
+        warnings = promote_from(origin, target, name, version, tell, user(), reason)
     for warning in warnings:
         err.print(f"Warning: {warning}")
     _show(name, stack, as_json)
 
 
-def rollback(name: Name, stack: Stack = None, as_json: AsJson = False) -> None:
-    """Serve the version that was promoted before the current one."""
-    _show(name, stack, as_json, lambda registry: registry.roll_back())
+def rollback(name: Name, stack: Stack = None, as_json: AsJson = False, reason: Reason = "") -> None:
+    """Serve the version that was promoted before the current one, until a person promotes another."""
+    from tpuline.cli.identity import user
+
+    _show(name, stack, as_json, lambda registry: registry.roll_back(user(), reason))
 
 
 def _source_bucket(source: str) -> "Bucket":
@@ -59,7 +66,7 @@ def _source_bucket(source: str) -> "Bucket":
 
 
 def _show(name: str, stack: str | None, as_json: bool, change: "Callable[[Registry], None] | None" = None) -> None:
-    from tpuline.cli.output import print_json, print_table
+    from tpuline.cli.output import out, print_json, print_table
     from tpuline.cli.place import find_bucket
     from tpuline.cli.summary import figures
     from tpuline.job import layout
@@ -72,7 +79,8 @@ def _show(name: str, stack: str | None, as_json: bool, change: "Callable[[Regist
     current = registry.current and registry.current.version
     if as_json:
         config = bucket.locate(layout.serving_config(name)) if current else None
-        print_json({"name": name, "current": current, "versions": registry.versions, "serving_config": config})
+        listed = {"versions": registry.versions, "history": registry.history, "held": bool(registry.hold)}
+        print_json({"name": name, "current": current, **listed, "serving_config": config})
         return
     states = dict.fromkeys(registry.rolled_back, "rolled back") | {current: "current"}
     print_table(
@@ -82,3 +90,14 @@ def _show(name: str, stack: str | None, as_json: bool, change: "Callable[[Regist
             for each in registry.versions
         ),
     )
+    for each in registry.versions:
+        if each.accepted:
+            out.print(f"Version {each.version}: {each.accepted.by} accepted that {'; '.join(each.accepted.findings)}.")
+    if registry.history:
+        out.print()
+        print_table(
+            ("Served from (UTC)", "Version", "By", "Why"),
+            ((f"{each.time:%Y-%m-%d %H:%M}", each.version, each.by, each.reason) for each in registry.history),
+        )
+    if registry.hold:
+        out.print("\nThe rollback holds: no run is promoted until you give `tpuline promote` a version.")

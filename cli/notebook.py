@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tpuline.cli.display import Display
+from tpuline.cli.identity import commit_of, user
 from tpuline.cli.output import plain
 from tpuline.cli.summary import summarise
 from tpuline.cloud.bucket import local_bucket
@@ -38,7 +39,8 @@ def run(
         raise BadInput(f"Keras is running on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow, and restart.")
     engine, bucket = open_engine(read, Devices()), local_bucket()
     deployment = local_deployment(bucket)
-    record = new_record(bucket, make_plan(Path(job), settings, replicas=engine.replicas, force=force))
+    draft = make_plan(Path(job), settings, replicas=engine.replicas, force=force)
+    record = new_record(bucket, draft, user=user(), git=commit_of(Path(job)))
     attached = Run(bucket, record.run, "attached", record.plan)
     attached.deployment = deployment
     with Display(bucket) as display:

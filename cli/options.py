@@ -15,6 +15,7 @@ Stack = Annotated[
     ),
 ]
 RunId = Annotated[
-    str | None, typer.Argument(help="A run's id, or a job's name. By default, the newest run.", show_default=False)
+    str | None,
+    typer.Argument(help="A run's id, a job's name or NAME:VERSION. By default, the newest run.", show_default=False),
 ]
 Namespace = Annotated[str | None, typer.Option(help="Your profile's namespace, on a multi-user Kubeflow Pipelines.")]

@@ -1,16 +1,15 @@
 """`tpuline predict`."""
 
 import gc
-import os
 import signal
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from tpuline.cli.loading import job_name, load, on_disk
 from tpuline.cli.options import AsJson, Stack
 from tpuline.job.errors import BadInput
 
@@ -62,9 +61,9 @@ def predict(
         _refuse_idle_options(context, options, task.options if task else ("out",))
         if out and "://" in out and card and card.noise_shape:
             raise BadInput(f"--out takes a file on this machine, not {out}. Write it here, and then copy it.")
-        with _on_disk(files or [], Path(scratch)) as (paths, copies):
+        with on_disk(files or [], Path(scratch)) as (paths, copies):
             request = Request(paths, prompt, length, temperature, seed, count, Path(out or "samples.png"), keep or ())
-            result = task.predict(lambda: _load(folder), card, request) if card and task else _as_script(folder, paths)
+            result = task.predict(lambda: load(folder), card, request) if card and task else _as_script(folder, paths)
             if "predictions" in result:
                 answers = _addressed(result.pop("predictions"), copies)
                 result |= _write(answers, out, paths, copies) if out else {"predictions": list(answers)}
@@ -89,39 +88,6 @@ def _refuse_idle_options(context: typer.Context, options: list[str], used: tuple
             takes = ", ".join(f"--{name}" for name in used)
             keep = " To keep the answers, add `--json > FILE`." if option == "out" else ""
             raise BadInput(f"--{option} does nothing for this model, which takes {takes}. Remove it.{keep}")
-
-
-@contextmanager
-def _on_disk(sources: list[str], scratch: Path) -> Iterator[tuple[list[Path], dict[str, str]]]:
-    """The paths to read. What lies elsewhere is copied, and a copy goes by its address, in errors too."""
-    from tpuline.data.sources import BadSource
-
-    paths, copies = list[Path](), dict[str, str]()
-    try:
-        for number, source in enumerate(sources):
-            fetched = dict(_fetched(source, scratch / str(number))) if "://" in source else {}
-            paths += fetched or [Path(source)]
-            copies |= {str(copy): address for copy, address in fetched.items()}
-        yield paths, copies
-    except BadInput as error:
-        message = error.args[0] if isinstance(error, BadSource) else str(error)
-        for path, address in copies.items():
-            message = message.replace(path, address)
-        raise BadInput(message) from None
-
-
-def _fetched(source: str, scratch: Path) -> Iterator[tuple[Path, str]]:
-    from tpuline.data.sources import list_files
-
-    scratch.mkdir()
-    for index, file in enumerate(list_files(source, scratch)):
-        *folders, name = Path(file.name).parts  # One such as year=2024 is a column.
-        copy = scratch.joinpath(str(index), *(folder for folder in folders if "=" in folder), name)
-        copy.parent.mkdir(parents=True)
-        with file.on_disk() as fetched:
-            copy.hardlink_to(fetched)
-        # A signed address carries its secret in the query.
-        yield copy, file.address if "://" in file.address else source.partition("?")[0]
 
 
 def _addressed(answers: Iterable[Answer], copies: dict[str, str]) -> Iterator[Answer]:
@@ -154,27 +120,10 @@ def _as_script(folder: Path, paths: list[Path]) -> Answer:
 
     if not (folder / SAVED_MODEL).exists():
         raise BadInput(f"The model has neither {CARD} nor {SAVED_MODEL}. Use another version, or train again.")
-    export = _load(folder)
+    export = load(folder)
     from tpuline.serving.server.instances import answer_instances
 
     return {"target": "Prediction", "predictions": answer_instances(export, paths)}
-
-
-def _load(folder: Path) -> Any:
-    from tpuline.job.card import CARD, SAVED_MODEL
-    from tpuline.models.lean import import_keras
-
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"  # There is no log here for its notices to go to.
-    if not (folder / SAVED_MODEL).exists():
-        import_keras("jax")
-        from tpuline.models.pretrained.decoder import Decoder
-
-        return Decoder(folder)
-    import_keras()
-    from tpuline.serving.served import Served
-    from tpuline.serving.server.export import Export
-
-    return Served(folder) if (folder / CARD).exists() else Export(folder)
 
 
 def _find(model: str, version: int | None, stack: str | None, scratch: Path) -> Path:
@@ -188,12 +137,10 @@ def _find(model: str, version: int | None, stack: str | None, scratch: Path) -> 
         return _download(model, scratch) if remote else path
 
     from tpuline.cli.place import find_bucket
-    from tpuline.job.reading import read_job
     from tpuline.serving.versions import model_folder
 
     bucket = find_bucket(stack)
-    name = read_job(path).name if path.suffix in (".yaml", ".yml") else model
-    bucket.download_folder(model_folder(bucket, name, version), scratch)
+    bucket.download_folder(model_folder(bucket, job_name(model), version), scratch)
     return scratch
 
 

@@ -1,6 +1,6 @@
 """What `run --resume` accepts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tpuline.cli.output import err
@@ -27,6 +27,7 @@ def resumed(
     job_file: Path | None,
     overrides: Sequence[str],
     replicas: int | None,
+    fields: Mapping[str, object],
 ) -> tuple[Record, int | None]:
     """The reopened record, and the run's replicas. The job is the stored one, but for what it may rent."""
     record = find_record(bucket, run)
@@ -56,6 +57,6 @@ def resumed(
             raise BadInput(f"`tpuline prune` has just deleted run {record.run}. Start a new run.")
         if draft:
             draft.store(bucket)
-        return reopen(bucket, record.run, draft.digest if draft else record.plan)
+        return reopen(bucket, record.run, draft.digest if draft else record.plan, **fields)
 
     return undisturbed(bucket, store), plan.replicas

@@ -1,4 +1,4 @@
-"""`tpuline run`: submit a job, or resume a run, and follow it."""
+"""`tpuline run`: submit a job, or resume or repeat a run, and follow it."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -30,6 +30,13 @@ def run(
         typer.Option("--fault", metavar="F", help="Rehearse preempt@STEP, hang@STEP, stockout:ZONE or quota."),
     ] = None,
     resume: Annotated[str | None, typer.Option(metavar="RUN", help="Go on with a failed or cancelled run.")] = None,
+    again: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Train a stored run afresh, from the bucket alone.")
+    ] = None,
+    accept_data: Annotated[
+        bool, typer.Option("--accept-data", help="Let this dataset through the data checks, under your name.")
+    ] = False,
+    no_promote: Annotated[bool, typer.Option("--no-promote", help="Keep the version, and do not serve it.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Train even when nothing has changed.")] = False,
     require_promotion: Annotated[
         bool, typer.Option("--require-promotion", help="Exit with 1 when the gate refuses the new model.")
@@ -42,11 +49,13 @@ def run(
 ) -> None:
     """Take a job from raw data to a scored model, and leave no TPU running."""
     from tpuline.cli.follow import follow
+    from tpuline.cli.identity import commit_of, user
     from tpuline.cli.place import find_deployment
     from tpuline.cli.resume import resumed
     from tpuline.cli.summary import print_summary
     from tpuline.cloud.bucket import home, open_bucket
     from tpuline.cloud.emulator.service import parse_faults
+    from tpuline.pipelines.again import repeated
     from tpuline.pipelines.local import Emulation, LocalBackend
     from tpuline.pipelines.plan import make_plan
     from tpuline.pipelines.submit import new_record, open_backend, submit
@@ -56,15 +65,24 @@ def run(
         raise BadInput("--fault and --replicas rehearse on the emulator. Leave out --on and --stack.")
     if detach and require_promotion:
         raise BadInput("--require-promotion has to wait for the run's end. Leave out --detach.")
+    if require_promotion and (no_promote or again):
+        raise BadInput("With --no-promote or --again, nothing is promoted. Leave out --require-promotion.")
+    if again and (job or resume or overrides or replicas):
+        raise BadInput("--again repeats a run as it was. Leave out the job file, --resume, --set and --replicas.")
     parse_faults(faults or ())
     deployment = find_deployment(stack)
     bucket = open_bucket(deployment.bucket)
+    wishes: dict[str, object] = {"accepter": user()} if accept_data else {}
+    wishes |= {"may_promote": False} if no_promote else {}
     if resume:
-        record, replicas = resumed(bucket, deployment, resume, job, overrides or (), replicas)
+        record, replicas = resumed(bucket, deployment, resume, job, overrides or (), replicas, wishes)
+    elif again:
+        record, replicas = repeated(bucket, again, user=user())
     elif job:
         # A rehearsal is asked for by name, so it runs even when nothing is new.
         draft = make_plan(job, overrides or (), nodes=deployment.nodes, replicas=replicas, force=force or bool(faults))
-        record = new_record(bucket, draft if on is On.local else draft.hosted(bucket.url))
+        draft = draft if on is On.local else draft.hosted(bucket.url)
+        record = new_record(bucket, draft, user=user(), git=commit_of(job), **wishes)
     else:
         raise BadInput("Name a job file, as in `tpuline run job.yaml`. `tpuline init` writes an example.")
 

@@ -1,6 +1,7 @@
 """A run's closing summary, for people and as JSON."""
 
 import shlex
+from collections.abc import Sequence
 
 from tpuline.cli.output import err, out, print_json
 from tpuline.cli.trials import print_trials
@@ -41,6 +42,8 @@ def summarise(bucket: Bucket, record: Record) -> dict[str, object]:
         "estimated_usd": receipt.usd,
         "nodes_left": len(record.listing.left) if record.listing else None,
         "drift": record.drift,
+        "accepted": record.accepted,
+        "again": record.again,
         "warnings": record.all_warnings,
         "output": bucket.locate(output) if next(bucket.entries(output), None) else None,
         "report": bucket.locate(layout.report(record.run)) if record.ended else None,
@@ -49,14 +52,18 @@ def summarise(bucket: Bucket, record: Record) -> dict[str, object]:
 
 def print_summary(bucket: Bucket, record: Record, as_json: bool, stack: str | None) -> None:
     """With no stack, the run was on the emulator."""
-    summary = summarise(bucket, record)
     if record.failure:
         err.print(f"Error in {record.failure.step}: {record.failure.message}", style="red")
     if as_json:
-        print_json(summary)
-        return
+        print_json(summarise(bucket, record))
+    else:
+        print_lines(bucket, record, stack)
+
+
+def print_lines(bucket: Bucket, record: Record, stack: str | None, further: Sequence[tuple[str, object]] = ()) -> None:
+    summary = summarise(bucket, record)
     out.print(f"\nRun {record.run}: {record.status}", style="bold")
-    for label, value in _lines(record, summary, stack):
+    for label, value in (*_lines(record, summary, stack), *further):
         if value:
             out.print(f"  {label:<11}{value}")
     if summary["trials"]:
@@ -82,6 +89,7 @@ def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, 
     drifted = [f"{each.column}: {each.detail}" for each in record.drift if each.distance >= NOTABLE_DRIFT]
     return [
         ("Same as", record.same_as and f"run {record.same_as}; --force trains again"),
+        ("Repeats", record.again and f"run {record.again}"),
         ("Score", figures(evaluation.metrics)),
         ("Baseline", evaluation.baseline and f"{figures(evaluation.baseline)} ({evaluation.baseline_name})"),
         ("Model", model and model.path),

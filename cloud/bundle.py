@@ -62,6 +62,12 @@ def unpack(bucket: Bucket, name: str, target: Path) -> Path:
     return target
 
 
+def checksums(bucket: Bucket, name: str) -> dict[str, str]:
+    """Of a bundle's files."""
+    with zipfile.ZipFile(io.BytesIO(bucket.read(layout.bundle(name)))) as archive:
+        return {member.filename: f"{member.CRC:08x}" for member in archive.infolist()}
+
+
 def _walk(folder: Path, leave_out: set[Path]) -> Iterator[Path]:
     def wanted(path: Path) -> bool:
         return path not in leave_out and not any(fnmatchcase(path.name, pattern) for pattern in NOT_CODE)

@@ -46,6 +46,17 @@ def kill_marked(variable: str, mark: str | Path) -> None:
         time.sleep(0.01)
 
 
+def driver_of(handle: str) -> psutil.Process | None:
+    """The process that runs a local pipeline, while it lives."""
+    pid, run, _ = handle.split()
+    with suppress(psutil.Error):
+        process = psutil.Process(int(pid))
+        # Process ids are reused. A command line is briefly empty while a process starts.
+        if process.status() != psutil.STATUS_ZOMBIE and run in (" ".join(process.cmdline()) or run):
+            return process
+    return None
+
+
 class ProcessGroup:
     """Child processes that end together, and never outlive the process that started them."""
 

@@ -16,6 +16,7 @@ from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import now
 from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.origin import SCHEDULE
 from tpuline.job.record import Record, Step
 from tpuline.job.schedule import failure_mark
 from tpuline.trainer.node.log import Log
@@ -36,8 +37,9 @@ def open_run(bucket: str, plan: str, run: str, execution: str) -> Run:
         raise BadInput(f"The backend did not fill in the run's id ({run or execution}). Use Vertex AI, or a newer KFP.")
     opened = Run(open_bucket(unquote(bucket)), layout.slug(run or execution), layout.slug(execution), plan)
     if not opened.bucket.exists(key := layout.record(opened.id)):
+        record = Record(run=opened.id, name=opened.plan.job.name, plan=plan, user=SCHEDULE)
         with suppress(Conflict):
-            opened.bucket.save(key, Record(run=opened.id, name=opened.plan.job.name, plan=plan), if_generation=0)
+            opened.bucket.save(key, record, if_generation=0)
     return opened
 
 

@@ -119,7 +119,7 @@ def counts_rows(data: Data, name: str, statistics: Statistics) -> bool:
     if statistics.max - statistics.min + 1 < 0.9 * statistics.count:
         return False
     years = 1500 < statistics.min < statistics.max < 2200
-    return bool(ID_NAME.search(_words(name))) or (steps >= 0.8 * pairs and not years)
+    return bool(ID_NAME.search(words_of(name))) or (steps >= 0.8 * pairs and not years)
 
 
 def measure(data: Data, name: str, values: pa.Array, training: np.ndarray) -> Statistics:
@@ -133,10 +133,10 @@ def measure(data: Data, name: str, values: pa.Array, training: np.ndarray) -> St
 
 def _may_be_id(data: Data, name: str, kind: ColumnType) -> bool:
     inferred = data.named and kind == "integer" and name not in (*data.types, *data.targets, data.weight)
-    return inferred and bool(KEY_NAME.search(_words(name)))
+    return inferred and bool(KEY_NAME.search(words_of(name)))
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[_.]", " ", name).strip()
 
 

@@ -28,26 +28,40 @@ def convert(
     progress: Progress | None = None,
     owner: str = "",
     pretrained: Snapshot | None = None,
+    listed: Callable[[list[SourceFile]], object] = lambda files: None,
+    revised: Callable[[Manifest], Data | None] = lambda manifest: None,
 ) -> Manifest:
-    """The dataset under layout.dataset(manifest.digest). `progress` hears a short phrase now and then."""
+    """The dataset under layout.dataset(manifest.digest). `progress` hears a short phrase now and then.
+
+    `revised` sees what `data` gives, and may answer with settings by which the same files are converted instead.
+    """
     with TemporaryDirectory(prefix="tpuline-") as scratch, explaining_full_disk():
         listings = {source: list_files(source, Path(scratch)) for source in data.sources()}
-        name = _digest(data, listings)
-        name = digest(f"{name} {pretrained.lineage}") if pretrained else name
-        found = bucket.find(layout.manifest(name), Manifest)
-        if found and _whole(found, bucket):
-            return found
-        bucket.delete(layout.manifest(name))
-        conversion = Conversion(
-            data, listings, name, bucket, Path(scratch), deployment, progress or (lambda _: None), owner
-        )
-        if pretrained:
-            from tpuline.data.pretrained.conversion import convert_for
+        listed([file for files in listings.values() for file in files])
 
-            manifest = convert_for(pretrained, kind_of(data), conversion)
-        else:
-            manifest = kind_of(data)(conversion)
-    bucket.save(layout.manifest(name), manifest)
+        def by(data: Data) -> Manifest:
+            name = _digest(data, listings)
+            name = digest(f"{name} {pretrained.lineage}") if pretrained else name
+            tell = progress or (lambda _: None)
+            return _stored(Conversion(data, listings, name, bucket, Path(scratch), deployment, tell, owner), pretrained)
+
+        manifest = by(data)
+        return by(other) if (other := revised(manifest)) else manifest
+
+
+def _stored(conversion: Conversion, pretrained: Snapshot | None) -> Manifest:
+    bucket, key = conversion.bucket, layout.manifest(conversion.digest)
+    if found := bucket.find(key, Manifest):
+        if is_whole(found, bucket):
+            return found
+        bucket.delete(key)
+    if pretrained:
+        from tpuline.data.pretrained.conversion import convert_for
+
+        manifest = convert_for(pretrained, kind_of(conversion.data), conversion)
+    else:
+        manifest = kind_of(conversion.data)(conversion)
+    bucket.save(key, manifest)
     return manifest
 
 
@@ -68,7 +82,7 @@ def _digest(data: Data, listings: dict[str, list[SourceFile]]) -> str:
     return digest(content.digest())
 
 
-def _whole(manifest: Manifest, bucket: Bucket) -> bool:
+def is_whole(manifest: Manifest, bucket: Bucket) -> bool:
     """Whether every shard is still as it was written. The digest vouches for those that are read in place."""
     folder = layout.dataset(manifest.digest)
     listed = {entry.key: entry for entry in bucket.entries(folder)}

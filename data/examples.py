@@ -2,23 +2,27 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import google_crc32c
+import numpy as np
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+from tpuline.data.arrays import bytes_of, offsets_of
 from tpuline.data.decoding import GZIP, explained, first_bytes
 from tpuline.data.records import HEADER_BYTES, header, masked
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Compression
+from tpuline.job.manifest import Column, Compression
 
 MAX_RECORD = 128 * 2**20
 BUFFER = 2**20
+BATCH_BYTES = 2**22
+EMPTY_LIST_BYTES = 2
 LISTS = ("bytes_list", "float_list", "int64_list")
 FEATURE_LIST = "feature_list"
 TENSOR = re.compile(rb"\x08[\x01-\x17]\x12(\x00|[\x02-\x7f]\x12[\x00-\x06])")
@@ -45,6 +49,44 @@ def compression(path: Path) -> Compression | None:
 
 def read_examples(path: Path, address: str) -> Iterator[tuple[Features, int]]:
     """Each record, with its size."""
+    return ((_features(record, place), len(record)) for record, place in _records(path, address))
+
+
+def read_columns(path: Path, address: str, columns: Sequence[Column]) -> Iterator[dict[str, pa.Array]]:
+    """Records that conversion has verified, many at a time. A list becomes its mean, or its first text."""
+    batch, size = [], 0
+    for record, _ in _records(path, address):
+        batch.append(record)
+        if (size := size + len(record)) > BATCH_BYTES:
+            yield _columns(batch, columns)
+            batch, size = [], 0
+    if batch:
+        yield _columns(batch, columns)
+
+
+def _columns(records: list[bytes], columns: Sequence[Column]) -> dict[str, pa.Array]:
+    """Protobuf reads messages that lie end to end as one, and joins their lists. So no row is visited in Python."""
+    entries = JoinedExamples.FromString(ROW_END.join(records)).features.feature
+    keys, values = (pa.array(each[:], pa.binary()) for each in (entries.key, entries.value))
+    coded, filled = keys.dictionary_encode(), np.diff(offsets_of(values)) > EMPTY_LIST_BYTES
+    codes, known = coded.indices.to_numpy(), {key: code for code, key in enumerate(coded.dictionary.to_pylist())}
+    rows, found = np.cumsum(codes == known.get(b"\0", -1)), {}
+    for column in columns:
+        own = np.flatnonzero((codes == known.get(column.name.encode(), -1)) & filled)
+        joined = Feature.FromString(bytes_of(values.take(own)).tobytes()) if len(own) else Feature()
+        listed = getattr(joined, joined.WhichOneof("kind") or "float_list").value[:]
+        if column.type in ("float", "integer", "time"):
+            cells = pa.array(np.array(listed, np.float64).reshape(-1, column.length).mean(axis=1))
+        else:
+            cells = pa.array(listed[:: column.length], pa.int64() if column.numbered else pa.binary())
+        places = np.full(len(records), -1)
+        places[rows[own]] = np.arange(len(own))
+        found[column.name] = cells.take(pa.array(places, mask=places < 0))
+    return found
+
+
+def _records(path: Path, address: str) -> Iterator[tuple[bytes, str]]:
+    """Each with its place."""
     if (packing := compression(path)) is None:
         raise BadInput(f"{address} is no TFRecord file, plain, GZIP or ZLIB. Narrow data.source to those that are.")
     with explained(address), pa.input_stream(path, "gzip" if packing else None, BUFFER) as stream:
@@ -55,7 +97,7 @@ def read_examples(path: Path, address: str) -> Iterator[tuple[Features, int]]:
             record = stream.read(length or 0)
             if length is None or stream.read(4) != struct.pack("<I", masked(google_crc32c.value(record))):
                 raise BadInput(f"{place} is damaged or cut off. Copy or write the file again.")
-            yield _features(record, place), length
+            yield record, place
 
 
 def _features(record: bytes, place: str) -> Features:
@@ -78,7 +120,7 @@ def record_length(start: bytes) -> int | None:
     return length if start == header(length) else None
 
 
-def _example_type() -> Any:
+def _message_types() -> list[Any]:
     """The wire format of TensorFlow's example.proto, in a pool of its own. It takes a SequenceExample too."""
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
@@ -103,9 +145,16 @@ def _example_type() -> Any:
     example = file.message_type.add(name="Example")
     example.field.add(name="features", number=1, type_name=".Features")
     example.field.add(name="feature_lists", number=2, type_name=".FeatureLists")
+    entries = file.message_type.add(name="Entries")
+    for number, name in enumerate(["key", "value"], 1):
+        entries.field.add(name=name, number=number, type=field.TYPE_BYTES, label=field.LABEL_REPEATED)
+    file.message_type.add(name="JoinedFeatures").field.add(name="feature", number=1, type_name=".Entries")
+    file.message_type.add(name="JoinedExamples").field.add(name="features", number=1, type_name=".JoinedFeatures")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    names = "Example", "Feature", "JoinedExamples"
+    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in names]
 
 
-Example = _example_type()
+Example, Feature, JoinedExamples = _message_types()
+ROW_END = JoinedExamples(features={"feature": {"key": [b"\0"], "value": [b""]}}).SerializeToString()

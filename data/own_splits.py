@@ -47,18 +47,20 @@ def named_splits(batch: Batch, column: str) -> np.ndarray:
     return splits
 
 
-def respellings(data: Data, statistics: Mapping[str, Statistics]) -> Respellings:
+def plain_class(value: str) -> str:
     """Splits that were saved apart may differ in letter case, or in a closing full stop."""
+    return value.rstrip(". ").casefold()
 
-    def plain(value: str) -> str:
-        return value.rstrip(". ").casefold()
 
+def respellings(data: Data, statistics: Mapping[str, Statistics]) -> Respellings:
     found = {}
     for target in data.targets if data.has_own_splits else ():
         counts: Mapping[str, int] = statistics[target].counts or {} if target in statistics else {}
-        trained = {plain(value): value for value, count in counts.items() if count}
+        trained = {plain_class(value): value for value, count in counts.items() if count}
         if len(trained) == sum(map(bool, counts.values())):
-            found[target] = {odd: trained[plain(odd)] for odd in counts if not counts[odd] and plain(odd) in trained}
+            found[target] = {
+                odd: trained[plain_class(odd)] for odd in counts if not counts[odd] and plain_class(odd) in trained
+            }
     return {target: spellings for target, spellings in found.items() if spellings}
 
 

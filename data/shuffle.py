@@ -28,6 +28,7 @@ from tpuline.data.arrays import (
     texts_of,
 )
 from tpuline.data.conversion import Findings, Skipped
+from tpuline.data.keys import Keys
 from tpuline.data.records import FEATURE_BYTES, PART, SHARD_BYTES
 from tpuline.data.statistics import Statistics, merge_columns
 from tpuline.job.data import Split
@@ -49,6 +50,7 @@ class Tally:
     findings: Findings = field(default_factory=Findings)
     samples: list[dict[str, np.ndarray]] = field(default_factory=list)
     """Some rows of some batches, by column."""
+    keys: Keys = field(default_factory=Keys)
     examples: Counter[Split] = field(default_factory=Counter)
     bytes: Counter[Split] = field(default_factory=Counter)
     """About how large the records will be."""
@@ -60,6 +62,7 @@ class Tally:
         self.skipped.merge(other.skipped)
         self.findings.merge(other.findings)
         self.samples += other.samples[: MAX_SAMPLES - len(self.samples)]
+        self.keys.merge(other.keys)
         self.examples.update(other.examples)
         self.bytes.update(other.bytes)
         self.slot = other.slot

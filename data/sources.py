@@ -44,6 +44,8 @@ class SourceFile:
     """A local file's inode and time of change. They betray a file that was changed, and then changed back."""
     split: Split = "train"
     """Whose source it is. Splits with none are cut from the training files."""
+    origin: str = ""
+    """For a download, where it came from."""
 
     def read(self) -> bytes:
         if self.address.startswith("gs://"):
@@ -81,7 +83,9 @@ def list_files(source: str, scratch: Path) -> list[SourceFile]:
         return _bucket_files(source)
     if source.startswith("https://"):
         file = _download(source, scratch / uuid.uuid4().hex)
-        return [_checksummed(PurePosixPath(unquote(urlsplit(source).path)).name or "download", file)]
+        url = urlsplit(source)
+        found = _checksummed(PurePosixPath(unquote(url.path)).name or "download", file)
+        return [replace(found, origin=f"https://{url.netloc.rpartition('@')[2]}{url.path}")]
     if "://" in source:
         raise BadSource(f"{source}: a source is a path, or starts with gs:// or https://.", "Change data.source.")
     root, files = local_files(source)

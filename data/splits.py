@@ -35,11 +35,14 @@ def split_by_hash(key: Mapping[str, pa.Array], shares: Splits, given: np.ndarray
 
     Changing this function moves examples out of the test split of every model that users have trained.
     """
-    # A sum ignores the columns' order, and a column that is added empty.
-    hashes = mixed(reduce(np.add, starmap(_hashes, key.items())))
-    share = (hashes >> 11) * 2.0**-53
+    share = (row_hashes(key) >> 11) * 2.0**-53
     cut = (share < shares.test).astype(np.uint8) + (share < shares.test + shares.validation)
     return np.where(given, given, cut).astype(np.uint8)
+
+
+def row_hashes(key: Mapping[str, pa.Array]) -> np.ndarray:
+    # A sum ignores the columns' order, and a column that is added empty.
+    return mixed(reduce(np.add, starmap(_hashes, key.items())))
 
 
 def _hashes(name: str, values: pa.Array) -> np.ndarray:

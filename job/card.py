@@ -19,7 +19,7 @@ MODEL_FILES = (SAVED_MODEL, CONFIG)
 
 class Card(Stored):
     manifest: Manifest
-    """Of the data that trained the model, less its shards."""
+    """Of the data that trained the model, less its shards and the values of unused columns."""
     inputs: dict[str, str]
     """For each column, its name in the signature."""
     noise_shape: tuple[int, ...] | None = None
@@ -37,8 +37,9 @@ def card_of(
     manifest: Manifest, inputs: dict[str, str], data: Data | None, noise_shape: tuple[int, ...] | None = None
 ) -> Card:
     # An address may hold a token, and a model is passed around.
-    shown = manifest.model_copy(update={"shards": {}, "skipped_notes": []})
-    return Card(manifest=shown, inputs=inputs, noise_shape=noise_shape, data=data and data.relocated(lambda _: "-"))
+    shown = manifest.without_unused_values().model_copy(update={"shards": {}, "skipped_notes": []})
+    data = data and data.as_named_in({column.name for column in manifest.columns}).relocated(lambda _: "-")
+    return Card(manifest=shown, inputs=inputs, noise_shape=noise_shape, data=data)
 
 
 def read_card(folder: Path) -> Card:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -28,13 +28,13 @@ class DataKind(NamedTuple):
     """The default."""
 
 
-SPELLING_KEYS = {"encoding", "columns", "decimal", "date_order", "missing"}
+SPELLING_KEYS = {"encoding", "columns", "decimal", "date_order", "missing", "rename"}
 """How files of rows spell things. They hold for what `predict` is given, too."""
-_ROW_KEYS = SPELLING_KEYS | {"target", "features", "types", "separator", "max_bad"}
+_ROW_KEYS = SPELLING_KEYS | {"target", "features", "types", "separator", "max_bad", "exclude"}
 _LABEL_KEYS = SPELLING_KEYS | {"target", "types", "separator"}
 KINDS = {
     "timeseries": DataKind("rows", _ROW_KEYS | {"time", "window", "series", "horizon", "known", "named"}, window=8),
-    "table": DataKind("rows", _ROW_KEYS | {"key", "seed", "engine", "weight", "named", "window"}),
+    "table": DataKind("rows", _ROW_KEYS | {"key", "seed", "engine", "weight", "named", "window", "hashed"}),
     "text": DataKind("characters", {"window", "encoding"}, window=64),
     "chat": DataKind("conversations", {"window", "encoding", "max_bad", "seed"}, window=TOKEN_WINDOW),
     "images": DataKind("images", _LABEL_KEYS | {"labels", "size", "channels", "max_bad", "seed", "engine"}),
@@ -90,6 +90,10 @@ class Data(Section):
     """The column to predict, or a list of them. For a series, by default its only column of numbers."""
     features: list[str] | None = Field(None, min_length=1)
     """The columns to learn from. By default, every usable one."""
+    exclude: list[str] = []
+    """Columns that are neither used nor stored."""
+    rename: dict[str, str] = {}
+    """A column's name in some files, and the name by which to read it."""
     series: list[str] | None = Field(None, min_length=1)
     """The column, or the columns, that name each series."""
     horizon: int | None = Field(None, ge=1, le=MAX_HORIZON)
@@ -131,6 +135,8 @@ class Data(Section):
     """A table's column that says how much each row counts, in the loss and in the metrics."""
     named: SkipJsonSchema[bool] = False
     """Follows from the job's model: it takes columns by name, so ids are counted and numbers are ranked."""
+    hashed: SkipJsonSchema[list[str] | None] = None
+    """Follows from the model in service: with no `key`, the columns whose hash split its rows."""
 
     @field_validator("source", mode="before")
     @classmethod
@@ -158,7 +164,7 @@ class Data(Section):
             raise ValueError("give a column, or a list such as [price, sold]")
         return names[0] if len(names) == 1 else names
 
-    @field_validator("series", "known", mode="before", json_schema_input_type=str | list[str] | None)
+    @field_validator("series", "known", "exclude", mode="before", json_schema_input_type=str | list[str] | None)
     @classmethod
     def _one_or_several(cls, names: object) -> object:
         return [names] if isinstance(names, str | int) else names
@@ -188,6 +194,7 @@ class Data(Section):
         if self.kind == "images" and not self.labels and (of_labels := sorted(set(given) & _LABEL_KEYS)):
             raise ValueError(f"'{of_labels[0]}' is for kind table, or for images with a table of 'labels': remove it")
         self._check_roles()
+        self._check_exclusions()
         if self.kind != "tfrecords" and "image" in self.types.values():
             raise ValueError("only tfrecords have columns of type image: for image files, use kind images")
         if self.kind == "tfrecords" and len(self.targets) > 1:
@@ -262,6 +269,30 @@ class Data(Section):
             raise ValueError(f"'{fold}' names the splits, and can serve for nothing else: choose another column")
         if self.weight in self.targets:
             raise ValueError(f"the target '{self.weight}' cannot be its own weight: copy it to another column")
+
+    def _check_exclusions(self) -> None:
+        needed = [*self.targets, *(self.features or ()), *(self.series or ()), *(self.known or ()), *self.time_parts]
+        needed += filter(None, [self.time_column, self.weight, self.split.column])
+        if both := {*needed, *self.types.keys() - (self.key or ())} & set(self.exclude):
+            raise ValueError(f"'{min(both)}' is excluded, and another key names it: remove it from one of the two")
+
+    def as_named_in(self, columns: Container[str]) -> Self:
+        """Where `rename` leads away from a name among these, it is turned round, so that clients need not change."""
+        back = {new: old for old, new in self.rename.items() if old in columns and new not in columns}
+        if not back:
+            return self
+
+        def named(names: Any) -> Any:
+            if isinstance(names, dict):
+                return {named(name): value for name, value in names.items()}
+            return [*map(named, names)] if isinstance(names, list) else back.get(names, names)
+
+        keys = ("time", "target", "features", "series", "known", "key", "types", "weight", "exclude")
+        rename = {old: named(new) for old, new in self.rename.items() if old != named(new)} | back
+        split = self.split.model_copy(update={"column": named(self.split.column)})
+        return self.model_copy(
+            update={key: named(getattr(self, key)) for key in keys} | {"rename": rename, "split": split}
+        )
 
     def sources(self) -> list[str]:
         examples = [self.source] if isinstance(self.source, str) else list(self.source.values())

@@ -69,6 +69,10 @@ def admissions(name: str) -> str:
     return f"budgets/{slug(name)}.json"
 
 
+def turns(name: str) -> str:
+    return f"turns/{slug(name)}.json"
+
+
 def run(run: str) -> str:
     return f"{RUNS}/{run}"
 
@@ -95,8 +99,12 @@ def node_scores(run: str) -> str:
     return f"{RUNS}/{run}/scores.json"
 
 
+def sources(run: str) -> str:
+    return f"{RUNS}/{run}/sources.json"
+
+
 def inherited_manifest(run: str) -> str:
-    """The dataset's, with the scaling and the vocabularies of the version that the run starts from."""
+    """The dataset's, with the classes of the version in service, or the scaling of the one that it starts from."""
     return f"{RUNS}/{run}/manifest.json"
 
 
@@ -129,6 +137,10 @@ def export(run: str) -> str:
 
 def figure(run: str) -> str:
     return f"{RUNS}/{run}/exhibit.json"
+
+
+def assessment(run: str) -> str:
+    return f"{RUNS}/{run}/assessment.json"
 
 
 def report(run: str) -> str:

@@ -1,5 +1,6 @@
 """A converted dataset's description. It is written last, so a dataset without one does not exist."""
 
+import re
 from operator import not_
 from typing import Literal, Self
 
@@ -22,6 +23,9 @@ TEXT_RUN = 1024
 ONE_HOT_CATEGORIES = 100
 """How many of a feature's commonest values a model tells apart."""
 SpecialCase = Literal["", "codes", "NA", "accents", "infinities", "serials", "periods", "vector"]
+EXAMPLE = re.compile(r"(?:(?<=like )|(?<=such as ))'.*'")
+CELL = re.compile(r"""(.*? \d+): ['"].*['"]( in '(.*)' is not .*)""")
+"""How a warning and the note of a skipped row quote a value."""
 
 
 class Column(Part):
@@ -36,8 +40,6 @@ class Column(Part):
     std: float | None = None
     min: float | None = None
     max: float | None = None
-    recent: float | None = None
-    """For a series' numbers: the median of the newest 14, whatever their split."""
     vocabulary: list[str] = []
     """A category's values, or a text's characters."""
     counts: list[int] = []
@@ -95,6 +97,8 @@ class Manifest(Stored):
     split: Splits
     split_key: list[str] = []
     """The columns whose hash chose each row's split. The lowest hashes are the test split."""
+    repeated_rows: int = Field(default=0, exclude_if=not_)
+    """Those whose `data.key` an earlier row has."""
     weight: str | None = None
     named: bool = False
     """The model takes its columns by name. A feature's vocabulary then leaves out the rare values."""
@@ -136,3 +140,26 @@ class Manifest(Stored):
     @property
     def targets(self) -> list[str]:
         return [self.target, *self.further_targets] if self.target else []
+
+    @property
+    def used(self) -> list[str]:
+        """The columns that a model learns from, each once."""
+        series = self.panel.series if self.panel else []
+        return list(dict.fromkeys(filter(None, [*self.targets, *self.features, *series, self.time, self.weight])))
+
+    def without_unused_values(self) -> Self:
+        """What may leave the dataset: a column that no model is given may well be one of people's addresses."""
+        used = set(self.used)
+        unused = {column.name for column in self.columns} - used
+        bare = {"name", "type", "missing", "length", "numbered"}
+        columns = [each if each.name in used else Column(**each.model_dump(include=bare)) for each in self.columns]
+        places = {f"column '{name}'" for name in unused}
+        warnings = [
+            each.model_copy(update={"why": EXAMPLE.sub("'...'", each.why)}) if each.where in places else each
+            for each in self.warnings
+        ]
+        notes = [
+            f"{found[1]}: a value{found[2]}" if (found := CELL.fullmatch(note)) and found[3] in unused else note
+            for note in self.skipped_notes
+        ]
+        return self.model_copy(update={"columns": columns, "warnings": warnings, "skipped_notes": notes})

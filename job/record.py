@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from tpuline.job.base import Part, Stored, now
+from tpuline.job.origin import Acceptance, Commit
 from tpuline.job.receipt import Listing, Receipt
 from tpuline.job.verdict import Verdict
 
@@ -67,6 +68,14 @@ class Record(Stored):
     run: str
     name: str
     plan: str
+    user: str | None = None
+    git: Commit | None = None
+    may_promote: bool = True
+    accepter: str | None = None
+    """Who gave `--accept-data`."""
+    accepted: Acceptance | None = None
+    again: str | None = None
+    """The run that this one repeats."""
     execution: str | None = None
     """The KFP job that owns the run. Resuming starts another."""
     superseded: list[str] = []
@@ -78,6 +87,8 @@ class Record(Stored):
     steps: dict[str, Step] = {}
     failure: Failure | None = None
     dataset: str | None = None
+    data_time: datetime | None = None
+    """When the source was read. For an earlier state of the data in service, a time before that data's."""
     pretrained: str | None = None
     """The model that it starts from, as SOURCE@REVISION."""
     snapshot: str | None = None

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
@@ -23,11 +23,20 @@ from tpuline.job.verdict import Problem
 
 class Gate(Section):
     max_drift: PositiveFloat = 3.0
-    """Stop before renting when a column has moved so many standard deviations from the current model's data."""
+    """Stop before renting when a column has moved by so many standard deviations, or its scale by this factor."""
     tolerance: float | None = Field(default=None, ge=0, le=1)
     """The share by which a new model's metric may be worse than the current one's: 0.05 by default."""
     metric: str | None = None
     """What a new model is judged by, against the baseline and the current model. By default, the task's own."""
+    slices: list[str] = []
+    """Columns on each of whose values a new model must hold its own, too."""
+    promote: Literal["auto", "manual"] = "auto"
+    """With `manual`, the gate only gives its word, and a person promotes."""
+
+    @field_validator("slices", mode="before", json_schema_input_type=str | list[str])
+    @classmethod
+    def _one_or_several(cls, names: object) -> object:
+        return [names] if isinstance(names, str | int) else names
 
     @field_validator("metric")
     @classmethod

@@ -15,6 +15,22 @@ BASELINES = ("the last known value", "the last season")
 SHOWN_BANDS = 4
 
 
+def window_terms(windows: Arrays, outputs: Arrays) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """By metric, window and target: the sum over the steps, and how many count."""
+    truth, usual = windows[FUTURE], windows[USUAL_ERROR]
+    known, scalable = ~np.isnan(truth), ~np.isnan(usual)
+    errors, steps = np.where(known, abs(outputs["prediction"] - truth), 0), known.sum(axis=1)
+    terms = {
+        "rmse": (np.square(errors).sum(axis=1), steps),
+        "mae": (errors.sum(axis=1), steps),
+        "mase": (np.where(scalable, errors.sum(axis=1) / usual, 0), steps * scalable),
+    }
+    if "levels" in outputs and outputs["levels"].shape[1] > 1:
+        low, high = outputs["quantiles"][..., 0], outputs["quantiles"][..., -1]
+        terms["coverage"] = ((low <= truth) & (truth <= high)).sum(axis=1), steps
+    return terms
+
+
 class Errors:
     """Its arrays' axes are the forecasts (the model's, then BASELINES'), the windows, the steps and the targets."""
 
@@ -33,21 +49,20 @@ class Errors:
         """Of the first few series, the last window."""
 
     def add(self, windows: Arrays, outputs: Arrays) -> None:
-        truth, usual = windows[FUTURE], windows[USUAL_ERROR]
-        known, scalable = ~np.isnan(truth), ~np.isnan(usual)
-        errors = np.where(known, abs(np.stack([outputs["prediction"], *self._baselines(windows)]) - truth), 0)
-        absolute, steps = errors.sum(axis=2), known.sum(axis=1)
-        sums = np.stack([np.square(errors).sum(axis=2), absolute, np.where(scalable, absolute / usual, 0)])
+        truth, guesses = windows[FUTURE], self._baselines(windows)
+        terms = [window_terms(windows, each) for each in (outputs, *({"prediction": guess} for guess in guesses))]
+        sums = np.array([[each[metric][0] for each in terms] for metric in METRICS])
         self.losses.append(sums[:, 0].copy())
         self.sums += sums.sum(axis=2)
-        self.counts += np.stack([steps, steps, steps * scalable]).sum(axis=1)
+        self.counts += [terms[0][metric][1].sum(axis=0) for metric in METRICS]
+        errors = np.where(np.isnan(truth), 0, abs(np.stack([outputs["prediction"], *guesses]) - truth))
         self.step_sums += errors.sum(axis=(1, 3))
-        self.step_counts += known.sum(axis=(0, 2))
+        self.step_counts += (~np.isnan(truth)).sum(axis=(0, 2))
         shown = {name: windows[name] for name in (FUTURE, SEASON, TIME)} | {"prediction": outputs["prediction"]}
-        if "levels" in outputs and outputs["levels"].shape[1] > 1:
+        if "coverage" in terms[0]:
             self.levels = outputs["levels"][0].tolist()
             shown |= {"low": outputs["quantiles"][..., 0], "high": outputs["quantiles"][..., -1]}
-            self.covered += ((shown["low"] <= truth) & (truth <= shown["high"])).sum(axis=(0, 1))
+            self.covered += terms[0]["coverage"][0].sum(axis=0)
         for name, row in dict(zip(windows[SERIES], range(len(truth)), strict=True)).items():
             if name in self.newest or len(self.newest) < SHOWN_BANDS:
                 self.newest[name] = {part: values[row] for part, values in shown.items()}

@@ -1,6 +1,6 @@
-"""New data as a model sees it that goes on from a parent: with the parent's scaling, and each category in its place."""
+"""New data as a model sees it that follows another: each category in its place and, after a parent, its scaling."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from tpuline.job.manifest import Column, Manifest
 from tpuline.job.parent import Growth, Parent
@@ -21,6 +21,31 @@ def inherited(old: Manifest, new: Manifest, parent: Parent) -> Manifest:
         child.panel = new.panel.model_copy(update={"facts": old.panel.facts})
     growths = [growth for growth in _growths(old, child) if len(set(growth.lengths)) > 1]
     return child.model_copy(update={"parent": parent.model_copy(update={"growths": growths})})
+
+
+def with_classes_of(served: Manifest, new: Manifest, dropping: Container[str] = ()) -> Manifest:
+    """The data with the served model's classes in their places, and its inputs in their shapes.
+
+    A class that the data lacks keeps its place too, but in the columns `dropping`.
+    """
+
+    def ordered(column: Column) -> Column:
+        answered = column.name in served.targets if column.name in new.targets else new.of_characters
+        if not answered or not column.vocabulary:
+            return column
+        counts = dict(zip(column.vocabulary, column.counts, strict=True))
+        kept = (each for each in served.column(column.name).vocabulary if each in counts or column.name not in dropping)
+        vocabulary = list(dict.fromkeys([*kept, *counts]))
+        return column.model_copy(
+            update={"vocabulary": vocabulary, "counts": [counts.get(each, 0) for each in vocabulary]}
+        )
+
+    if served.task != new.task:
+        return new
+    follower = new.model_copy(update={"columns": [*map(ordered, new.columns)]})
+    if new.panel and served.panel and (new.features, new.panel.known) == (served.features, served.panel.known):
+        follower.panel = new.panel.model_copy(update={"facts": served.panel.facts})
+    return follower
 
 
 def _differences(old: Manifest, new: Manifest) -> Iterator[str]:

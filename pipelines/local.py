@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from tpuline.cloud.processes import kill
+from tpuline.cloud.processes import driver_of, kill
 
 EXECUTOR = "kfp.dsl.executor_main"
 
@@ -53,7 +53,7 @@ class LocalBackend:
         return f"{driver.pid} {parameters['run']} {socket.gethostname()}"
 
     def running(self, handle: str) -> bool:
-        return _driver(handle) is not None
+        return driver_of(handle) is not None
 
     def ending(self, handle: str) -> str | None:
         """Of a pipeline that another machine runs, nothing is known."""
@@ -62,24 +62,14 @@ class LocalBackend:
     def cancel(self, handle: str) -> None:
         # Only the step is stopped. The driver lives on to run the exit handler.
         with suppress(psutil.Error):
-            for process in driver.children() if (driver := _driver(handle)) else []:
+            for process in driver.children() if (driver := driver_of(handle)) else []:
                 if EXECUTOR in process.cmdline():
                     process.terminate()
 
     def kill(self, handle: str) -> None:
         """The driver too, so the caller has to do the exit handler's work."""
-        if driver := _driver(handle):
+        if driver := driver_of(handle):
             kill([driver])
-
-
-def _driver(handle: str) -> psutil.Process | None:
-    pid, run, _ = handle.split()
-    with suppress(psutil.Error):
-        process = psutil.Process(int(pid))
-        # Process ids are reused. A command line is briefly empty while a process starts.
-        if process.status() != psutil.STATUS_ZOMBIE and run in (" ".join(process.cmdline()) or run):
-            return process
-    return None
 
 
 def run_spec(spec: dict[str, Any], parameters: dict[str, str]) -> None:

@@ -1,10 +1,11 @@
 """Starting, scheduling, resuming and finding a run, on any backend."""
 
+import re
 import secrets
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.lock import undisturbed
@@ -18,6 +19,7 @@ from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.record import Record, Submission
 from tpuline.pipelines.local import LocalBackend
 from tpuline.pipelines.plan import Draft
+from tpuline.serving.versions import existing_registry
 
 CANCEL_POLL_SECONDS = 0.5
 CANCEL_MARGIN_SECONDS = 30
@@ -90,8 +92,9 @@ def _holds_node(record: Record) -> bool:
     return any(each.ready and not each.released and each.deadline > time.time() for each in record.receipt.nodes)
 
 
-def new_record(bucket: Bucket, draft: Draft) -> Record:
-    record = Record(run=f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}", name=draft.plan.job.name, plan=draft.digest)
+def new_record(bucket: Bucket, draft: Draft, **fields: Any) -> Record:
+    run = f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    record = Record(run=run, name=draft.plan.job.name, plan=draft.digest, **fields)
 
     def store() -> None:
         draft.store(bucket)
@@ -102,13 +105,15 @@ def new_record(bucket: Bucket, draft: Draft) -> Record:
     return record
 
 
-def reopen(bucket: Bucket, run: str, plan: str) -> Record:
+def reopen(bucket: Bucket, run: str, plan: str, **fields: object) -> Record:
     """Make a failed run ready for another execution. Its dataset, checkpoints and receipt stay."""
 
     def reset(record: Record) -> None:
         record.superseded += [record.execution] if record.execution else []
         record.status, record.plan, record.steps = "running", plan, {}
         record.execution = record.submission = record.failure = record.ended = record.listing = None
+        for name, value in fields.items():
+            setattr(record, name, value)
 
     return bucket.update(layout.record(run), Record, reset)
 
@@ -127,7 +132,7 @@ def submit(bucket: Bucket, record: Record, on: str, backend: Backend) -> Submiss
 
 
 def find_record(bucket: Bucket, run: str | None) -> Record:
-    """The run with this id; else the newest of the job with this name, or of all."""
+    """The run with this id; else the newest of the job with this name, or of all; or the maker of NAME:VERSION."""
     if run and (record := bucket.find(layout.record(layout.slug(run)), Record)):
         return record
     records = read_records(bucket)
@@ -136,6 +141,16 @@ def find_record(bucket: Bucket, run: str | None) -> Record:
     for record in records:
         if run in (None, record.name):
             return record
+    if named := re.fullmatch(r"(.+)[:@]v?(\d{1,9})", str(run)):
+        version = existing_registry(bucket, named[1]).version(int(named[2]))
+        if record := bucket.find(layout.record(version.run), Record):
+            return record
+        place = (
+            f"It is a copy of {version.origin}: ask that stack."
+            if version.origin
+            else "`tpuline models` has its lineage."
+        )
+        raise BadInput(f"{bucket.url} does not hold the run that made {run}. {place}")
     raise BadInput(f"{bucket.url} holds no run '{run}'. {suggest(str(run), [record.run for record in records])}")
 
 

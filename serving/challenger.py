@@ -6,8 +6,8 @@ still runs, with a warning: examples that the current model memorised may then c
 """
 
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -21,13 +21,17 @@ from tpuline.job.manifest import Manifest
 from tpuline.job.registry import Version
 from tpuline.job.schema import Job
 from tpuline.models.tasks import task_of
-from tpuline.models.tasks.base import NotComparable
+from tpuline.models.tasks.base import Measure, NotComparable
 from tpuline.serving import gate
 from tpuline.serving.ancestors import Ancestors
+from tpuline.serving.assessment import stored_examples
 from tpuline.serving.gate import Decision
 from tpuline.serving.score import as_seen_by, score
+from tpuline.serving.slices import groups, slice_columns
 from tpuline.serving.twins import count_twins, keep_hashes, same_examples
 from tpuline.serving.versions import model_folder
+from tpuline.trainer.input.pieces import join
+from tpuline.trainer.input.reader import Reader
 
 
 class Challenger:
@@ -49,6 +53,7 @@ class Challenger:
         self.scores = score(model, bucket, manifest)
         task = task_of(manifest, read_card(model).noise_shape)  # A generator's data may have classes.
         self.metric = task.judged_by(job) if job else task.metrics[0]
+        self.slices = slice_columns(job, manifest) if job else []
         keep_hashes(bucket, manifest)
         self.twins = count_twins(bucket, manifest, manifest)
         self.inherited, self.ancestors = inherited, Ancestors(bucket)
@@ -133,12 +138,35 @@ class Challenger:
                 "models learned from the others. For a table, set data.key to columns that never change."
             )
         ordered = tested.test_start is not None
-        new, current = (measures[self.metric].among(fair) for measures in (ours, theirs))
+        measures = ours[self.metric], theirs[self.metric]
+        new, current = _among(measures, fair)
         if not len(new):
             return None
         decision = gate.against_current(self.metric, new, current, version, 0 if unchanged else tolerance, ordered)
         reason = f"{decision.reason} on unchanged data" if unchanged else decision.reason
+        if decision.promote:
+            sliced = {
+                name: pair for name, rows in self._slices(tested) if len((pair := _among(measures, fair & rows))[0])
+            }
+            if fallen := gate.fallen_slice(self.metric, sliced, version, tolerance, ordered):
+                return Decision(False, fallen.reason, warnings)
         return Decision(decision.promote, reason, warnings)
+
+    def _slices(self, tested: Manifest) -> Iterator[tuple[str, np.ndarray]]:
+        """Each one's name, and which test examples it holds."""
+        if not (names := [column.name for column in tested.columns if column.name in self.slices]):
+            return
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            closing(Reader(self.bucket, tested, Path(cache), beside=names)) as reader,
+        ):
+            by = join(batch.by for batch in stored_examples(reader, "test"))
+        for name, values in by.items():
+            for value, rows in groups(values):
+                yield (
+                    f"'{name}' is {'missing' if value is None else repr(value[:40])}",
+                    np.isin(np.arange(len(values)), rows),
+                )
 
     def _learned_from(self, stored: Manifest | None, tested: Manifest) -> tuple[np.ndarray, bool]:
         """Each test example's twins in the current model's dataset, and whether that holds just the new one's."""
@@ -155,3 +183,7 @@ class Challenger:
         view = old if tested is self.manifest else self.manifest
         unchanged = same_examples(self.bucket, as_seen_by(view, self.manifest), as_seen_by(view, stored))
         return twins["train"] + twins["validation"], unchanged
+
+
+def _among(measures: tuple[Measure, Measure], chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return measures[0].among(chosen), measures[1].among(chosen)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tpuline.cloud.bucket import Bucket
-from tpuline.data.pretrained.packing import IDS, SEGMENTS, TEXTS, WEIGHTS, as_arrays, pack, records
+from tpuline.data.pretrained.packing import IDS, SEGMENTS, TEXTS, WEIGHTS, records
 from tpuline.data.pretrained.template import Rejected
 from tpuline.data.pretrained.tokenizer import Example
 from tpuline.job import layout
@@ -121,7 +121,7 @@ class LanguageChallenger:
             )
         new, old = zip(*pairs, strict=True)
         tokens, unchanged = np.mean([each.scored.sum() for each in new]), current.dataset == self.manifest.digest
-        losses = _nats(self.decoder, new) / tokens, _nats(rival, old) / tokens
+        losses = self.decoder.total_nats(new) / tokens, rival.total_nats(old) / tokens
         decision = gate.against_current("loss", *losses, current.version, 0 if unchanged else tolerance)
         return Decision(decision.promote, decision.reason + " on unchanged data" * unchanged, warnings)
 
@@ -163,12 +163,3 @@ class LanguageChallenger:
     def _texts(self, manifest: Manifest, split: Split, rows: int | None = None) -> Iterator[str]:
         for row in islice(records(self.bucket, manifest, split, self.scratch), rows):
             yield from json.loads(row[TEXTS][0])
-
-
-def _nats(decoder: Decoder, examples: tuple[Example, ...]) -> np.ndarray:
-    rows = pack(examples, window := max(len(example.ids) for example in examples))
-    arrays = as_arrays(rows, window)
-    counted, totals = decoder.nats(arrays) * arrays[WEIGHTS], dict[int, float]()
-    for row, segments, nats in zip(rows, arrays[SEGMENTS], counted, strict=True):
-        totals.update(zip(map(id, row), np.bincount(segments, nats)[1:], strict=True))
-    return np.array([totals[id(example)] for example in examples])

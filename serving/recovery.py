@@ -45,9 +45,10 @@ def loss(bucket: Bucket, name: str) -> str:
 
 def _return_to(registry: Registry, served: int) -> None:
     """Where either could have led there, a rollback is the safer guess: the gate then refuses what was left."""
-    while served in registry.promoted and registry.promoted[-1] != served:
+    while served in registry.promoted and (registry.previous or 0) >= served:
         registry.roll_back()
-    registry.promote(served)
+    if registry.promoted[-1:] != [served]:
+        registry.promote(served)
 
 
 def _is_whole(bucket: Bucket, name: str, number: int) -> bool:
@@ -85,4 +86,6 @@ def _version(bucket: Bucket, name: str, number: int, maker: Record | None) -> Ve
         baseline=record.evaluation.baseline,
         usd=record.receipt.usd,
         reason=record.model.reason if record.model else "no record of its run is left",
+        accepted=record.accepted,
+        data_time=record.data_time,
     )

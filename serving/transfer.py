@@ -12,6 +12,7 @@ from tpuline.job.base import digest, now
 from tpuline.job.card import MODEL_FILES
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.manifest import Manifest, Shard
+from tpuline.job.origin import UNKNOWN
 from tpuline.job.registry import Checksums, Registry, Version
 from tpuline.serving.versions import change_registry, existing_registry, read_registry, store_model
 
@@ -25,7 +26,15 @@ class Damaged(TpulineError):
         )
 
 
-def promote_from(source: Bucket, target: Bucket, name: str, number: int, tell: Tell = lambda text: None) -> list[str]:
+def promote_from(
+    source: Bucket,
+    target: Bucket,
+    name: str,
+    number: int,
+    tell: Tell = lambda text: None,
+    by: str = UNKNOWN,
+    reason: str = "",
+) -> list[str]:
     """Returns warnings. The copy takes the target's next number, and is whole before the registry names it."""
     if source.url == target.url:
         raise BadInput(f"--from names {target.url}, which is also the target. Name the target with --stack.")
@@ -34,7 +43,9 @@ def promote_from(source: Bucket, target: Bucket, name: str, number: int, tell: T
     with BucketLock(target, "tpuline promote") as lock:
         for version in read_registry(target, name).versions:
             if (version.run, version.fingerprint) == (original.run, original.fingerprint):
-                change_registry(target, name, partial(Registry.promote, number=version.version))
+                change_registry(
+                    target, name, partial(Registry.promote_by_hand, number=version.version, by=by, reason=reason)
+                )
                 return []
         with TemporaryDirectory(prefix="tpuline-") as scratch:
             model = Path(scratch, "model")
@@ -52,7 +63,7 @@ def promote_from(source: Bucket, target: Bucket, name: str, number: int, tell: T
         def add(registry: Registry) -> None:
             lock.check()
             registry.versions.append(original.model_copy(update=fields))
-            registry.promote(copy)
+            registry.promote_by_hand(copy, by, reason or str(fields["reason"]))
 
         change_registry(target, name, add)
     if not checked:

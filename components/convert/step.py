@@ -3,53 +3,71 @@
 import time
 
 from tpuline.cloud.secrets import read_secrets
+from tpuline.components.convert.checks import check_data
+from tpuline.components.convert.turns import take_turn
 from tpuline.components.run import Run
-from tpuline.data import dataset
-from tpuline.data.drift import broken_columns, measure_drift
+from tpuline.data.checks.sample import sample_of
+from tpuline.data.conversion import Progress
 from tpuline.data.pretrained.source import take_snapshot
+from tpuline.data.sources import SourceFile
 from tpuline.job import layout
-from tpuline.job.errors import BadInput, TpulineError
+from tpuline.job.base import now
+from tpuline.job.card import CARD, Card
+from tpuline.job.errors import BadInput
 from tpuline.job.manifest import Manifest
-from tpuline.job.plan import Plan, fingerprint
+from tpuline.job.origin import MAX_LISTED_FILES, ReadFile, Sources
+from tpuline.job.plan import fingerprint
 from tpuline.job.record import Record, Step
 from tpuline.job.registry import Registry
 from tpuline.job.schema import Job
 from tpuline.job.space import extremes, varied
+from tpuline.models.inheritance import with_classes_of
 from tpuline.models.tasks import task_of
+from tpuline.serving import precedent
 from tpuline.serving.parent import FROM_NOTHING, as_child_of, find_parent
+from tpuline.serving.precedent import Precedent
 from tpuline.serving.recovery import loss
+from tpuline.serving.slices import slice_columns
 from tpuline.serving.versions import propagate, read_registry
 
 PROGRESS_SECONDS = 2
+TURN_SECONDS = 2
 
 
 def convert(run: Run) -> str:
     # A resumed run keeps its dataset: its checkpoints belong to that one, whatever the source holds now.
-    record = run.record()
-    manifest = run.manifest() if record.dataset else _convert_source(run)
+    record, job, show = run.record(), run.plan.job, _progress(run)
+    manifest = run.manifest() if record.dataset else _convert_source(run, show)
     converted = manifest.digest if manifest else None
     name = fingerprint(run.bucket.read(layout.plan(run.plan_digest)), converted)
     run.note(dataset=converted, fingerprint=name)
-    run.warn(*map(str, manifest.warnings if manifest else ()))
-    job = run.plan.job
+    run.warn(*map(str, manifest.without_unused_values().warnings if manifest else ()))
     # Read in any case: a damaged registry must stop the run before anything is rented.
     if read_registry(run.bucket, job.name).versions and not run.bucket.exists(layout.registry(job.name)):
         run.warn(loss(run.bucket, job.name))
+    while (other := take_turn(run, name)) and not run.plan.force:
+        show(f"waiting for run {other}, of the same data, code and job")
+        time.sleep(TURN_SECONDS)
     if not run.plan.force and (earlier := _earlier_run(run, name)):
         _end_unchanged(run, earlier)
         return f"same data, code and job as run {earlier.run}"
     if manifest is None:
         return "no data to convert"
-    if run.plan.job.model:
-        _check_fit(run.plan.job, manifest)
-    _compare_with_current(run, manifest)
-    if not record.receipt.nodes:  # Checkpoints belong to the start that they had.
-        _choose_parent(run, manifest)
+    if job.model:
+        _check_fit(job, manifest)
+    # A repeated run keeps the start that it was given, and so do checkpoints.
+    if not record.again:
+        served = Precedent.find(run.bucket, job)
+        mended = check_data(run, read_registry(run.bucket, job.name), served, manifest, show) if served else set()
+        if not record.receipt.nodes:
+            _choose_start(run, manifest, served, mended)
+    if any(shard.in_place for shards in manifest.shards.values() for shard in shards):
+        sample_of(run.bucket, manifest, show)  # They are the user's, and may be gone by the next run.
     counts = ", ".join(f"{count:,} {split}" for split, count in manifest.examples.items())
     return counts + (f"; {manifest.skipped:,} skipped" if manifest.skipped else "")
 
 
-def _convert_source(run: Run) -> Manifest | None:
+def _progress(run: Run) -> Progress:
     shown = time.monotonic()
 
     def show(phrase: str) -> None:
@@ -58,6 +76,10 @@ def _convert_source(run: Run) -> Manifest | None:
             shown = time.monotonic()
             run.update(lambda record: setattr(record.steps.setdefault("convert", Step()), "note", phrase))
 
+    return show
+
+
+def _convert_source(run: Run, show: Progress) -> Manifest | None:
     job, snapshot = run.plan.job, None
     if not job.data:
         return None
@@ -65,9 +87,20 @@ def _convert_source(run: Run) -> Manifest | None:
         snapshot = take_snapshot(job, run.bucket, read_secrets(run.bucket, job.secrets).get("HF_TOKEN"), show)
     if snapshot:
         run.note(pretrained=snapshot.lineage, snapshot=snapshot.digest)
-    return dataset.convert(
-        job.data, run.bucket, deployment=run.deployment, progress=show, owner=run.execution, pretrained=snapshot
-    )
+
+    def listed(files: list[SourceFile]) -> None:
+        read = [
+            ReadFile(name=file.name, address=file.origin or file.address, bytes=file.size, crc32c=file.crc32c)
+            for file in files[-MAX_LISTED_FILES:]
+        ]
+        run.bucket.save(layout.sources(run.id), Sources(count=len(files), files=read))
+        run.note(data_time=now())
+
+    served = Precedent.find(run.bucket, job)
+    options = {"deployment": run.deployment, "progress": show, "owner": run.execution, "pretrained": snapshot}
+    manifest = precedent.convert(job, run.bucket, served, listed=listed, **options)
+    run.warn(*map(str, served.warnings if served else ()))
+    return manifest
 
 
 def _check_fit(job: Job, manifest: Manifest) -> None:
@@ -79,15 +112,23 @@ def _check_fit(job: Job, manifest: Manifest) -> None:
         raise BadInput("sweep: trials are ranked on the validation split, which is empty. Raise data.split.validation.")
     for each in (job, *(varied(job, {key: value}) for key, value in extremes(job))):
         task_of(manifest).check(each)
+    slice_columns(job, manifest)
 
 
-def _choose_parent(run: Run, manifest: Manifest) -> None:
-    job = run.plan.job
+def _choose_start(run: Run, manifest: Manifest, served: Precedent | None, mended: set[str]) -> None:
+    job, seen = run.plan.job, manifest
     if parent := find_parent(run.bucket, job):
         run.note(parent=parent.version, inherited=parent.datasets)
-        run.bucket.save(layout.inherited_manifest(run.id), as_child_of(run.bucket, job.name, parent, manifest))
+        seen = as_child_of(run.bucket, job.name, parent, manifest)
     elif job.train.start_from:
         run.warn(FROM_NOTHING)
+    elif job.model and served and served.same_job:
+        card = run.bucket.find(f"{layout.version(job.name, served.version.version)}/{CARD}", Card)
+        seen = with_classes_of(card.manifest, manifest, mended) if card else manifest
+    if seen == manifest:
+        run.bucket.delete(layout.inherited_manifest(run.id))
+    else:
+        run.bucket.save(layout.inherited_manifest(run.id), seen)
 
 
 def _earlier_run(run: Run, name: str) -> Record | None:
@@ -115,25 +156,3 @@ def _end_unchanged(run: Run, earlier: Record) -> None:
     run.note(status="unchanged", same_as=earlier.run, evaluation=earlier.evaluation, model=model, parent=earlier.parent)
     # Mends a promotion that was killed between the registry and the serving config.
     propagate(run.bucket, run.plan.job.name)
-
-
-def _compare_with_current(run: Run, new: Manifest) -> None:
-    job, current = run.plan.job, read_registry(run.bucket, run.plan.job.name).current
-    old = run.bucket.find(layout.manifest(current.dataset), Manifest) if current and current.dataset else None
-    if not current or not old or old.kind != new.kind:
-        return
-    drifts = run.note(drift=measure_drift(old, new)).drift
-    old_job = (run.bucket.find(layout.plan(current.plan), Plan) or run.plan).job
-    sections = [each.data.relocated(lambda _: "") for each in (job, old_job) if each.data]
-    opening = f"The data differs from that of version {current.version}, so nothing was rented"
-    # Columns that changed because the job's `data` section did are the user's own choice.
-    if sections[0] == sections[-1] and (broken := broken_columns(old, new)):
-        raise TpulineError(
-            f"{opening}: {'; '.join(broken)}. Mend the source or, if that is meant, list the columns in data.features."
-        )
-    worst = next((drift for drift in drifts if drift.column in (*new.features, *new.targets)), None)
-    if worst and worst.distance > job.gate.max_drift:
-        raise TpulineError(
-            f"{opening}: column '{worst.column}' moved {worst.distance:.1f} standard deviations ({worst.detail}). "
-            f"Mend the source or, if that is meant, raise gate.max_drift above {worst.distance:.1f}."
-        )

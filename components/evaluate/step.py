@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,8 @@ from tpuline.job import layout
 from tpuline.job.card import SAVED_MODEL
 from tpuline.job.errors import TpulineError
 from tpuline.job.node import NodeScores
-from tpuline.job.record import Evaluation, Published
+from tpuline.job.origin import GATE
+from tpuline.job.record import Evaluation, Published, Record
 from tpuline.job.registry import Registry, Version
 from tpuline.models.lean import import_keras
 from tpuline.serving import gate
@@ -27,13 +29,16 @@ def evaluate(run: Run) -> str:
         on_the_node = run.bucket.exists(layout.node_scores(run.id))
         way = _evaluate_script if run.plan.job.script else _evaluate_language if on_the_node else _evaluate_model
         note = way(run, Path(scratch))
-    run.bucket.write(layout.trained(run.plan.job.name, str(run.record().fingerprint)), run.id.encode())
+    if not (record := run.record()).again:
+        run.bucket.write(layout.trained(run.plan.job.name, str(record.fingerprint)), run.id.encode())
     return note
 
 
 def _evaluate_model(run: Run, scratch: Path) -> str:
     import_keras()
+    from tpuline.serving.assessment import assess_test_split
     from tpuline.serving.challenger import Challenger
+    from tpuline.serving.slices import shown_columns
 
     job, model = run.trained_job(), scratch / "new"
     run.bucket.download_folder(layout.export(run.id), model)
@@ -41,6 +46,9 @@ def _evaluate_model(run: Run, scratch: Path) -> str:
     scores = challenger.scores
     run.warn(*challenger.warnings)
     run.bucket.save(layout.figure(run.id), scores.figure)
+    by = challenger.slices or shown_columns(challenger.manifest)
+    if assessment := assess_test_split(model, run.bucket, challenger.manifest, by):
+        run.bucket.save(layout.assessment(run.id), assessment)
     evaluation = Evaluation(
         metrics={name: each.value for name, each in scores.measures.items()},
         baseline=challenger.baseline,
@@ -120,6 +128,8 @@ def publish(run: Run, model: Path, evaluation: Evaluation, judge: Judge) -> None
             decision = Decision(False, f"version {undone[0]}, of the same data, code and job, was rolled back")
         else:
             decision = judge(registry.current)
+        if decision.promote and (held := _held_back(run, record, registry, number)):
+            decision = Decision(False, f"{decision.reason}; but {held}", decision.warnings)
         run.warn(*decision.warnings)
         registry.versions.append(
             Version(
@@ -139,13 +149,29 @@ def publish(run: Run, model: Path, evaluation: Evaluation, judge: Judge) -> None
                 usd=record.receipt.usd,
                 reason=decision.reason,
                 settings=winner.settings if (winner := run.trials().best) else {},
+                accepted=record.accepted,
+                data_time=record.data_time,
             )
         )
         if decision.promote:
-            registry.promote(number)
+            registry.promote(number, GATE, decision.reason)
 
     registry = change_registry(run.bucket, name, add)
     added = registry.version(number)
     published = Published(version=number, path=added.path, promoted=added == registry.current, reason=added.reason)
     published.hf_path = None if (model / SAVED_MODEL).exists() else added.path
     run.note(model=published)
+
+
+def _held_back(run: Run, record: Record, registry: Registry, number: int) -> str | None:
+    """Why a model that passes the gate must wait for a person."""
+    current, by_hand = registry.current, f"so it waits for `tpuline promote {shlex.quote(registry.name)} {number}`"
+    if record.again:
+        return f"it repeats run {record.again}, {by_hand}"
+    if not record.may_promote or run.plan.job.gate.promote == "manual":
+        return f"{'gate.promote is manual' if record.may_promote else 'the run had --no-promote'}, {by_hand}"
+    if hold := registry.hold:
+        return f"a rollback to version {hold.version} holds, {by_hand}"
+    if current and current.dataset != record.dataset and record.data_time and record.data_time < current.data_as_of:
+        return f"its data is older than that of version {current.version}, {by_hand}"
+    return None

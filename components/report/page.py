@@ -1,5 +1,6 @@
 """Gathers what a run stored, and fills the page with it. Jinja escapes every value."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,6 +11,7 @@ from tpuline.cloud.bucket import Bucket
 from tpuline.components.report import charts
 from tpuline.components.report.trials import trial_charts
 from tpuline.job import layout
+from tpuline.job.assessment import Assessment
 from tpuline.job.base import now
 from tpuline.job.damage import Document, Unreadable
 from tpuline.job.figure import Band, Figure, Forecast
@@ -34,6 +36,8 @@ def render_report(bucket: Bucket, record: Record) -> str:
     curves = find(layout.curves(source), Curves) or Curves()
     figure = find(layout.figure(source), Figure) or Figure()
     trials = find(layout.trials(source), Trials) or Trials()
+    assessment = find(layout.assessment(source), Assessment) or Assessment()
+    manifest = find(layout.manifest(record.dataset), Manifest) if record.dataset else None
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -41,7 +45,9 @@ def render_report(bucket: Bucket, record: Record) -> str:
     return environment.get_template("page.html").render(
         record=record,
         frame=charts,
-        manifest=find(layout.manifest(record.dataset), Manifest) if record.dataset else None,
+        manifest=manifest and manifest.without_unused_values(),
+        assessment=assessment,
+        calibration=_calibration(assessment),
         losses=charts.chart({"training": curves.train, "validation": curves.validation}),
         best_step=curves.best_step,
         trials=trials,
@@ -50,7 +56,7 @@ def render_report(bucket: Bucket, record: Record) -> str:
         forecast_chart=_forecast,
         step_errors=figure.horizon and charts.chart(_by_step(figure.horizon.errors)),
         bands=[(band, _band(band)) for band in figure.horizon.bands] if figure.horizon else [],
-        drift={drift.column: drift for drift in record.drift},
+        drift={each.column: each for each in record.drift if manifest and each.column in manifest.used},
         timeline=_timeline(record.receipt.nodes),
     )
 
@@ -85,6 +91,13 @@ def _band(band: Band) -> charts.Chart | None:
     truth = list(enumerate(band.past + band.truth, 1 - len(band.past)))
     outline = [*enumerate(band.low, 1), *reversed([*enumerate(band.high, 1)])]
     return charts.chart({"truth": truth} | _by_step({"forecast": band.prediction}) | {"band": outline})
+
+
+def _calibration(assessment: Assessment) -> dict[str, charts.Chart | None]:
+    curves = defaultdict[str, list[charts.Point]](list)
+    for each in assessment.calibration:
+        curves[f"{each.target}: {each.of or 'the answer'}"].append((each.probability, each.observed))
+    return {title: charts.chart({"observed": points, "ideal": [(0, 0), (1, 1)]}) for title, points in curves.items()}
 
 
 def _timeline(rentals: list[Rental]) -> list[tuple[Rental, float, float]]:

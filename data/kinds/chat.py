@@ -105,7 +105,7 @@ def _prepare(fold: str | None, cut: Splits, lines: Lines) -> Rows:
         if not line.strip():
             continue
         try:
-            text, split = _conversation(line, fold)
+            text, split = conversation_of(line, fold)
         except (ValueError, RecursionError) as error:
             reason = f"it is no JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
             tally.skipped.add(1, [f"{file.name}, line {number}: {reason}"])
@@ -116,7 +116,7 @@ def _prepare(fold: str | None, cut: Splits, lines: Lines) -> Rows:
     return Rows(column, split_by_hash(column, cut, np.array(given, np.uint8)), tally)
 
 
-def _conversation(line: str, column: str | None) -> tuple[str, Split | None]:
+def conversation_of(line: str, column: str | None) -> tuple[str, Split | None]:
     """In one spelling, so that equal ones share a split."""
     messages = messages_of(found := json.loads(line))
     answers = (message for message in messages if message["role"] == "assistant")

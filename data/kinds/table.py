@@ -12,6 +12,7 @@ from tpuline.data import own_splits, runners
 from tpuline.data.arrays import absent, numbers_of
 from tpuline.data.columns import describe, measure
 from tpuline.data.conversion import Conversion, Findings
+from tpuline.data.keys import Keys
 from tpuline.data.pitfalls import leaks, sample_of
 from tpuline.data.rows.batch import Batch, Block, folded
 from tpuline.data.rows.cells import TEXT
@@ -19,7 +20,7 @@ from tpuline.data.rows.files import read_source, row_files
 from tpuline.data.rows.schema import Schema, with_schema
 from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
 from tpuline.data.sources import SourceFile
-from tpuline.data.splits import split_by_hash
+from tpuline.data.splits import row_hashes, split_by_hash
 from tpuline.job.data import Data, Split, Splits
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import SPLITS, Manifest
@@ -55,11 +56,13 @@ def convert(conversion: Conversion) -> Manifest:
     rows = tally.examples.total()
     tally.skipped.check(rows + tally.skipped.count, data.max_bad, "rows", schema.advice(tally.findings))
     conversion.require_training(tally.examples, tally.skipped)
-    fields = describe(data, conversion.source, schema.types, tally.statistics, rows)
+    stored = {name: kind for name, kind in schema.types.items() if name in tally.statistics}
+    fields = describe(data, conversion.source, stored, tally.statistics, rows)
     if data.weight and not (schema.types[data.weight] in NUMBERS and tally.statistics[data.weight].mean):
         raise BadInput(f"{conversion.source}: '{data.weight}' (data.weight) must hold numbers, and some above 0.")
     schema.annotate(fields, tally.findings)
-    fields["warnings"] += own_splits.respelling_warnings(splitting.respellings)
+    fields["warnings"] += [*own_splits.respelling_warnings(splitting.respellings), *tally.keys.warnings()]
+    fields["repeated_rows"] = tally.keys.repeated_rows
     for target in data.targets:
         fields["warnings"] += leaks(tally.samples, fields | {"target": target})
     key = sorted(data.key or (name for name in schema.types if tally.findings.signs[name, "hashed"]))
@@ -90,14 +93,20 @@ def _prepare(schema: Schema, splitting: Splitting, placed: tuple[Split, Block]) 
     given = own_splits.named_splits(batch, data.split.column) if data.split.column else SPLITS.index(split)
     # A row keeps its split whichever folder it lies in.
     key = data.key or [name for name in batch.columns if name not in (*batch.partitions, data.split.column)]
+    if pinned := set(map(folded, data.hashed or ())):
+        key = [name for name in key if folded(name) in pinned] or key
     batch.findings.signs.update((name, "hashed") for name in key)
-    splits = split_by_hash({name: batch.hashed.get(name, batch.columns[name]) for name in key}, splitting.cut, given)
+    hashed = {name: batch.hashed.get(name, batch.columns[name]) for name in key}
+    splits = split_by_hash(hashed, splitting.cut, given)
+    if excluded := set(map(folded, data.exclude)):
+        batch.columns = {name: values for name, values in batch.columns.items() if folded(name) not in excluded}
     for target, spellings in splitting.respellings.items():
         batch.columns[target] = own_splits.respelt(batch.columns[target], spellings)
     training = splits == 0
     statistics = {name: measure(data, name, values, training) for name, values in batch.columns.items()}
     samples = [sample_of(batch.columns)] if data.target else []
-    return Rows(batch.columns, splits, Tally(statistics, batch.skipped, batch.findings, samples))
+    keys = Keys.of(row_hashes(hashed)) if data.key else Keys()
+    return Rows(batch.columns, splits, Tally(statistics, batch.skipped, batch.findings, samples, keys))
 
 
 def _skip(batch: Batch, bad: np.ndarray, reason: str) -> None:

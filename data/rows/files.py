@@ -51,6 +51,7 @@ def read_file(path: Path, name: str, data: Data) -> Iterator[Block]:
 def _parse(block: Block, name: str, data: Data, hints: Mapping[str, pa.DataType]) -> Batch:
     with explained(name):
         batch = block(hints)
+    _rename(batch, data)
     named = named_columns(data)
     spellings = {folded(column): column for column in [*named, *data.time_parts]}
     for column, value in partitions(name).items():
@@ -59,6 +60,7 @@ def _parse(block: Block, name: str, data: Data, hints: Mapping[str, pa.DataType]
             batch.columns[column] = pa.repeat(pa.scalar(value, pa.string()), len(batch))
             batch.partitions.append(spellings.get(folded(column), column))
     respell(batch, spellings)
+    _exclude(batch, data)
     if data.time_parts and batch.columns.keys() >= set(data.time_parts):
         cells = [batch.columns[part] if part in named else batch.columns.pop(part) for part in data.time_parts]
         tidy = [tidied(values.cast(pa.string()), data.missing, NO_NUMBER) for values in cells]
@@ -68,6 +70,25 @@ def _parse(block: Block, name: str, data: Data, hints: Mapping[str, pa.DataType]
         why, fix = "It names its own columns, so data.columns was not used.", "Remove the key."
         batch.findings.warnings["own names"] = Problem(where=name, why=why, fix=fix)
     return batch
+
+
+def _rename(batch: Batch, data: Data) -> None:
+    renamed, olds = {folded(old): new for old, new in data.rename.items()}, dict[str, str]()
+    for old in batch.columns if renamed else ():
+        if (other := olds.setdefault(new := renamed.get(folded(old), old), old)) != old:
+            raise BadInput(
+                f"{batch.file}: data.rename makes '{new}' of both '{other}' and '{old}'. Remove one of them."
+            )
+    batch.columns = {renamed.get(folded(name), name): cells for name, cells in batch.columns.items()}
+
+
+def _exclude(batch: Batch, data: Data) -> None:
+    """One that chooses the rows' splits stays until it has done so."""
+    excluded = {folded(name): name for name in data.exclude}
+    for name in [name for name in batch.columns if folded(name) in excluded] if excluded else ():
+        batch.findings.signs[excluded[folded(name)], "excluded"] += 1
+        if folded(name) not in map(folded, data.key or data.hashed or ()):
+            del batch.columns[name]
 
 
 def partitions(name: str) -> dict[str, str | None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,11 +18,13 @@ from tpuline.data.rows.inference import Ambiguous, infer_readings
 from tpuline.data.rows.special import Plain, Special, count_signs, explain, hashed, read_special, special_cases
 from tpuline.data.sources import SourceFile
 from tpuline.job.data import ColumnType, Data
+from tpuline.job.errors import BadInput
 from tpuline.job.verdict import Problem
 
 Result = TypeVar("Result")
 
 EXPECTED = {"integer": "a whole number", "float": "a number", "time": "a date", "boolean": "true or false"}
+MISSPELT = 0.75
 FIRST_ROWS = 2048
 """How many rows suggest the special cases. Should all the rows say otherwise, the source is read again."""
 
@@ -102,7 +105,16 @@ class Schema:
                 why = "Its lists of numbers count as text: only a table's, all of one length, are vectors."
                 fix = "Pad them to one length, or give each number a column."
                 warnings.append(Problem(where=f"column '{column.name}'", why=why, fix=fix))
-        fields["warnings"] = warnings + fields["warnings"]
+        fields["warnings"] = [*warnings, *self._idle_exclusions(findings), *fields["warnings"]]
+
+    def _idle_exclusions(self, findings: Findings) -> Iterator[Problem]:
+        for name in self.data.exclude:
+            if not findings.signs[name, "excluded"]:
+                if near := get_close_matches(name, self.readings, 1, MISSPELT):
+                    raise BadInput(f"data.exclude: there is no column '{name}'. Did you mean '{near[0]}'?")
+                yield Problem(
+                    where="data.exclude", why=f"No file has a column '{name}'.", fix="Remove it from the list."
+                )
 
     def _note(self, batch: Batch, row: int, column: Plain) -> str:
         special = self.special.get(column.name)

@@ -19,8 +19,6 @@ from tpuline.job.errors import BadInput
 from tpuline.job.manifest import SPLITS
 
 NUMBERS = ("float", "integer")
-RECENT = 14
-"""A series' newest rows, by which a sudden change is noticed."""
 PROBED_TIMES = 32
 OWN_ROWS_ONLY = "Give each split's files only its own rows: a window looks back across splits by itself."
 

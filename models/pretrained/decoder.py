@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from tpuline.data.pretrained.packing import IDS, SEGMENTS
-from tpuline.data.pretrained.tokenizer import Tokenizer
+from tpuline.data.pretrained.packing import IDS, SEGMENTS, WEIGHTS, as_arrays, pack
+from tpuline.data.pretrained.tokenizer import Example, Tokenizer
 from tpuline.job.card import read_card
 from tpuline.job.errors import BadInput
 from tpuline.models.pretrained.backbone import build_backbone, open_tensors, port_of
@@ -56,6 +56,15 @@ class Decoder:
             most = logits.max(axis=1)
             totals = np.logaddexp(totals, most + np.log(np.exp(logits - most[:, None]).sum(axis=1)))
         return (totals - (states * self.head[following].astype(np.float32)).sum(axis=1)).reshape(ids.shape)
+
+    def total_nats(self, examples: Sequence[Example]) -> np.ndarray:
+        """Of each example's scored tokens."""
+        rows = pack(examples, window := max(len(example.ids) for example in examples))
+        arrays = as_arrays(rows, window)
+        counted, totals = self.nats(arrays) * arrays[WEIGHTS], dict[int, float]()
+        for row, segments, nats in zip(rows, arrays[SEGMENTS], counted, strict=True):
+            totals.update(zip(map(id, row), np.bincount(segments, nats)[1:], strict=True))
+        return np.array([totals[id(example)] for example in examples])
 
     def write(self, prompt: str | Sequence[Mapping[str, Any]], length: int, temperature: float, seed: int) -> str:
         """What follows a text, or answers some messages."""

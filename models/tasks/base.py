@@ -22,6 +22,7 @@ from tpuline.job.metrics import kind_of
 from tpuline.job.schema import Job
 from tpuline.job.training import ClassWeight
 from tpuline.models.spec import INPUT, Field, Spec, named_field, width
+from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:
     import keras
@@ -243,6 +244,16 @@ class Task(ABC):
     @abstractmethod
     def score(self, served: Served, examples: Examples) -> Scores:
         """On the test split of a dataset that need not be the model's own, beside a baseline that takes no training."""
+
+    @abstractmethod
+    def outcomes(self, served: Any, columns: Arrays, added: np.ndarray) -> Outcomes:
+        """For one batch of labelled examples, as `Examples.raw` gives them. They add up to what `score` gives."""
+
+    @property
+    def shuffled(self) -> list[str]:
+        """The inputs whose importance can be measured. An image or a text is all that its model has."""
+        lone = len(self.features) == 1 and self.features[0].type in ("image", "text")
+        return [] if lone or self.manifest.task == "next_token" else [column.name for column in self.features]
 
     @property
     def scoring_batch(self) -> int:

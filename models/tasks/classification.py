@@ -11,6 +11,7 @@ from tpuline.models.spec import Field
 from tpuline.models.tasks.base import Answer, Arrays, Scores, Task
 from tpuline.models.tasks.measures import auc, f1_shortfalls, measured, mistakes, surprises
 from tpuline.models.tasks.one_target import Answered, OneTarget, row_weights
+from tpuline.models.tasks.totals import RANKED_CLASSES, Choices, Outcomes
 
 if TYPE_CHECKING:
     from tpuline.models.preprocess import Raw
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 
 LOPSIDED = 0.8
 """Where one class has this share of the rows, a useful model's accuracy may well be the baseline's."""
-RANKED_CLASSES = 100
-"""An AUC takes in so many of the commonest, since it holds each one's probability for every example."""
 
 
 class Classification(OneTarget):
@@ -91,6 +90,18 @@ class Classification(OneTarget):
         found = {metric: measure for metric, measure in measures.items() if measure}
         confusion = _confusion(self.target.name, truth, chosen, ranked)
         return Scores.of(found, "the most common class", Figure(confusion=confusion))
+
+    def outcomes_of(self, columns: Arrays, outputs: Arrays) -> Outcomes:
+        classes, chances, weights = self.target.vocabulary, outputs["probabilities"], row_weights(columns, self)
+        numbers = {name.encode(): number for number, name in enumerate(classes)}
+        truth = np.array([numbers.get(name, len(classes)) for name in columns[self.target.name]])
+        ranked = np.argsort(np.negative(self.target.counts), kind="stable")
+        of_truth = np.pad(chances, [(0, 0), (0, 1)])[np.arange(len(truth)), truth]
+        right = weights - mistakes(truth, chances.argmax(axis=1), weights)
+        choices = Choices(self.target.name, classes, ranked[len(classes) == 2 :], truth, chances, weights)
+        return Outcomes(
+            {"accuracy": (right, weights), "log_loss": (surprises(truth, of_truth, weights), weights)}, {"": choices}
+        )
 
     def answers(self, outputs: Arrays) -> list[Answer]:
         classes = self.target.vocabulary

@@ -11,8 +11,10 @@ import numpy as np
 from tpuline.job.card import Card
 from tpuline.job.errors import BadInput
 from tpuline.job.figure import Figure
-from tpuline.models.tasks.base import Answer, Examples, NotComparable, Request, Scores, Served
-from tpuline.models.tasks.reconstruction import MAX_SAMPLES, Reconstruction
+from tpuline.models.spec import INPUT
+from tpuline.models.tasks.base import Answer, Arrays, Examples, NotComparable, Request, Scores, Served
+from tpuline.models.tasks.reconstruction import MAX_SAMPLES, Reconstruction, nearest
+from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:
     import keras
@@ -26,6 +28,7 @@ SAMPLE_VALUES = 2**24
 
 class Generation(Reconstruction):
     options = ("count", "seed", "out")
+    _drawn: np.ndarray | None = None
 
     def fits(self) -> bool:
         return self.noise_shape is not None
@@ -52,12 +55,24 @@ class Generation(Reconstruction):
     def score(self, served: Served, examples: Examples) -> Scores:
         """How far each test image is from the nearest sample."""
         shape = examples.task.spec.input_shape
-        images = self._samples(served, min(MAX_SAMPLES, max(SHOWN, SAMPLE_VALUES // math.prod(shape))), 0)
+        images = self._candidates(served)
         if images.shape[1:] != shape:
             raise NotComparable(f"The generator makes images of shape {images.shape[1:]}, not {shape}.")
         losses = self.distances(examples, images.reshape(len(images), -1) / np.float32(255))
         figure = Figure(samples=base64.b64encode(grid(images[:SHOWN])).decode())
         return Scores("loss", float(losses.mean()), self.baseline(examples), "the mean training image", losses, figure)
+
+    def outcomes(self, served: Served, columns: Arrays, added: np.ndarray) -> Outcomes:
+        images, pixels = self._candidates(served), np.asarray(self.preprocessor.encode(columns)[INPUT])
+        return Outcomes(
+            {"loss": (nearest(pixels / np.float32(255), images.reshape(len(images), -1) / np.float32(255)), added)}
+        )
+
+    def _candidates(self, served: Served) -> np.ndarray:
+        if self._drawn is None:
+            count = min(MAX_SAMPLES, max(SHOWN, SAMPLE_VALUES // math.prod(self.spec.input_shape)))
+            self._drawn = self._samples(served, count, 0)
+        return self._drawn
 
     def predict(self, load: Callable[[], Served], card: Card, request: Request) -> Answer:
         if request.files:

@@ -9,9 +9,10 @@ import numpy as np
 
 from tpuline.data.series.windows import FUTURE, shape_of
 from tpuline.job.card import Card
-from tpuline.models.forecast_errors import METRICS, Errors
+from tpuline.models.forecast_errors import METRICS, Errors, window_terms
 from tpuline.models.spec import Field, Spec
 from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Scores, Served, Task
+from tpuline.models.tasks.totals import Outcomes
 from tpuline.models.window_fields import WindowFields, never_negative
 
 if TYPE_CHECKING:
@@ -110,6 +111,16 @@ class Horizon(Task):
         for windows, _ in examples.raw("test", self.scoring_batch):
             errors.add(windows, self._by_target(served({name: windows[name] for name in self.manifest.features})))
         return errors.scores()
+
+    def outcomes(self, served: Served, columns: Arrays, added: np.ndarray) -> Outcomes:
+        outputs = self._by_target(served({name: columns[name] for name in self.manifest.features}))
+        terms, names = window_terms(columns, outputs), self.manifest.targets
+        found = {metric: (parts.sum(axis=1), steps.sum(axis=1)) for metric, (parts, steps) in terms.items()}
+        for place, name in enumerate(names if len(names) > 1 else []):
+            found |= {
+                f"{name}.{metric}": (parts[:, place], steps[:, place]) for metric, (parts, steps) in terms.items()
+            }
+        return Outcomes(found)
 
     @property
     def scoring_batch(self) -> int:

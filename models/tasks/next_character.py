@@ -14,6 +14,7 @@ from tpuline.job.manifest import Column
 from tpuline.models.spec import INPUT, Field
 from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Scores, Served, Task
 from tpuline.models.tasks.classification import cross_entropy
+from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:
     import keras
@@ -85,7 +86,7 @@ class NextCharacter(Task):
         seen: Counter[int] = Counter()
         for columns, added in examples.raw("test", max(1, self.scoring_batch // 8)):
             texts = tf.strings.unicode_encode(columns["text"], "UTF-8").numpy()
-            new = np.arange(self.window) >= self.window - added[:, None]
+            new = self._new(added)
             parts.append(served({"text": texts}, "score")["loss"][new])
             seen.update(columns["text"][:, 1:][new].tolist())
             prompt = prompt or texts[0].decode()[-32:]
@@ -97,6 +98,16 @@ class NextCharacter(Task):
         figure = Figure(writing=Writing(prompt=prompt, continuation=self._write(served, prompt, 200, 0.8, 0)))
         loss = float(losses.mean(dtype=np.float64))
         return Scores("loss", loss, nats / len(losses), "character frequencies", losses, figure)
+
+    def outcomes(self, served: Served, columns: Arrays, added: np.ndarray) -> Outcomes:
+        import tensorflow as tf
+
+        losses = served({"text": tf.strings.unicode_encode(columns["text"], "UTF-8").numpy()}, "score")["loss"]
+        return Outcomes({"loss": (np.where(self._new(added), losses, 0).sum(axis=1, dtype=float), added)})
+
+    def _new(self, added: np.ndarray) -> np.ndarray:
+        """Of each window, the places that no earlier one has scored."""
+        return np.arange(self.window) >= self.window - added[:, None]
 
     def predict(self, load: Callable[[], Served], card: Card, request: Request) -> Answer:
         from tpuline.data.inputs import read_text

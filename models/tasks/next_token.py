@@ -6,10 +6,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tpuline.job.card import Card
 from tpuline.job.errors import BadInput, suggest
 from tpuline.models.spec import Field
 from tpuline.models.tasks.base import Answer, Arrays, NotComparable, Request, Task
+from tpuline.models.tasks.totals import Outcomes
+
+EXAMPLES = "examples"
+"""The one column of a batch to score, which holds them as tokens."""
 
 
 class NextToken(Task):
@@ -38,6 +44,10 @@ class NextToken(Task):
 
     def score(self, served: object, examples: object) -> NoReturn:
         self.signatures(served)
+
+    def outcomes(self, served: Any, columns: Arrays, added: np.ndarray) -> Outcomes:
+        examples = columns[EXAMPLES].tolist()
+        return Outcomes({"loss": (served.total_nats(examples), np.array([each.scored[1:].sum() for each in examples]))})
 
     def predict(self, load: Callable[[], Any], card: Card, request: Request) -> Answer:
         """A chat model answers the prompt, or each conversation of a file. Any other goes on from it."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tpuline.models.tasks.base import Arrays, Examples, Scores, Served, Task
+from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:
     import keras
@@ -31,6 +32,12 @@ class OneTarget(Task):
     def score(self, served: Served, examples: Examples) -> Scores:
         batches = ((columns, served(self.asked(columns))) for columns, _ in examples.raw("test", self.scoring_batch))
         return self.score_answers(batches, examples.task)
+
+    def outcomes(self, served: Served, columns: Arrays, added: np.ndarray) -> Outcomes:
+        return self.outcomes_of(columns, served(self.asked(columns)))
+
+    @abstractmethod
+    def outcomes_of(self, columns: Arrays, outputs: Arrays) -> Outcomes: ...
 
     def asked(self, columns: Arrays) -> Arrays:
         """What the export is given of a batch of test examples."""

@@ -9,6 +9,7 @@ from tpuline.job.figure import Figure
 from tpuline.job.schema import Job
 from tpuline.models.spec import Field
 from tpuline.models.tasks.base import Answer, Arrays, Examples, Scores, Served, Task
+from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:
     import keras
@@ -67,6 +68,10 @@ class Reconstruction(Task):
         baseline = self.baseline(examples)
         return Scores("loss", float(losses.mean()), baseline, "the mean training example", losses, Figure())
 
+    def outcomes(self, served: Served, columns: Arrays, added: np.ndarray) -> Outcomes:
+        asked = {name: values[:, :-1] for name, values in columns.items()} if self.manifest.window else columns
+        return Outcomes({"loss": (served(asked)["error"], added)})
+
     def answers(self, outputs: Arrays) -> list[Answer]:
         return [{"error": value} for value in outputs["error"].tolist()]
 
@@ -77,8 +82,9 @@ class Reconstruction(Task):
 
     def distances(self, examples: Examples, candidates: np.ndarray) -> np.ndarray:
         """The mean squared difference between each test input and the candidate nearest to it."""
-        lengths, parts = np.square(candidates).sum(axis=1), []
-        for batch in examples.inputs("test", self.scoring_batch):
-            x = batch.reshape(-1, candidates.shape[1])
-            parts.append(np.square(x - candidates[np.argmin(lengths - 2 * x @ candidates.T, axis=1)]).mean(axis=1))
-        return np.concatenate(parts)
+        return np.concatenate([nearest(batch, candidates) for batch in examples.inputs("test", self.scoring_batch)])
+
+
+def nearest(inputs: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    x, lengths = inputs.reshape(-1, candidates.shape[1]), np.einsum("ij,ij->i", candidates, candidates)
+    return np.square(x - candidates[np.argmin(lengths - 2 * x @ candidates.T, axis=1)]).mean(axis=1)

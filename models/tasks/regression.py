@@ -10,11 +10,14 @@ from tpuline.models.spec import Field
 from tpuline.models.tasks.base import Arrays, Scores, Task
 from tpuline.models.tasks.measures import absolute_errors, measured, squared_errors
 from tpuline.models.tasks.one_target import Answered, OneTarget, row_weights
+from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from tpuline.models.signatures import Forward, Reading
+
+ERRORS = {"rmse": squared_errors, "mae": absolute_errors}
 
 
 class Regression(OneTarget):
@@ -67,10 +70,14 @@ class Regression(OneTarget):
             times=[int(time) for time in times[-MAX_POINTS:] if not math.isnan(time)],
         )
         measures = {
-            metric: measured(metric, losses, truth, predicted, guess, weights)
-            for metric, losses in {"rmse": squared_errors, "mae": absolute_errors}.items()
+            metric: measured(metric, losses, truth, predicted, guess, weights) for metric, losses in ERRORS.items()
         }
         return Scores.of(measures, self.baseline_name, Figure(forecast=shown))
+
+    def outcomes_of(self, columns: Arrays, outputs: Arrays) -> Outcomes:
+        truth, predicted, *_ = self.compared(columns, outputs, self)
+        weights = row_weights(columns, self)
+        return Outcomes({metric: (losses(truth, predicted, weights), weights) for metric, losses in ERRORS.items()})
 
     def compared(self, columns: Arrays, outputs: Arrays, data: Task) -> list[np.ndarray]:
         """Of one batch: the truth, the model's answer, the baseline's, and the time or NaN."""

@@ -11,6 +11,7 @@ from tpuline.models.tasks.base import Answer, Arrays, Examples, Measure, Scores,
 from tpuline.models.tasks.classification import Classification
 from tpuline.models.tasks.one_target import OneTarget
 from tpuline.models.tasks.regression import Regression
+from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:
     import keras
@@ -86,6 +87,16 @@ class SeveralTargets(Task):
         figure = first.figure.model_copy(update={"further": [scores.figure for scores in others]})
         return Scores.of({"loss": _relative_loss([*each.values()])} | measures, "each target's training mean", figure)
 
+    def outcomes(self, served: Served, columns: Arrays, added: np.ndarray) -> Outcomes:
+        outputs, found, relative = served(columns), Outcomes({}), []
+        for name, part in self.parts.items():
+            own, guessed = (part.outcomes_of(columns, each) for each in (_own(name, outputs), _guess(part, len(added))))
+            found.terms |= {f"{name}.{metric}": term for metric, term in own.terms.items()}
+            found.choices |= {f"{name}.": choices for choices in own.choices.values()}
+            relative.append([each.terms["log_loss" if own.choices else "rmse"][0] for each in (own, guessed)])
+        losses, baselines = np.transpose(relative, (1, 2, 0))
+        return Outcomes({"loss": (losses, baselines)} | found.terms, found.choices)
+
     def answers(self, outputs: Arrays) -> list[Answer]:
         """Each of a single target's keys holds a dict by target."""
         rows: list[Answer] = [{} for _ in next(iter(outputs.values()))]
@@ -98,6 +109,13 @@ class SeveralTargets(Task):
 
 def _own(target: str, outputs: Arrays) -> Arrays:
     return {output: outputs[name] for output in OUTPUTS if (name := f"{target}.{output}") in outputs}
+
+
+def _guess(part: OneTarget, count: int) -> Arrays:
+    """The baseline's outputs."""
+    if part.target.type != "category":
+        return {"prediction": np.full(count, part.target.mean)}
+    return {"probabilities": np.tile(np.divide(part.target.counts, sum(part.target.counts)), (count, 1))}
 
 
 def _relative_loss(targets: list[Scores]) -> Measure:

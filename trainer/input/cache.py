@@ -9,21 +9,13 @@ from pathlib import Path
 
 import google_crc32c
 
-from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.cloud.bucket import Bucket
+from tpuline.data.shards import download_shard
 from tpuline.job.base import digest
 from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Shard
 
 CHUNK_BYTES = 2**20
-
-
-def download_shard(bucket: Bucket, dataset: str, shard: Shard, file: Path) -> None:
-    """From the dataset's folder in the bucket or, for records read in place, from where they lie."""
-    if shard.in_place:
-        parent, _, name = shard.path.rpartition("/")
-        open_bucket(parent).download(name, file)
-    else:
-        bucket.download(f"{dataset}/{shard.path}", file)
 
 
 class ShardCache:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -52,8 +52,11 @@ class Reader:
         limits: Limits | None = None,
         lanes: int = 1,
         class_weight: ClassWeight | None = None,
+        beside: Sequence[str] = (),
     ) -> None:
         self.manifest, self.task, self.lanes = manifest, task_of(manifest), lanes
+        self.beside = beside
+        """Columns that `raw` gives with the model's."""
         self.cache = ShardCache(bucket, layout.dataset(manifest.digest), cache, (limits or Limits()).cache_bytes)
         self.limits = (limits or Limits()).of_a_lane(lanes)
         self.spec, self.preprocessor = self.task.spec, self.task.preprocessor
@@ -140,7 +143,7 @@ class Reader:
         With them comes how many targets each example adds: for a text, all but what its last window repeats.
         """
         if self.manifest.panel:
-            batches = RawSeries(self.manifest, self.cache).scored(split, batch_size)
+            batches = RawSeries(self.manifest, self.cache, self.beside).scored(split, batch_size)
             yield from ((windows, np.ones(length(windows))) for windows in batches)
             return
         pieces = self._pieces(lambda raw: {f"raw {name}": raw[name] for name in raw}, record_bytes(self.manifest))
@@ -216,7 +219,8 @@ class Reader:
     def _pieces(self, prepare: Callable[[Raw], Raw], row_bytes: int) -> Pieces:
         manifest, targets = self.manifest, self.preprocessor.targets
         time, weight = (manifest.column(name) if name else None for name in (manifest.time, manifest.weight))
-        columns = {column.name: column for column in (*self.preprocessor.features, *targets, time, weight) if column}
+        wanted = *self.preprocessor.features, *targets, time, weight, *map(manifest.column, self.beside)
+        columns = {column.name: column for column in wanted if column}
 
         def with_truth(raw: Raw) -> Raw:
             weights = {WEIGHT: tf.cast(raw[weight.name] / weight.mean, tf.float32)} if weight else {}

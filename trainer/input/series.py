@@ -1,6 +1,6 @@
 """The shards of a panel. A piece is one shard's series end to end, each after the history that its windows need."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,20 +17,27 @@ from tpuline.trainer.input.pieces import PARSE_BYTES, Arrays, Piece, Pieces, joi
 LENGTHS = " lengths"
 OWN = " own"
 """Whether a step belongs to the piece's split."""
+LEAD = " lead"
+"""Whether it only serves as history."""
+BESIDE = " beside "
+"""Before the name of a column that comes with a window, as it is at the origin."""
 
 
 class SeriesPieces(Pieces):
-    def __init__(self, manifest: Manifest, cache: ShardCache, prepare: Callable[[Raw], Raw]) -> None:
+    def __init__(
+        self, manifest: Manifest, cache: ShardCache, prepare: Callable[[Raw], Raw], beside: Sequence[str] = ()
+    ) -> None:
         assert manifest.panel
-        names = dict.fromkeys(filter(None, [*manifest.features, *manifest.targets, manifest.time]))
+        self.beside = beside
+        names = dict.fromkeys(filter(None, [*manifest.features, *manifest.targets, manifest.time, *beside]))
         # A number for each column, and the example's place, of which shuffling holds four copies.
         super().__init__(manifest, cache, [*map(manifest.column, names)], prepare, 8 * len(names) + 32, PARSE_BYTES)
         self.panel, self.lookback = manifest.panel, max(self.window, manifest.panel.season)
         counts = [count for split in SPLITS for count in self.panel.windows[split]]
         self.counted = {index: [count] for index, count in enumerate(counts)}
-        beside = self.lookback + self.panel.horizon
+        around = self.lookback + self.panel.horizon
         self.spans = [
-            replace(span, rows=count + span.records * beside) for span, count in zip(self.spans, counts, strict=True)
+            replace(span, rows=count + span.records * around) for span, count in zip(self.spans, counts, strict=True)
         ]
 
     def sizes(self, index: int) -> list[int]:
@@ -74,7 +81,9 @@ class SeriesPieces(Pieces):
         names = (
             parse(records, [Column(name=name, type="text") for name in self.panel.series]) if self.panel.series else {}
         )
-        steps |= {name: tf.repeat(names[name], lengths) for name in names if name in self.manifest.features}
+        steps |= {
+            name: tf.repeat(names[name], lengths) for name in names if name in (*self.manifest.features, *self.beside)
+        }
         joined = tf.strings.join([*names.values()], "\0") if names else tf.fill(tf.shape(lengths), "")
         return {**self.prepare(steps), LENGTHS: lengths, SERIES: joined}
 
@@ -82,15 +91,17 @@ class SeriesPieces(Pieces):
 class RawSeries(SeriesPieces):
     """The columns as they were stored, with all that scoring needs beside them."""
 
-    def __init__(self, manifest: Manifest, cache: ShardCache) -> None:
-        super().__init__(manifest, cache, lambda raw: raw)
+    def __init__(self, manifest: Manifest, cache: ShardCache, beside: Sequence[str] = ()) -> None:
+        super().__init__(manifest, cache, lambda raw: raw, beside)
 
     def scored(self, split: Split, size: int) -> Iterator[Arrays]:
         for piece in self.every(split):
-            for first in range(0, len(piece.examples), size):
-                origins = piece.examples[first : first + size]
+            scored = piece.examples[~piece.rows[LEAD][piece.examples]]
+            for first in range(0, len(scored), size):
+                origins = scored[first : first + size]
                 beside = {name: piece.rows[name][origins] for name in (SERIES, TIME, USUAL_ERROR)}
                 beside[SEASON] = self._targets(piece.rows, origins - self.lookback, self.lookback)
+                beside |= {BESIDE + name: piece.rows[name][origins] for name in self.beside}
                 yield self.gather(piece.rows, origins) | beside
 
     def every(self, split: Split) -> Iterator[Piece]:
@@ -101,11 +112,16 @@ class RawSeries(SeriesPieces):
         series = np.arange(len(sizes)).repeat(sizes)
         since_split = np.arange(len(series)) - (sizes.cumsum() - own)[series]
         targets = np.stack([steps[name] for name in self.manifest.targets], axis=-1)
-        usual = np.stack([_usual_error(targets[history], self.panel.season) for history in histories])
+        # Data that was not split, as that of `tpuline evaluate`, has no history but each series' first window.
+        unsplit = self.manifest.examples["train"] == sum(self.manifest.examples.values())
+        lead = np.clip(own - self.panel.horizon, 0, self.window) * unsplit
+        pasts = [np.arange(end - n, end - n + k) for end, n, k in zip(own.cumsum(), own, lead, strict=True)]
+        usual = np.stack([_usual_error(targets[past], self.panel.season) for past in (pasts if unsplit else histories)])
         times = (since_split + np.array([*map(len, histories)])[series] + 1).astype(float)
         if self.manifest.time:
             times[since_split >= 0] = steps[self.manifest.time][len(targets) - own.sum() :]
-        return {SERIES: names[series], TIME: times, USUAL_ERROR: usual[series], OWN: since_split >= 0}
+        described = {SERIES: names[series], TIME: times, USUAL_ERROR: usual[series]}
+        return described | {OWN: since_split >= 0, LEAD: since_split < lead[series]}
 
 
 def _usual_error(history: np.ndarray, season: int) -> np.ndarray:

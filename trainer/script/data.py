@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from tpuline.cloud.bucket import Bucket, in_parallel
+from tpuline.data.shards import download_shard
 from tpuline.job import layout
 from tpuline.job.manifest import Manifest
-from tpuline.trainer.input.cache import download_shard
 
 SUFFIXES = {"": "", "GZIP": ".gz", "ZLIB": ".zlib"}
 

@@ -1,0 +1,1 @@
+"""Judges new data by the data behind the model in service."""

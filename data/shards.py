@@ -1,0 +1,15 @@
+"""Fetches a dataset's shards. A node imports this, and has no Arrow."""
+
+from pathlib import Path
+
+from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.job.manifest import Shard
+
+
+def download_shard(bucket: Bucket, dataset: str, shard: Shard, file: Path) -> None:
+    """From the dataset's folder in the bucket or, for records read in place, from where they lie."""
+    if shard.in_place:
+        parent, _, name = shard.path.rpartition("/")
+        open_bucket(parent).download(name, file)
+    else:
+        bucket.download(f"{dataset}/{shard.path}", file)
