@@ -70,9 +70,12 @@ class Findings:
     """The first such cell."""
     warnings: dict[str, Problem] = field(default_factory=dict)
     """The first of each cause."""
+    excluded: set[str] = field(default_factory=set)
+    """Those of `data.exclude` that were there."""
 
     def merge(self, other: "Findings") -> None:
         self.doubted |= other.doubted
+        self.excluded |= other.excluded
         self.signs.update(other.signs)
         self.examples = other.examples | self.examples
         self.warnings = other.warnings | self.warnings

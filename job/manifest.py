@@ -40,6 +40,8 @@ class Column(Part):
     std: float | None = None
     min: float | None = None
     max: float | None = None
+    recent: float | None = None
+    """For a series' numbers: the median of the newest 14, whatever their split."""
     vocabulary: list[str] = []
     """A category's values, or a text's characters."""
     counts: list[int] = []

@@ -150,7 +150,7 @@ class Challenger:
             }
             if fallen := gate.fallen_slice(self.metric, sliced, version, tolerance, ordered):
                 return Decision(False, fallen.reason, warnings)
-        return Decision(decision.promote, reason, warnings)
+        return Decision(decision.promote, reason, [*warnings, *decision.warnings])
 
     def _slices(self, tested: Manifest) -> Iterator[tuple[str, np.ndarray]]:
         """Each one's name, and which test examples it holds."""

@@ -21,6 +21,7 @@ FAR_BETTER = 10
 RECURRING = 5
 """So many equal examples in training are a common case, which a model ought to learn, and no leak."""
 FEW_EXAMPLES = 20
+MORE_EXAMPLES = "The gate needs more test examples. Add data or raise data.split.test, or use `tpuline promote`."
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def against_current(
         return Decision(False, f"it is worse than version {version} on ordinary examples ({figures}; {capped})")
     if not _rules_out(metric, new, current, share := max(FAR_WORSE, 2 * tolerance), ordered):
         too_few = f"the examples are too few to rule out that it is {share:.0%} worse than version {version}"
-        return Decision(False, f"{too_few} ({figures}), so add data, raise data.split.test or promote it by hand")
+        return Decision(False, f"{too_few} ({figures})", [MORE_EXAMPLES])
     beyond = " beyond noise" if tolerance and not ahead else ""
     return Decision(True, f"it is not worse than version {version}{beyond} ({figures})")
 

@@ -123,7 +123,8 @@ class LanguageChallenger:
         tokens, unchanged = np.mean([each.scored.sum() for each in new]), current.dataset == self.manifest.digest
         losses = self.decoder.total_nats(new) / tokens, rival.total_nats(old) / tokens
         decision = gate.against_current("loss", *losses, current.version, 0 if unchanged else tolerance)
-        return Decision(decision.promote, decision.reason + " on unchanged data" * unchanged, warnings)
+        reason = decision.reason + " on unchanged data" * unchanged
+        return Decision(decision.promote, reason, [*warnings, *decision.warnings])
 
     def _whole(self, decoder: Decoder, text: str) -> Example | None:
         """A passage that fills our window may take more of another model's tokens."""

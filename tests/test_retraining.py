@@ -1,11 +1,16 @@
-"""A year of monthly retraining on Melbourne's temperatures, through the request that a schedule stores."""
+"""Retraining through whole runs: a year of Melbourne's temperatures on a schedule, and a person on call."""
 
 import csv
+import json
+import subprocess
 
+import numpy as np
 import pytest
 
-from support import shared_data, tpuline_json
+from support import TPULINE, shared_data, tpuline, tpuline_json
+from support.checks import customers
 from support.replay import replay, stored_request
+from support.runs import write_job
 from tpuline.cloud.bucket import local_bucket
 from tpuline.cloud.clients import Apis
 from tpuline.cloud.emulator.local import local_deployment, serve
@@ -74,3 +79,53 @@ def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_mode
     assert "not worse than version 1" in records[2].model.reason
     listed = tpuline_json("models", "melbourne")
     assert (len(listed["versions"]), listed["current"]) == (10, served[12].version)
+
+
+OWN_MODEL = """import keras
+
+
+def build(spec):
+    model = keras.Sequential([keras.Input(spec.input_shape), keras.layers.Dense(spec.outputs)])
+    model.compile(keras.optimizers.Adam(0.05), **spec.objective())
+    return model
+"""
+
+
+def test_a_job_started_twice_rents_once_and_its_run_is_repeated_from_the_bucket_alone(tmp_path, home):
+    job = {
+        "name": "churn",
+        "data": {"kind": "table", "source": "rows.csv", "target": "churn", "key": ["id"]},
+        "model": {"build": "model.py:build"},
+        "train": {"steps": 60},
+        "gate": {"slices": ["plan"]},
+    }
+    files = {"rows.csv": customers(1500).to_csv(index=False), "model.py": OWN_MODEL}
+    file = write_job(folder := tmp_path / "job", job=job, files=files)
+    for command in "init", "add .", "-c user.name=a -c user.email=a@example.org commit -m job":
+        subprocess.run(["git", *command.split()], cwd=folder, check=True, capture_output=True)
+
+    both = [subprocess.Popen([TPULINE, "run", file, "--json"], stdout=subprocess.PIPE) for _ in range(2)]
+    first, second = sorted((json.loads(each.communicate()[0]) for each in both), key=lambda run: run["status"])
+    assert [(run["status"], len(run["nodes"])) for run in (first, second)] == [("succeeded", 1), ("unchanged", 0)]
+    page = (home / f"runs/{first['run']}/report.html").read_text()
+    assert all(title in page for title in ("By plan", "Calibration of churn: yes", "Importance"))
+
+    (folder / "model.py").write_text(OWN_MODEL + "# edited\n")
+    customers(300).to_csv(folder / "rows.csv", index=False)
+    short = tpuline_json("run", file, "--set", "train.steps=70", status=1, GITHUB_ACTOR="ada")
+    assert (short["nodes"], "shrunk from 1,500 rows to 300" in short["error"]) == ([], True)
+    shown = tpuline_json("show", short["run"])
+    assert (shown["user"], shown["git"]["dirty"], shown["job"]["train"]["batch_size"]) == ("ada", True, 32)
+    assert shown["sources"][0]["address"] == str(folder / "rows.csv")
+    changes = {each["key"]: (each["a"], each["b"]) for each in tpuline_json("diff", "churn:1", short["run"])["changes"]}
+    assert changes["train.steps"] == (60, 70)
+    assert changes.keys() >= {"code.model.py", "sources.rows.csv", "dataset.examples.train", "metrics.accuracy"}
+    assert "nothing to repeat" in tpuline("run", "--again", short["run"], status=2).stderr
+
+    for name in "job.yaml", *files:
+        (folder / name).unlink()
+    again = tpuline_json("run", "--again", "churn:1")
+    assert (again["again"], again["metrics"], again["model"]["promoted"]) == (first["run"], first["metrics"], False)
+    weights = [np.load(home / f"runs/{run['run']}/weights.npz") for run in (first, again)]
+    assert all(np.array_equal(weights[0][name], weights[1][name]) for name in weights[0])
+    assert tpuline_json("diff", first["run"], again["run"])["changes"] == []

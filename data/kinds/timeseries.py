@@ -24,6 +24,7 @@ from tpuline.data.series.rows import (
     NUMBERS,
     OWN_ROWS_ONLY,
     PROBED_TIMES,
+    RECENT,
     check_types,
     concatenated,
     find_time,
@@ -76,23 +77,27 @@ def convert(conversion: Conversion) -> Manifest:
             f"window of {window} needs at least {window + 1}. Lower data.window, or add rows."
         )
 
-    def write(task: tuple[Split, int, range]) -> tuple[Split, Shard, dict[str, Statistics]]:
+    def write(task: tuple[Split, int, range]) -> tuple[Split, Shard, dict[str, Statistics], dict[str, list[float]]]:
         split, index, rows = task
         columns = _gather(series.runs, starts, order[rows.start : rows.stop])
         training = np.full(len(rows), split == "train")
         statistics = {name: Statistics.of(values, training) for name, values in columns.items()}
+        newest = {name: columns[name].drop_null()[-RECENT:].to_pylist() for name in recent}
         parts = ({name: values[at : at + PART] for name, values in columns.items()} for at in range(0, len(rows), PART))
         shard = write_shard(conversion.bucket, conversion.folder, split, index, parts)
-        return split, shard, statistics
+        return split, shard, statistics, newest
 
     row_bytes = sum(run.file.stat().st_size for run in series.runs) / starts[-1]
     step = max(1, int(SHARD_BYTES / (row_bytes + sum(len(name) + FEATURE_BYTES for name in types))))
     tasks = [(split, i, span[i * step :][:step]) for split, span in spans.items() for i in range(len(span[::step]))]
     shards: dict[Split, list[Shard]] = {split: [] for split in SPLITS}
     statistics: dict[str, Statistics] = {}
-    for done, (split, shard, part) in enumerate(ordered_map(write, tasks), 1):
+    recent: dict[str, list[float]] = {name: [] for name, kind in types.items() if kind in NUMBERS}
+    for done, (split, shard, part, newest) in enumerate(ordered_map(write, tasks), 1):
         shards[split].append(shard)
         merge_columns(statistics, part)
+        for name, values in newest.items():
+            recent[name] = (recent[name] + values)[-RECENT:]
         conversion.progress(f"wrote {done} of {len(tasks)} shards")
 
     measured = [name for name in numbers if not counts_rows(data, name, statistics[name])] or numbers
@@ -103,6 +108,9 @@ def convert(conversion: Conversion) -> Manifest:
     if "several series" not in series.findings.warnings:
         first, spread = (_gather(series.runs, starts, rows) for rows in _probes(order))
         fields["warnings"] += mixed_series(first, spread, data)
+    for column in fields["columns"]:
+        if recent.get(column.name):
+            column.recent = float(np.median(recent[column.name]))
     test_start = spans["test"].start
     if series.time:
         fields["notes"] += _gaps(times)

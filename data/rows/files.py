@@ -86,7 +86,7 @@ def _exclude(batch: Batch, data: Data) -> None:
     """One that chooses the rows' splits stays until it has done so."""
     excluded = {folded(name): name for name in data.exclude}
     for name in [name for name in batch.columns if folded(name) in excluded] if excluded else ():
-        batch.findings.signs[excluded[folded(name)], "excluded"] += 1
+        batch.findings.excluded.add(excluded[folded(name)])
         if folded(name) not in map(folded, data.key or data.hashed or ()):
             del batch.columns[name]
 

@@ -109,7 +109,7 @@ class Schema:
 
     def _idle_exclusions(self, findings: Findings) -> Iterator[Problem]:
         for name in self.data.exclude:
-            if not findings.signs[name, "excluded"]:
+            if name not in findings.excluded:
                 if near := get_close_matches(name, self.readings, 1, MISSPELT):
                     raise BadInput(f"data.exclude: there is no column '{name}'. Did you mean '{near[0]}'?")
                 yield Problem(

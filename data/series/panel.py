@@ -23,6 +23,7 @@ from tpuline.data.series.rows import (
     NUMBERS,
     OWN_ROWS_ONLY,
     PROBED_TIMES,
+    RECENT,
     check_types,
     given_rows,
     out_of_order,
@@ -57,6 +58,8 @@ class Tally:
     step_names: Counter[str] = field(default_factory=Counter)
     changing: set[str] = field(default_factory=set)
     """The columns that change within a series' training rows."""
+    recent: Counter[str] = field(default_factory=Counter)
+    """By column, the sum over series of the newest rows' median."""
     training_end: float = -math.inf
     test_start: float = math.inf
     unnamed: list[str] = field(default_factory=list)
@@ -69,7 +72,7 @@ class Tally:
             self.windows[split] += other.windows[split]
         merge_columns(self.statistics, other.statistics)
         self.skipped.merge(other.skipped)
-        for name in "counts", "step_names":
+        for name in "counts", "step_names", "recent":
             getattr(self, name).update(getattr(other, name))
         self.changing |= other.changing
         self.training_end = max(self.training_end, other.training_end)
@@ -108,6 +111,9 @@ def convert_panel(conversion: Conversion) -> Manifest:
     fields = describe(data, conversion.source, schema.types, tally.statistics, sum(examples.values()))
     schema.annotate(fields, runs.findings)
     _add_known(conversion, fields)
+    for column in fields["columns"]:
+        if count := tally.counts[f"recent {column.name}"]:
+            column.recent = tally.recent[column.name] / count
     known = data.known or []
     facts = [name for name in fields["features"] if name not in (*tally.changing, *known, *data.targets, runs.time)]
     panel = Panel(
@@ -178,7 +184,7 @@ class Writer:
             raise out_of_order(self.runs.place(rows, late[0]), *sources[late[0] :][:2])
         valued = self._valued(rows)
         laid: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in SPLITS]
-        for start, end in itertools.pairwise(rows.bounds.tolist()):
+        for start, end in itertools.pairwise((bounds := rows.bounds).tolist()):
             given = given_rows(self.data, sources[start:end])
             spans = split_by_position(end - start, self.data.cut, given, least=self.data.horizon or 1)
             training[start : start + len(spans["train"])] = True
@@ -194,7 +200,7 @@ class Writer:
             # A target is a number, however few values it has.
             numeric = name in (*self.data.targets, self.runs.time)
             tally.statistics[name] = (Statistics.of if numeric else partial(measure, self.data, name))(values, training)
-        self._survey(rows, training, tally)
+        self._survey(rows, bounds, training, tally)
         return tally
 
     def _distinct(self, rows: Rows, tally: Tally) -> Rows:
@@ -265,12 +271,16 @@ class Writer:
             columns[name] = pa.ListArray.from_arrays(offsets, steps)
         return columns
 
-    def _survey(self, rows: Rows, training: np.ndarray, tally: Tally) -> None:
+    def _survey(self, rows: Rows, bounds: np.ndarray, training: np.ndarray, tally: Tally) -> None:
         neighbours = training[1:] & (np.diff(rows.series) == 0)
+        newest = np.maximum(bounds[1:, None] - np.arange(1, RECENT + 1), bounds[:-1, None])
         for name, values in rows.columns.items():
             numbers, lacking = numbers_of(getattr(values, "indices", values)), absent(values)
             if (neighbours & ((numbers[1:] != numbers[:-1]) | (lacking[1:] != lacking[:-1]))).any():
                 tally.changing.add(name)
+            if self.runs.schema.types[name] in NUMBERS:
+                medians = np.ma.median(np.ma.array(numbers[newest], mask=lacking[newest]), axis=1).compressed()
+                tally.recent[name], tally.counts[f"recent {name}"] = medians.sum(), len(medians)
         if not self.data.series and not tally.unnamed:
             probes = (
                 np.arange(len(training))[:SAMPLE_ROWS],

@@ -19,6 +19,8 @@ from tpuline.job.errors import BadInput
 from tpuline.job.manifest import SPLITS
 
 NUMBERS = ("float", "integer")
+RECENT = 14
+"""A series' newest rows, whose level the summary shows."""
 PROBED_TIMES = 32
 OWN_ROWS_ONLY = "Give each split's files only its own rows: a window looks back across splits by itself."
 

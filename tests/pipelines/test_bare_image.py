@@ -59,7 +59,11 @@ def test_a_light_step_loads_with_its_own_pins_alone(step):
     ]
     source = f"""
 import sys
-sys.modules.update(dict.fromkeys(set({absent}) - sys.stdlib_module_names))
+class Absent:
+    def find_spec(name, *_):
+        if name in set({absent}) - sys.stdlib_module_names:
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent)
 import tpuline.cloud.gcs, tpuline.components.perform, tpuline.components.{step}.step
 """
     subprocess.run([sys.executable, "-P", "-c", source], check=True)

@@ -121,7 +121,7 @@ def test_a_garbled_registry_that_is_still_json_stops_a_prune(right, wrong, store
 
 def test_a_deleted_registry_is_rebuilt_with_its_rollback_and_a_prune_takes_no_version(stored, home):
     def registry():
-        found = Registry.model_validate_json(file.read_text()).model_dump()
+        found = Registry.model_validate_json(file.read_text()).model_dump(exclude={"services"})
         return found | {"versions": [version | {"created": None, "origin": None} for version in found["versions"]]}
 
     file, versions = home / "models/table/registry.json", version_files(home)

@@ -80,10 +80,19 @@ def test_each_model_answers_as_it_did(line, answers):
         assert np.asarray(Image.open(now["samples"])).std() > 0
 
 
-def test_a_rollback_can_be_undone_and_done_again(stored, home):
+def test_a_rollback_holds_and_can_be_undone_and_done_again(stored, home):
+    listed = ask("models table")
+    assert listed["held"] and [each["version"] for each in listed["history"]] == [1, 2, 1]
     config = home / "models/table/serving.config"
     assert (ask("promote table 2")["current"], "versions: 2" in config.read_text()) == (2, True)
     assert (ask("rollback table")["current"], "versions: 1" in config.read_text()) == (1, True)
+
+
+def test_old_versions_are_shown_set_side_by_side_and_scored(stored):
+    assert ask("show table:1")["job"]["model"]["recipe"] == "mlp"
+    assert "metrics.rmse" in [change["key"] for change in ask("diff table:1 table:2")["changes"]]
+    source = ask("show table:1")["job"]["data"]["source"].rpartition("/jobs/")[2]
+    assert all(each["importance"] for each in ask(f"evaluate table jobs/{source} --version 1 --version 2")["versions"])
 
 
 @pytest.mark.slow
@@ -107,6 +116,7 @@ def test_old_weights_export_to_the_same_model_and_old_datasets_of_each_kind_scor
 def test_a_new_model_is_judged_against_the_old_one(stored):
     import tpuline
 
+    assert not ask("promote table 1")["held"]
     worse = tpuline.run("jobs/table.yaml", {"train.steps": 12})
     better = tpuline.run("jobs/table.yaml", {"train.steps": 150})
     assert worse["metrics"]["rmse"] < worse["baseline"]["rmse"]

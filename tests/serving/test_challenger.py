@@ -1,5 +1,6 @@
 """Real datasets and exports. A model that memorises is a table of its training examples."""
 
+import re
 import shutil
 
 import keras
@@ -82,8 +83,28 @@ def test_a_model_that_memorised_the_new_test_rows_does_not_beat_an_honest_one(tm
     decision = judge(new, fitted(new), current)
 
     unseen = set(next(new.reader().raw("test", 4096))[0]["y"]) & set(next(old.reader().raw("test", 4096))[0]["y"])
-    assert decision.promote, decision.reason
-    assert f"on {len(unseen)} shared examples) on unchanged data" in decision.reason
+    figures = re.search(
+        rf"rmse (\S+) against (\S+) on {len(unseen)} shared examples\) on unchanged data", decision.reason
+    )
+    assert float(figures[1]) < float(figures[2])
+    assert "too few to rule out" in decision.reason and "needs more test examples" in decision.warnings[-1]
+
+
+def test_a_model_that_gains_in_all_and_falls_on_one_slice_is_refused_only_where_the_job_names_it(tmp_path):
+    side = np.where(X > 0.8, "high", "low")
+    old, new = table(tmp_path, slice(1900), side=side), table(tmp_path, side=side)
+    current = serve(old, fitted(old, 0.3))
+
+    class Blind(keras.Layer):
+        def call(self, x):
+            return ops.where(x > 0.8, 0.1 * x, 0.9 * x)
+
+    model = new.export(new.model(Blind(), kernel_initializer="ones"))
+    job = Job(name="m", data=new.data, model={"recipe": "mlp"}, gate={"slices": "Side"})
+    sliced = Challenger(new.bucket, "m", model, new.manifest, job).judge(current, 0.05)
+
+    assert judge(new, model, current).promote
+    assert not sliced.promote and "worse than version 1 by more than 5% where 'side' is 'high' (rmse" in sliced.reason
 
 
 def test_a_slightly_worse_model_is_promoted_only_on_new_data(tmp_path):

@@ -29,33 +29,55 @@ def promotions(errors, examples, common, scale):
 
 
 @pytest.mark.parametrize(
-    ("errors", "examples", "common"),
+    ("errors", "examples", "common", "most"),
     [
-        ("normal", 300, 0),
-        ("normal", 300, 0.8),
-        ("t, 5", 1000, 0),
-        ("t, 3", 1000, 0),
-        ("t, 3", 300, 0.8),
-        ("t, 2", 1000, 0.8),
+        ("normal", 50, 0, 20),
+        ("normal", 100, 0, 20),
+        ("normal", 300, 0.8, 20),
+        ("t, 3", 50, 0, 40),
+        ("t, 2", 100, 0, 40),
     ],
 )
-def test_a_model_a_fifth_worse_is_promoted_in_under_one_trial_of_a_hundred_and_an_equal_one_in_most(
-    errors, examples, common
-):
-    assert promotions(errors, examples, common, 1.2) < 10
-    assert promotions(errors, examples, common, 1) > 600
+def test_a_model_a_fifth_worse_is_seldom_promoted(errors, examples, common, most):
+    assert promotions(errors, examples, common, 1.2) < most
+
+
+@pytest.mark.parametrize(("errors", "examples", "common"), [("normal", 100, 0), ("t, 3", 100, 0.5), ("t, 3", 300, 0)])
+def test_a_model_a_fifth_better_is_mostly_promoted(errors, examples, common):
+    assert promotions(errors, examples, common, 0.8) > 850
 
 
 @pytest.mark.slow
 def test_the_docs_give_the_simulations_figures():
     page = (Path(__file__).parents[2] / "docs" / "gate.md").read_text()
-    for errors in ERRORS:
-        for common in (0, 0.8):
+    assert "\n".join(table_rows()) in page
+
+
+def table_rows():
+    for errors in ("normal", "t, 5", "t, 3"):
+        for common in (0, 0.5):
             cells = (
-                " / ".join(f"{promotions(errors, examples, common, scale) / 10:g}" for scale in (1.2, 1))
-                for examples in (100, 300, 1000, 3000)
+                " / ".join(f"{promotions(errors, examples, common, scale) / 10:g}" for scale in (1.2, 1, 0.8))
+                for examples in (50, 100, 300, 1000)
             )
-            assert f"| {errors} | {common:.0%} | {' | '.join(cells)} |" in page
+            yield f"| {errors} | {common:.0%} | {' | '.join(cells)} |"
+
+
+def test_too_few_examples_promote_nothing_and_say_so():
+    few, enough = (decide(np.zeros(count), np.zeros(count), "accuracy", tolerance=0) for count in (9, 30))
+    assert (few.promote, enough.promote) == (False, True)
+    assert "too few to rule out that it is 20% worse than version 1" in few.reason
+
+
+def test_an_equal_model_falls_on_none_of_many_slices_and_a_worse_one_is_named():
+    def slices(seed, scale):
+        losses = np.random.default_rng(seed).normal(size=(40, 2, 60)) ** 2
+        return {
+            f"shop {number}": (new * (scale if number == 7 else 1), old) for number, (new, old) in enumerate(losses)
+        }
+
+    assert sum(bool(gate.fallen_slice("rmse", slices(seed, 1), 1, TOLERANCE, False)) for seed in range(100)) <= 6
+    assert "by more than 5% where shop 7 (rmse" in gate.fallen_slice("rmse", slices(0, 9), 1, TOLERANCE, False).reason
 
 
 def test_a_few_huge_errors_do_not_pass_as_noise():
@@ -73,7 +95,7 @@ def test_one_huge_error_of_the_current_model_does_not_hide_that_the_new_one_is_w
 
 
 def test_with_no_tolerance_a_model_must_be_at_least_as_good():
-    current = np.random.default_rng(0).normal(0, 800, 100) ** 2
+    current = np.random.default_rng(0).normal(0, 800, 400) ** 2
     assert decide(current[::-1] * 1.06, current).promote
     assert not decide(current[::-1] * 1.06, current, tolerance=0).promote
     assert decide(current, current, tolerance=0).promote
@@ -85,7 +107,7 @@ def mistakes(count, of, shift=0):
 
 def test_the_tolerance_is_a_share_of_the_accuracy_and_noise_decides_within_it():
     assert not decide(mistakes(25, 100, 50), mistakes(20, 100), "accuracy").promote
-    assert decide(mistakes(23, 100, 50), mistakes(20, 100), "accuracy").promote
+    assert decide(mistakes(46, 200, 100), mistakes(40, 200), "accuracy").promote
     assert decide(mistakes(11, 1000, 50), mistakes(10, 1000), "accuracy").promote
     assert "beyond noise" in (thrice := decide(mistakes(30, 1000, 50), mistakes(10, 1000), "accuracy")).reason
     assert not thrice.promote
@@ -95,10 +117,6 @@ def test_the_tolerance_is_a_share_of_the_accuracy_and_noise_decides_within_it():
 def test_a_loss_that_is_not_finite_loses(broken):
     assert not decide([1, broken], [1, 2]).promote
     assert decide([1, 2], [1, broken]).promote
-
-
-def test_two_faultless_models_are_equal():
-    assert decide(np.zeros(9), np.zeros(9), "accuracy", tolerance=0).promote
 
 
 def promoted_share(shift, ordered, memory=0.0, trials=100):

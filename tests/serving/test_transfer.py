@@ -58,7 +58,7 @@ def test_the_copy_is_served_with_its_lineage_and_costs_the_target_nothing(dev, p
     assert prune(prod, keep=0).sizes == {}
     assert tpuline_json("cost")["usd"] == 0
 
-    assert tpuline_json("promote", "days", 2, "--from", dev.url) == listed
+    assert tpuline_json("promote", "days", 2, "--from", dev.url)["versions"] == [copy]
     assert "no version 9" in tpuline("promote", "days", 9, "--from", dev.url, status=2).stderr
 
 

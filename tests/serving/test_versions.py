@@ -1,6 +1,7 @@
 import re
 import threading
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,10 +18,11 @@ from tpuline.cloud.folder import FolderBucket
 from tpuline.components.evaluate.step import publish
 from tpuline.components.run import Run
 from tpuline.job import layout
+from tpuline.job.base import now
 from tpuline.job.errors import BadInput
 from tpuline.job.plan import Plan
 from tpuline.job.record import Evaluation, Record
-from tpuline.job.registry import Registry
+from tpuline.job.registry import Registry, Version
 from tpuline.job.schema import Job
 from tpuline.serving.gate import Decision
 from tpuline.serving.versions import change_registry, read_registry
@@ -50,14 +52,17 @@ class DyingBucket(FolderBucket):
 
 @pytest.fixture
 def finish(tmp_path):
-    def finish(bucket, run, judge=lambda _: Decision(True, "better"), fingerprint=None):
+    def finish(bucket, run, judge=lambda _: Decision(True, "better"), fingerprint=None, gate=(), **fields):
         """Publish a model whose every file holds the run's id."""
         for name in FILES:
             (tmp_path / run / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / run / name).write_text(run)
         whole = open_bucket(bucket.url)
-        whole.save(layout.plan("plan"), Plan(job=Job(name="demo", script={"run": "python a.py"}), tpuline="own"))
-        whole.save(layout.record(run), Record(run=run, name="demo", plan="plan", fingerprint=fingerprint or run))
+        job = Job(name="demo", script={"run": "python a.py"}, gate=dict(gate))
+        whole.save(layout.plan("plan"), Plan(job=job, tpuline="own"))
+        whole.save(
+            layout.record(run), Record(run=run, name="demo", plan="plan", fingerprint=fingerprint or run, **fields)
+        )
         context = Run(bucket, run, run, "plan")
         publish(context, tmp_path / run, Evaluation(metrics={"rmse": 1}), judge)
         return context.record().model
@@ -134,6 +139,65 @@ def test_a_rollback_reaches_serving_and_the_same_model_does_not_undo_it(home, fi
     ]
     assert "Did you mean 'demo'?" in tpuline("models", "demmo", status=2).stderr
     assert "no version 9" in tpuline("promote", "demo", 9, status=2).stderr
+
+
+def test_a_rollback_holds_until_a_person_promotes_and_the_history_says_who_did_what(home, finish):
+    bucket = FolderBucket(home)
+    finish(bucket, "good")
+    finish(bucket, "bad")
+    assert tpuline_json("rollback", "demo", "--reason", "recall fell", GITHUB_ACTOR="ada")["held"]
+
+    held = finish(bucket, "one-more-row")
+    assert (held.promoted, served(bucket)) == (False, 1)
+    assert held.reason == "better; but a rollback to version 1 holds, so it waits for `tpuline promote demo 3`"
+
+    listed = tpuline_json("promote", "demo", 1, GITHUB_ACTOR="bo")
+    assert [(each["version"], each["by"], each["reason"]) for each in listed["history"]] == [
+        (1, "the gate", "better"),
+        (2, "the gate", "better"),
+        (1, "ada", "version 2 was rolled back: recall fell"),
+        (1, "bo", "it was chosen by hand"),
+    ]
+    assert finish(bucket, "mended").promoted
+
+
+@given(st.lists(st.sampled_from([1, 2, 3, 4, "rollback", "run"]), max_size=12))
+def test_a_rollback_never_returns_to_a_version_that_someone_took_out_of_service(moves):
+    lineage = dict.fromkeys(["path", "run", "plan", "tpuline", "fingerprint", "reason", "dataset", "code"], "")
+    registry, out = Registry(name="demo"), set()
+    for move in ["run"] * 4 + moves:
+        before = registry.promoted[-1:]
+        if move == "run":
+            registry.versions.append(
+                Version(version=len(registry.versions) + 1, metrics={}, baseline={}, usd=0, **lineage)
+            )
+            registry.promote(len(registry.versions))
+        elif move == "rollback":
+            with suppress(BadInput):
+                registry.roll_back()
+                out |= {*before}
+                assert registry.hold
+        else:
+            registry.promote_by_hand(move, "ada")
+            out = (out | {number for number in before if number > move}) - {move}
+        assert registry.current.version not in out
+        assert registry.history[-1].version == registry.current.version
+
+
+@pytest.mark.parametrize(
+    ("fields", "gate", "reason"),
+    [
+        ({"may_promote": False}, {}, "the run had --no-promote"),
+        ({}, {"promote": "manual"}, "gate.promote is manual"),
+        ({"dataset": "slow", "data_time": now() - timedelta(hours=1)}, {}, "its data is older than that of version 1"),
+    ],
+)
+def test_a_model_that_passes_the_gate_may_still_have_to_wait(home, finish, fields, gate, reason):
+    bucket = FolderBucket(home)
+    finish(bucket, "first", dataset="quick", data_time=now())
+    waiting = finish(bucket, "second", gate=gate, **fields)
+    assert (waiting.promoted, served(bucket)) == (False, 1)
+    assert f"better; but {reason}, so it waits" in waiting.reason
 
 
 @pytest.mark.parametrize("lost", [["registry.json"], ["registry.json", "serving.config"]])

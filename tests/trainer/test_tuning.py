@@ -14,10 +14,14 @@ from support import pretrained, tpuline, tpuline_json
 from support.runs import write_job
 from support.server import assert_all_agree
 from support.training import new_process
-from support.tuning import converted, trained, tuned
+from support.tuning import converted, held_out, trained, tuned
 from tpuline.cli.main import app
 from tpuline.job import layout
+from tpuline.job.card import read_card
 from tpuline.models.pretrained.decoder import Decoder
+from tpuline.models.tasks import task_of
+from tpuline.serving.assessment import assess
+from tpuline.serving.labelled import LabelledFiles
 from tpuline.serving.versions import read_registry
 
 CHATS = {"kind": "chat", "source": "chats.jsonl", "window": 64}
@@ -88,6 +92,14 @@ def test_it_answers_a_prompt_and_a_file_of_conversations_with_what_it_learned(ch
     (tmp_path / "new.jsonl").write_text(json.dumps(line))
     (answer,) = predicted(version(chat), tmp_path / "new.jsonl", "--temperature", 0)["predictions"]
     assert answer["prediction"] == asked["text"]
+
+
+def test_evaluate_gives_a_chat_model_the_loss_that_the_node_gave_it(chat, tmp_path):
+    (file := tmp_path / "held-out.jsonl").write_text("\n".join(held_out(chat)))
+    folder = chat.bucket.root / layout.version("tuned", 1)
+    examples = LabelledFiles(folder, read_card(folder), file, ["topic"], tmp_path)
+    found = assess(task_of(examples.card.manifest), Decoder(folder), examples)
+    assert found.metrics == found.slices[0].metrics == pytest.approx(chat.record().evaluation.metrics, rel=0.01)
 
 
 def test_an_example_has_the_same_loss_whatever_shares_its_row(chat):

@@ -138,3 +138,24 @@ def test_bad_rows_are_named_and_past_the_share_conversion_stops(convert, written
 def test_a_table_that_cannot_be_used_is_refused_with_the_cause(convert, written, text, options, message):
     with pytest.raises(BadInput, match=message):
         convert(written(text), split=ALL_TRAINING, **options)
+
+
+def test_a_rename_joins_files_that_spell_a_column_in_two_ways(convert, tmp_path):
+    (folder := tmp_path / "weeks").mkdir()
+    (folder / "1.csv").write_text("Hours,y\n1.5,2\n")
+    (folder / "2.csv").write_text("hours_per_week,y\n2.5,3\n")
+    dataset = convert(folder, rename={"hours": "hours_per_week"}, split={"validation": 0, "test": 0})
+    assert sorted(dataset.values("hours_per_week")) == [1.5, 2.5]
+    (folder / "3.csv").write_text("hours,hours_per_week,y\n1,2,3\n")
+    with pytest.raises(BadInput, match=r"3.csv: data.rename makes 'hours_per_week' of both 'hours' and"):
+        convert(folder, rename={"hours": "hours_per_week"})
+
+
+def test_an_excluded_key_splits_the_rows_and_is_not_stored_and_its_repeats_are_counted(convert, written):
+    file = written("patient,x,y\n" + "".join(f"p{min(row, 80 + row % 5)},{row % 7}.5,{row}.5\n" for row in range(100)))
+    kept, excluded = (convert(file, target="y", key=["patient"], exclude=each) for each in ([], ["Patient"]))
+    assert excluded.values("y", "test") == kept.values("y", "test")
+    assert not any(b"patient" in file.read_bytes() for file in excluded.files())
+    assert "5 of its 85 keys repeat, in 20 rows" in str(excluded.manifest.warnings[-1])
+    with pytest.raises(BadInput, match=r"no column 'patiens'\. Did you mean 'patient'"):
+        convert(file, exclude=["patiens"])

@@ -89,7 +89,7 @@ def test_a_window_holds_one_series_and_every_step_in_its_place(tmp_path):
 def test_a_changed_future_changes_no_statistic_no_input_and_no_forecast(shops, export, tmp_path):
     other = Panel(tmp_path, changed(sales(), 110, sales=-1e9, rain=7e5, town="new"), named=True)
     for ours, theirs in zip(shops.manifest.columns, other.manifest.columns, strict=True):
-        assert ours.model_dump(exclude={"missing"}) == theirs.model_dump(exclude={"missing"})
+        assert ours.model_dump(exclude={"recent", "missing"}) == theirs.model_dump(exclude={"recent", "missing"})
     assert (shops.manifest.panel.facts, shops.manifest.features) == (["town"], other.manifest.features)
     assert other.manifest.panel.facts == ["town"]
     readers = shops.reader(), other.reader()
