@@ -1,4 +1,4 @@
-"""The data checks on real weekly deliveries, and how `evaluate` grows. docs/retraining.md has the method."""
+"""The data checks on real weekly deliveries, and how `evaluate` grows. docs/data-checks.md has the method."""
 
 import argparse
 import os

@@ -91,7 +91,8 @@ def finish(run: Run) -> str:
         report = conclude(run)
     if (record := run.record()).failure and record.submission is None:
         # A schedule started it, so nobody is watching: the stack's alert looks for this line.
-        print(f"{failure_mark(run.bucket.url, record.name)} {run.id}: {record.failure.step}: {record.failure.message}")
+        cause = " ".join(record.failure.message.split())
+        print(f"{failure_mark(run.bucket.url, record.name)} {run.id}: {record.failure.step}: {cause}")
     return report
 
 

@@ -31,6 +31,8 @@ class Precedent:
     data: Data
     """The job's, under the names that this version knows."""
     same_job: bool
+    has_model: bool
+    """A script chooses its own inputs."""
     warnings: list[Problem] = field(default_factory=list)
 
     @classmethod
@@ -43,7 +45,7 @@ class Precedent:
         jobs = job, plan.job if plan else job
         now, then = (each.data and each.data.as_named_in(names).model_dump(exclude=LEAVE_THE_INPUTS) for each in jobs)
         starts = {each.model and each.model.pretrained is None for each in jobs}
-        return cls(version, manifest, job.data.as_named_in(names), now == then and len(starts) == 1)
+        return cls(version, manifest, job.data.as_named_in(names), now == then and len(starts) == 1, bool(job.model))
 
     def lost(self, new: Manifest) -> dict[str, str]:
         """Columns that changed because the job did are the user's own choice."""
@@ -53,12 +55,13 @@ class Precedent:
 
     def revised(self, found: Manifest) -> Data | None:
         """The settings that keep to this version, where the job's own would not."""
-        settings = self._splits(found) | (self._inputs(found) if self.same_job else {})
+        keeps_inputs = self.same_job and self.has_model
+        settings = self._splits(found) | (self._inputs(found) if keeps_inputs else {})
         known, used = (
             {folded(column.name) for column in self.manifest.columns},
             settings.get("features", found.features),
         )
-        for name in (column.name for column in found.columns if self.same_job and column.name not in used):
+        for name in (column.name for column in found.columns if keeps_inputs and column.name not in used):
             if folded(name) not in known or (name in found.features and folded(name) not in map(folded, used)):
                 why = f"It is new, and is not used, so that the clients of version {self.version.version} keep working."
                 fix = "To use it, list it in data.features with the others. To drop it, list it in data.exclude."

@@ -71,6 +71,7 @@ def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_mode
     assert {month: record.status for month, record in records.items()} == statuses
     assert [month for month in rented if not rented[month]] == [NO_NEW_DATA, FAHRENHEIT]
     assert "column 'Temp' moved" in records[FAHRENHEIT].failure.message
+    assert records[FAHRENHEIT].user == "a schedule"
     assert not records[RUINOUS_RATE].model.promoted
     assert records[PREEMPTED].receipt.resumed_from == [200]
     for month in (NO_NEW_DATA, FAHRENHEIT, RUINOUS_RATE):

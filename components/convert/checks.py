@@ -1,18 +1,20 @@
 """Stops a run, before anything is rented, whose data looks broken beside the data behind the model in service."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import cache
 from itertools import islice
+from pathlib import PurePosixPath
 
 from tpuline.components.run import Run
 from tpuline.data.checks.comparison import Comparison
 from tpuline.data.checks.sample import Sample, sample_of
+from tpuline.data.checks.shape import lost_columns
 from tpuline.data.conversion import Progress
 from tpuline.job import layout
 from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
-from tpuline.job.origin import Acceptance
+from tpuline.job.origin import Acceptance, Sources
 from tpuline.job.registry import Registry, Version
 from tpuline.serving.precedent import Precedent
 
@@ -20,61 +22,83 @@ EARLIER_DATASETS = 5
 """So far back is the last sound data looked for."""
 
 
-def check_data(run: Run, registry: Registry, served: Precedent, new: Manifest, progress: Progress) -> set[str]:
-    """Returns the columns that the new data mends."""
-    if served.manifest.digest == new.digest:
-        run.note(accepted=served.version.accepted)
-        return set()
-    manifests = {each.digest: each for each in (served.manifest, new)}
+@dataclass
+class _Datasets:
+    """Compares them, and reads each once."""
 
-    @cache
-    def sample(name: str) -> Sample | None:
-        try:
-            return sample_of(run.bucket, manifests[name], progress)
-        except TpulineError as error:
-            run.warn(f"The rows of dataset {name} cannot be read ({error}), so only its columns and size are compared.")
-            return None
+    run: Run
+    progress: Progress
+    samples: dict[str, Sample | None] = field(default_factory=dict)
 
-    def compared(earlier: Manifest, later: Manifest) -> Comparison:
-        comparison = Comparison(earlier, later, run.plan.job.gate.max_drift)
-        old, fresh = sample(earlier.digest), sample(later.digest)
-        comparison.judge(None if old is None or fresh is None else (old, fresh))
+    def compared(self, earlier: Manifest, later: Manifest) -> Comparison:
+        comparison = Comparison(earlier, later, self.run.plan.job.gate.max_drift)
+        old, new = self._sample(earlier), self._sample(later)
+        comparison.judge(None if old is None or new is None else (old, new))
         return comparison
 
-    comparison, mended = compared(served.manifest, new), set[str]()
-    findings = comparison.findings
-    for version, earlier in (
-        islice(_served_before(run, registry, served.manifest), EARLIER_DATASETS) if findings else ()
-    ):
-        manifests[earlier.digest] = earlier
-        broke = compared(earlier, served.manifest).findings.keys() & findings.keys()
-        for column in broke and sorted(broke - compared(earlier, new).findings.keys()):
-            run.warn(f"Unlike the data in service, {findings.pop(column)}. That agrees with version {version.version}.")
-            mended.add(column)
-        if not findings:
-            break
-    findings |= {name: f"column '{name}' {why}" for name, why in served.lost(new).items()}
-    record = run.note(drift=comparison.drift)
+    def faulty(self, earlier: Manifest, later: Manifest) -> set[str]:
+        return {*self.compared(earlier, later).findings, *lost_columns(earlier, later)}
 
+    def _sample(self, manifest: Manifest) -> Sample | None:
+        if (name := manifest.digest) not in self.samples:
+            try:
+                self.samples[name] = sample_of(self.run.bucket, manifest, self.progress)
+            except TpulineError as error:
+                self.samples[name] = None
+                self.run.warn(f"Dataset {name} cannot be read ({error}), so only its columns and size are compared.")
+        return self.samples[name]
+
+
+def check_data(run: Run, registry: Registry, served: Precedent, new: Manifest, progress: Progress) -> set[str]:
+    """Returns the columns that the new data mends."""
+    if served.manifest.digest == new.digest or _same_files(run, served.version):
+        run.note(accepted=served.version.accepted)
+        return set()
+    datasets, mended = _Datasets(run, progress), set[str]()
+    comparison = datasets.compared(served.manifest, new)
+    findings = {name: f"column '{name}' {why}" for name, why in served.lost(new).items()} | comparison.findings
+    for version, earlier in islice(_served_before(run, registry, served.manifest), EARLIER_DATASETS):
+        if broke := findings and datasets.faulty(earlier, served.manifest) & findings.keys():
+            for column in sorted(broke - datasets.faulty(earlier, new)):
+                run.warn(
+                    f"Unlike the data in service, {findings.pop(column)}. That agrees with version {version.version}."
+                )
+                mended.add(column)
+    record = run.note(drift=comparison.drift)
     alike = [version for version in registry.versions if version.dataset == new.digest]
     if not mended and not record.accepter:
         times = [each.data_as_of for each in alike]
         times += [served.version.data_as_of - timedelta(seconds=1)] if comparison.predates else []
         run.note(data_time=min([*times, record.data_time or record.started]))
     if findings:
-        accepted = next((version.accepted for version in alike if version.accepted), None)
-        if record.accepter:
-            accepted = Acceptance(by=record.accepter, findings=[*findings.values()])
-        if not accepted:
-            raise TpulineError(
-                f"The data differs from that of version {served.version.version}, so nothing was rented:\n"
-                + "".join(f"  - {finding}\n" for finding in findings.values())
-                + "Mend the source. Follow a column that was renamed or dropped with data.rename or data.exclude. "
-                f"If the data is right, let it through with `tpuline run --resume {run.id} --accept-data`."
-            )
-        run.note(accepted=accepted)
-        run.warn(*(f"{accepted.by} accepted that {finding}." for finding in findings.values()))
+        _require_acceptance(run, served.version, [*findings.values()], alike)
     return mended
+
+
+def _same_files(run: Run, served: Version) -> bool:
+    """Then what differs is the job's own doing, such as a further marker in `data.missing`. A folder may be a class."""
+    found, _ = run.bucket.find_all(map(layout.sources, (run.id, served.run)), Sources)
+    contents = [
+        [(PurePosixPath(file.name).parent, file.crc32c) for file in each.files]
+        for each in found.values()
+        if each.count == len(each.files)
+    ]
+    return len(contents) == 2 and contents[0] == contents[1]
+
+
+def _require_acceptance(run: Run, served: Version, findings: list[str], alike: list[Version]) -> None:
+    accepted = next((version.accepted for version in alike if version.accepted), None)
+    if accepter := run.record().accepter:
+        accepted = Acceptance(by=accepter, findings=findings)
+    if not accepted:
+        raise TpulineError(
+            f"The data differs from that of version {served.version}, so nothing was rented:\n"
+            + "".join(f"  - {finding}\n" for finding in findings)
+            + "Mend the source. Follow a column that was renamed or dropped with data.rename or data.exclude. "
+            f"If the data is right, run again with --accept-data, or with `--resume {run.id} --accept-data`."
+        )
+    run.note(accepted=accepted)
+    run.warn(*(f"{accepted.by} accepted that {finding}." for finding in findings))
 
 
 def _served_before(run: Run, registry: Registry, served: Manifest) -> Iterator[tuple[Version, Manifest]]:

@@ -22,7 +22,7 @@ SURE_FACTOR = 8
 FEW_VALUES = 100
 LEAST_MEASURE = 0.02
 PERIOD_NAME = re.compile(r"(?i)\b(year|yr|quarter|season|month|week|wk|weekday|day|date|period|cohort|batch|holiday)\b")
-AMOUNT_NAME = re.compile(r"(?i)\b(per|a|last|this|next|each)\b")
+AMOUNT_NAME = re.compile(r"(?i)\b(per|a|last|this|next|each|birth|born|built|age|tenure)\b")
 
 
 def absent(values: np.ndarray) -> np.ndarray:
@@ -49,15 +49,11 @@ def emptied(old: np.ndarray, new: np.ndarray) -> Iterator[str]:
 def changed_feature(name: str, old: np.ndarray, new: np.ndarray, limit: float) -> Iterator[str]:
     """Also for a target that is a number."""
     yield from emptied(old, new)
-    old, new, words = old[~absent(old)], new[~absent(new)], words_of(name)
-    if (
-        min(len(old), len(new)) < FEW
-        or is_id(name, old)
-        or (PERIOD_NAME.search(words) and not AMOUNT_NAME.search(words))
-    ):
+    old, new = old[~absent(old)], new[~absent(new)]
+    if min(len(old), len(new)) < FEW or is_id(name, old):
         return
     before, value = Counter(old.tolist()), _commonest(new)
-    if _marks_a_delivery(before, value, len(new)):
+    if _marks_a_period(name, before, value, len(new)):
         return
     was, now = old == value, new == value
     filler = old.dtype != object and was.mean() < 1 - NEARLY_ALL and _is_filler(value) and len(before) > FEW
@@ -124,14 +120,18 @@ def _shape(value: bytes) -> bytes:
     return re.sub(rb"\d+", b"0", value)
 
 
-def _marks_a_delivery(before: Counter[Any], value: Any, rows: int) -> bool:
-    """A column that has one value in each delivery, such as that week's interest rate, or the export's number."""
+def _marks_a_period(name: str, before: Counter[Any], value: Any, rows: int) -> bool:
+    """A column that has one value in each delivery, such as the month, that week's rate or the export's number."""
+    if value not in before and not isinstance(value, bytes) and _is_filler(value):
+        return False
+    if PERIOD_NAME.search(words := words_of(name)) and not AMOUNT_NAME.search(words):
+        return True
     if value in before or len(before) * rows > 3 * before.total():
         return False
     if isinstance(value, bytes):
         return _shape(value) in map(_shape, before)
     low, high = min(before), max(before)
-    return not _is_filler(value) and 2 * low - high <= value <= 2 * high - low
+    return bool(2 * low - high <= value <= 2 * high - low)
 
 
 def _counts_on(old: np.ndarray, new: np.ndarray) -> bool:

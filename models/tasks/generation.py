@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -63,10 +64,19 @@ class Generation(Reconstruction):
         return Scores("loss", float(losses.mean()), self.baseline(examples), "the mean training image", losses, figure)
 
     def outcomes(self, served: Served, columns: Arrays, added: np.ndarray) -> Outcomes:
-        images, pixels = self._candidates(served), np.asarray(self.preprocessor.encode(columns)[INPUT])
+        import tensorflow as tf
+
+        images, files = self._candidates(served), self.features[0].name
+        pixels = np.asarray(self._encode({files: tf.constant(columns[files])})[INPUT])
         return Outcomes(
             {"loss": (nearest(pixels / np.float32(255), images.reshape(len(images), -1) / np.float32(255)), added)}
         )
+
+    @cached_property
+    def _encode(self) -> Callable[["Raw"], "Raw"]:
+        import tensorflow as tf
+
+        return tf.function(self.preprocessor.encode, autograph=False)
 
     def _candidates(self, served: Served) -> np.ndarray:
         if self._drawn is None:

@@ -70,6 +70,23 @@ def test_accepted_data_goes_through_once_under_a_name_and_its_repair_needs_none(
     assert any("lost 'NO', 'YES'" in each and "agrees with version 1" in each for each in repaired.record().warnings)
 
 
+def test_numbered_classes_that_were_spelt_out_for_a_week_are_named_and_may_be_mended(deliver):
+    def numbered(count):
+        return weeks(count).assign(churn=lambda rows: (rows.churn == "yes").astype(int))
+
+    deliver(numbered(3))
+    broken = pd.concat([numbered(3), weeks(4)[3 * WEEK :]])
+    assert "column 'churn' gained 'no', 'yes'" in deliver(broken).record().failure.message
+    deliver(broken, accept=True)
+    assert deliver(numbered(5)).model_manifest().column("churn").vocabulary == ["0", "1"]
+
+
+def test_the_same_files_read_in_another_way_are_no_accident(deliver):
+    rows = weeks(3).assign(age=lambda rows: rows.age.where(rows.id % 2 == 0, -999))
+    deliver(rows)
+    assert deliver(rows, "data.missing=[-999]").record().model.promoted
+
+
 def test_a_short_export_is_not_excused_by_the_small_data_of_the_first_weeks(deliver):
     for count in 1, 2, 4:
         deliver(weeks(count))

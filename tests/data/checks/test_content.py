@@ -12,25 +12,6 @@ from support import shared_data
 from support.checks import compared, said, saved
 
 SENTENCE = "the a parcel came late and café was closed so we\u2019re sorry but thanks again for your order"
-    "the",
-    "a",
-    "parcel",
-    "came",
-    "late",
-    "and",
-    "café",
-    "was",
-    "closed",
-    "so",
-    "we’re",
-    "sorry",
-    "but",
-    "thanks",
-    "again",
-    "for",
-    "your",
-    "order",
-]
 
 
 def drawn(folder, numbers, change=lambda pixels: pixels, classes=("disc", "ring")):

@@ -78,6 +78,11 @@ def test_a_period_a_key_or_an_id_is_never_drift(tmp_path, name, values):
     assert compared(tmp_path, rows[:4500], rows, target="churn", features=["age", name]).findings == {}
 
 
+def test_a_year_that_becomes_zero_is_no_new_year(tmp_path):
+    rows = customers(2000).assign(year=lambda rows: (2020 + rows.id // 500) * (rows.id < 1500))
+    assert "'year' is 0 in 100%" in said(compared(tmp_path, rows[:1500], rows, target="churn"))
+
+
 def test_a_clock_runs_on_though_the_history_is_short(tmp_path):
     rows = customers(1500).assign(elapsed=lambda rows: rows.id / 3 + 0.5)
     assert compared(tmp_path, rows[:500], rows, target="churn").findings == {}
