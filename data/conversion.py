@@ -13,7 +13,7 @@ from tpuline.job import layout
 from tpuline.job.data import Data, Split
 from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import REVISION, SPLITS, Manifest
+from tpuline.job.manifest import REVISION, ROW, SPLITS, Manifest
 from tpuline.job.verdict import Problem
 
 MAX_NOTES = 50
@@ -53,7 +53,7 @@ class Skipped:
             limit = MAX_BAD if max_bad is None else max_bad
             raise BadInput(
                 f"{self.bad:,} of {total:,} {what} are bad, which is over the limit of {limit * 100:g}%. The first:\n"
-                + "".join(f"  {note}\n" for note in self.bad_notes[:5])
+                + "".join(f"  {ROW.sub('it', note)}\n" for note in self.bad_notes[:5])
                 + f"Mend them, or raise data.max_bad to skip them. {advice}".rstrip()
             )
 

@@ -25,7 +25,8 @@ ONE_HOT_CATEGORIES = 100
 SpecialCase = Literal["", "codes", "NA", "accents", "infinities", "serials", "periods", "vector"]
 EXAMPLE = re.compile(r"(?:(?<=like )|(?<=such as ))'.*'")
 CELL = re.compile(r"""(.*? \d+): ['"].*['"]( in '(.*)' is not .*)""")
-"""How a warning and the note of a skipped row quote a value."""
+ROW = re.compile(r"""(?<=\d: )['"].*['"](?= is not a JSON object| does not have the header's)""")
+"""How a warning and the note of a skipped row quote a value, or the row's start."""
 
 
 class Column(Part):
@@ -162,6 +163,6 @@ class Manifest(Stored):
         ]
         notes = [
             f"{found[1]}: a value{found[2]}" if (found := CELL.fullmatch(note)) and found[3] in unused else note
-            for note in self.skipped_notes
+            for note in (ROW.sub("it", note) for note in self.skipped_notes)
         ]
         return self.model_copy(update={"columns": columns, "warnings": warnings, "skipped_notes": notes})

@@ -53,9 +53,9 @@ def changed_feature(name: str, old: np.ndarray, new: np.ndarray, limit: float) -
     if min(len(old), len(new)) < FEW or is_id(name, old):
         return
     before, value = Counter(old.tolist()), _commonest(new)
-    if _marks_a_period(name, before, value, len(new)):
-        return
     was, now = old == value, new == value
+    if _marks_a_period(name, before, value, now):
+        return
     filler = old.dtype != object and was.mean() < 1 - NEARLY_ALL and _is_filler(value) and len(before) > FEW
     if _took_over(was, now) or (filler and _surged(was, now)):
         yield f"is {shown(value)} in {_shares(was, now)}"
@@ -120,13 +120,13 @@ def _shape(value: bytes) -> bytes:
     return re.sub(rb"\d+", b"0", value)
 
 
-def _marks_a_period(name: str, before: Counter[Any], value: Any, rows: int) -> bool:
+def _marks_a_period(name: str, before: Counter[Any], value: Any, holding: np.ndarray) -> bool:
     """A column that has one value in each delivery, such as the month, that week's rate or the export's number."""
     if value not in before and not isinstance(value, bytes) and _is_filler(value):
         return False
     if PERIOD_NAME.search(words := words_of(name)) and not AMOUNT_NAME.search(words):
         return True
-    if value in before or len(before) * rows > 3 * before.total():
+    if value in before or holding.mean() < 0.5 or len(before) * holding.sum() > 3 * before.total():
         return False
     if isinstance(value, bytes):
         return _shape(value) in map(_shape, before)

@@ -75,7 +75,7 @@ def test_numbered_classes_that_were_spelt_out_for_a_week_are_named_and_may_be_me
         return weeks(count).assign(churn=lambda rows: (rows.churn == "yes").astype(int))
 
     deliver(numbered(3))
-    broken = pd.concat([numbered(3), weeks(4)[3 * WEEK :]])
+    broken = weeks(4)
     assert "column 'churn' gained 'no', 'yes'" in deliver(broken).record().failure.message
     deliver(broken, accept=True)
     assert deliver(numbered(5)).model_manifest().column("churn").vocabulary == ["0", "1"]
@@ -166,6 +166,15 @@ def test_a_column_that_the_model_does_not_use_leaves_no_value_behind(deliver):
                 + render_report(run.bucket, run.record())
             )
             assert [value for value in unused if value in shown] == []
+
+
+@pytest.mark.parametrize("cut_off", [1, 500], ids=["skipped", "too many"])
+def test_nor_does_a_row_that_was_cut_off(tmp_path, cut_off):
+    rows = weeks(3).assign(mail="someone@example.org").iloc[:, ::-1].to_csv(index=False).splitlines(keepends=True)
+    text = "".join([*rows[:900], *["lost@example.org,yes\n"] * cut_off, *rows[900:]])
+    run = new_run(write_job(tmp_path, job=JOB, files={"rows.csv": text}), "data.features=[age]")
+    page = render_report(run.bucket, attempt(convert, run))
+    assert "line 901: it does not have" in page and "example.org" not in page
 
 
 def test_a_slice_that_the_data_lacks_stops_the_run_before_anything_is_rented(deliver):

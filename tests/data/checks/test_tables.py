@@ -83,6 +83,11 @@ def test_a_year_that_becomes_zero_is_no_new_year(tmp_path):
     assert "'year' is 0 in 100%" in said(compared(tmp_path, rows[:1500], rows, target="churn"))
 
 
+def test_a_small_delivery_in_another_unit_is_no_period(tmp_path):
+    week = customers(100, 4500).assign(age=lambda rows: rows.age / 100)
+    assert "'age' changed its scale" in said(delivered(tmp_path, week))
+
+
 def test_a_clock_runs_on_though_the_history_is_short(tmp_path):
     rows = customers(1500).assign(elapsed=lambda rows: rows.id / 3 + 0.5)
     assert compared(tmp_path, rows[:500], rows, target="churn").findings == {}
