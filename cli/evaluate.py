@@ -86,7 +86,7 @@ def _assess(
 
     examples, task = LabelledFiles(folder, card, source, by, scratch), task_of(card.manifest, card.noise_shape)
     found = assess(task, model, examples, lambda count: tell(f"Version {number}: scored {count:,} examples"))
-    if not found.examples:
+    if not found.metrics:
         raise BadInput(f"{source} holds no labelled example that version {number} can be scored on. Add some.")
     for target in card.manifest.targets:
         if sum(count for (name, _), count in examples.unknown.items() if name == target) == found.examples:

@@ -28,6 +28,8 @@ class Panel(Part):
     series: list[str]
     """The columns that name them."""
     count: int
+    unvalued: int = 0
+    """The rows that were left out, since they lie before their series' first value or after its last."""
     horizon: int
     known: list[str]
     facts: list[str]

@@ -16,17 +16,19 @@ from tpuline.data import dataset
 from tpuline.data.decoding import explained, open_text, text_blocks
 from tpuline.data.examples import compression
 from tpuline.data.kinds.chat import FORMS, conversation_of
+from tpuline.data.kinds.images import LABEL
 from tpuline.data.own_splits import plain_class
 from tpuline.data.pretrained.template import Rejected
 from tpuline.data.pretrained.tokenizer import Example, Tokenizer
 from tpuline.data.queries import read_queries
 from tpuline.data.rows.batch import folded
 from tpuline.data.rows.files import FORMATS
+from tpuline.data.series.calendar import spelled
 from tpuline.data.sources import local_files
 from tpuline.job.card import Card
 from tpuline.job.data import KINDS, Data, Splits
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.manifest import Manifest
+from tpuline.job.manifest import Column, Manifest
 from tpuline.models.tasks import task_of
 from tpuline.models.tasks.base import Arrays, NotComparable
 from tpuline.models.tasks.next_token import EXAMPLES
@@ -90,6 +92,8 @@ class LabelledFiles:
         found = dataset.convert(self._settings(), bucket)
         self.skipped += found.skipped
         if trained.image_shape:
+            if not found.target and LABEL in [column.name for column in found.columns]:  # Here, one folder is a class.
+                found = found.model_copy(update={"target": LABEL, "task": "classification"})
             if len(found.targets) < len(trained.targets) and not self.card.noise_shape:
                 raise BadInput(
                     f"{self.source} gives no labels. Give class folders, or a table of labels beside the images."
@@ -104,7 +108,8 @@ class LabelledFiles:
         with closing(Reader(bucket, found, self.scratch / "shards", beside=[*beside])) as reader:
             for batch in stored_examples(reader, "train"):
                 columns = {names.get(name, name): values for name, values in batch.columns.items()}
-                yield Labelled(columns, batch.added, {beside[name]: values for name, values in batch.by.items()})
+                by = {beside[name]: _as_written(found.column(name), values) for name, values in batch.by.items()}
+                yield Labelled(columns, batch.added, by)
 
     def _as_seen(self, found: Manifest) -> Manifest:
         try:
@@ -139,6 +144,8 @@ class LabelledFiles:
                 batch.columns[name] = self._respelt(name, batch.columns[name])
             values = batch.columns[name]
             labelled &= values != b"" if values.dtype == object else ~np.isnan(values)
+        if manifest.weight:
+            labelled &= batch.columns[manifest.weight] >= 0
         self.skipped += int((~labelled).sum())
         rows = np.flatnonzero(labelled)
         return Labelled(cut(batch.columns, rows), batch.added[rows], cut(batch.by, rows)) if len(rows) else None
@@ -181,6 +188,10 @@ class LabelledFiles:
                 self.skipped += not example.scored.any()
                 if example.scored.any():
                     yield example, {name: _spelt(json.loads(line).get(name)) for name in self.by}
+
+
+def _as_written(column: Column, values: np.ndarray) -> np.ndarray:
+    return np.array(spelled(values, dated=True)) if column.type == "time" else values
 
 
 def _spelt(cell: object) -> str:

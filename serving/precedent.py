@@ -1,6 +1,7 @@
 """Converts a job's data so that the next model takes what the one in service takes, and its rows keep their splits."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from tpuline.cloud.bucket import Bucket
@@ -18,8 +19,9 @@ from tpuline.job.schema import Sections
 from tpuline.job.verdict import Problem
 from tpuline.serving.versions import read_registry
 
-LEAVE_THE_INPUTS = {"source", "labels", "rename", "exclude", "max_bad", "engine", "seed", "split"}
-"""The keys of `data` whose change asks for no other inputs."""
+SHAPING = {"target", "features", "types", "columns", "weight", "named", "size", "channels"}
+SHAPING |= {"time", "series", "known", "horizon", "window"}
+"""The keys of `data` whose change asks for other inputs."""
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Precedent:
             return None
         names, plan = {column.name for column in manifest.columns}, bucket.find(layout.plan(version.plan), Plan)
         jobs = job, plan.job if plan else job
-        now, then = (each.data and each.data.as_named_in(names).model_dump(exclude=LEAVE_THE_INPUTS) for each in jobs)
+        now, then = (each.data and each.data.as_named_in(names).model_dump(include=SHAPING) for each in jobs)
         starts = {each.model and each.model.pretrained is None for each in jobs}
         return cls(version, manifest, job.data.as_named_in(names), now == then and len(starts) == 1, bool(job.model))
 
@@ -67,6 +69,14 @@ class Precedent:
                 fix = "To use it, list it in data.features with the others. To drop it, list it in data.exclude."
                 self.warnings.append(Problem(where=f"column '{name}'", why=why, fix=fix))
         return self.data.model_copy(update=settings) if settings else None
+
+    def narrowed(self) -> Data | None:
+        """With this version's features and targets named, where the job leaves them to be guessed."""
+        served, data = self.manifest, self.data
+        if not (self.same_job and self.has_model) or data.features or served.kind not in ("table", "timeseries"):
+            return None
+        features = [name for name in served.features if name not in data.exclude]
+        return data.model_copy(update={"features": features, "target": data.target or served.target})
 
     def _splits(self, found: Manifest) -> dict[str, Any]:
         if found.kind != "table" or self.data.key or named_key(self.manifest):
@@ -115,9 +125,13 @@ def convert(job: Sections, bucket: Bucket, precedent: Precedent | None, **option
     try:
         manifest = dataset.convert(precedent.data, bucket, revised=revised, **options)
     except BadInput:
-        if not own:
+        if own:
+            return own[0]  # It cannot give the same inputs, and the checks will name the column.
+        if not (narrowed := precedent.narrowed()):
             raise
-        return own[0]  # It cannot give the same inputs, and the checks will name the column.
+        with suppress(BadInput):  # The fault may lie in a column that the model does not use.
+            return dataset.convert(narrowed, bucket, revised=replace(precedent, data=narrowed).revised, **options)
+        raise
     # A column that was to split the rows may be gone from the files, and then nothing was gained.
     gained = manifest.model_dump(exclude={"digest", "warnings"}) != own[0].model_dump(exclude={"digest", "warnings"})
     return manifest if gained else own[0]

@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain
 
 import numpy as np
 
 from tpuline.data.checks import rows
 from tpuline.data.checks.drift import drift_of
-from tpuline.data.checks.sample import IDENTITY, SERIES, TIME, Sample, key_of, named_key
+from tpuline.data.checks.matching import Continued, match_rows, match_series
+from tpuline.data.checks.sample import IDENTITY, Sample, key_of, named_key
 from tpuline.data.checks.series import LEAST_STRETCH, changed_series
-from tpuline.data.checks.shape import changed_classes, nature
+from tpuline.data.checks.shape import SHRUNK, changed_classes, nature, shrinkage, unlabelled, went_back
 from tpuline.job.data import KINDS
 from tpuline.job.manifest import Manifest
 from tpuline.job.record import Drift
 
 WHOLE = " whole"
 """Stands for a column in what is found of the data as a whole."""
-SHRUNK = 0.6
 BROKEN_SERIES = 0.1
 """The share of a panel's series that must show a fault: one shop may well close."""
-MISSED = 0.01
-"""Data that holds nothing new, and lacks this share of the earlier rows, is an older copy."""
+FEW_SERIES = 5
+MISSED, CORRECTED = 0.01, 0.1
+"""An older copy lacks the first share of the earlier rows, and has at most the second share of so many new ones."""
 
 
 @dataclass
@@ -41,17 +42,14 @@ class Comparison:
         for name in self._classes:
             self._note(name, changed_classes(old.column(name), new.column(name)))
         fresh, lost_only_copies = 0, False
-        if samples and all(map(len, samples)):
-            fresh, lost_only_copies = (self._of_series if new.kind == "timeseries" else self._of_examples)(*samples)
-        was, now, unit = sum(old.examples.values()), sum(new.examples.values()), KINDS[new.kind].unit
-        # A text in tokens is counted in passages, of any length.
-        if now <= SHRUNK * was and not lost_only_copies and (new.kind != "text" or old.tokens == new.tokens):
-            self.findings[WHOLE] = f"it has shrunk from {was:,} {unit} to {now:,}"
-        # A row with no target is skipped, so a target that has gone empty leaves no row to judge.
-        more, usual = new.skipped - old.skipped, old.skipped / (old.skipped + was)
-        if more >= rows.FEW and more / (more + max(fresh, now - was)) >= usual + rows.SURGE:
-            example = f" ({new.without_unused_values().skipped_notes[-1]})" if new.skipped_notes else ""
-            self.findings.setdefault(WHOLE, f"{new.skipped:,} {unit} are skipped, and {old.skipped:,} were{example}")
+        if samples:
+            alike = samples[0].thinned(samples[1].stride), samples[1].thinned(samples[0].stride)
+            if all(map(len, alike)) and self._shared(*alike):
+                fresh, lost_only_copies = (self._of_series if new.kind == "timeseries" else self._of_examples)(*alike)
+        shrunk = [] if lost_only_copies else shrinkage(old, new)
+        if finding := next(chain(shrunk, unlabelled(old, new, fresh)), None):
+            self.findings[WHOLE] = finding
+        self.predates |= went_back(old, new)
         self.drift.sort(key=lambda drift: -drift.distance)
 
     @property
@@ -71,28 +69,21 @@ class Comparison:
 
     def _of_examples(self, old: Sample, new: Sample) -> tuple[int, bool]:
         """Returns how many rows are new, and whether the data has only lost copies."""
-        old, new = old.thinned(new.stride), new.thinned(old.stride)
-        if not (shared := self._shared(old, new)) or not len(old) or not len(new):
-            return 0, False
-        contents = old.hashes(shared), new.hashes(shared)
-        gone, fresh = _unmatched(*contents), _unmatched(*contents[::-1])
-        lacked, changed = ~np.isin(*contents), fresh.any()
-        # A row that keeps its key or its features was edited, as when its label comes late.
-        if key_of(self.new) and key_of(self.old) == key_of(self.new):
-            names = old[IDENTITY][gone], new[IDENTITY][fresh]
-        elif features := [name for name in shared if name not in self.new.targets]:
-            names = old.hashes(features)[gone], new.hashes(features)[fresh]
-        else:
-            names = contents[0][gone], contents[1][fresh]
-        gone[gone], fresh[fresh] = _unmatched(*names), _unmatched(*names[::-1])
-        self._judge(old, new.only(fresh), "new")
-        self._judge(old.only(~gone), new.only(~fresh), "earlier")
-        self._measure(old, new.only(fresh) if fresh.sum() >= rows.FEW else new)
-        if not changed and lacked.mean() >= MISSED:
+        shared, keyed = self._shared(old, new), key_of(self.new) and key_of(self.old) == key_of(self.new)
+        match = match_rows(
+            old, new, shared, None if keyed else [name for name in shared if name not in self.new.targets]
+        )
+        self._judge(old, fresh := new.only(match.fresh), "new")
+        self._judge(old.only(~match.gone), new.only(~match.fresh), "earlier")
+        self._measure(old, fresh if len(fresh) >= rows.FEW else new)
+        contents = new.hashes(shared)
+        lacked = match.gone & ~np.isin(old.hashes(shared), contents)
+        if lacked.mean() >= MISSED and len(fresh) <= CORRECTED * lacked.sum():
+            # Taking broken rows out is a repair.
             removal = Comparison(self.new, self.old, self.limit)
             removal._judge(new, old.only(lacked), "removed")
             self.predates = not removal.findings
-        return int(fresh.sum()) * new.stride, not lacked.any() and len(set(contents[1].tolist())) > 0.9 * len(new)
+        return len(fresh) * new.stride, not lacked.any() and len(np.unique(contents)) > 0.9 * len(new)
 
     def _judge(self, old: Sample, new: Sample, which: str) -> None:
         unit = "lines" if self.new.kind == "text" else KINDS[self.new.kind].unit
@@ -114,45 +105,37 @@ class Comparison:
         self.drift = [drift_of(name, old[name], new[name]) for name in plain]
 
     def _of_series(self, old: Sample, new: Sample) -> tuple[int, bool]:
-        before, after = _series(old), _series(new)
-        was_at, now_at, names = old[TIME], new[TIME], [name for name in after if name in before]
-        pasts = [before[name] for name in names]
-        fresh, held, kept = np.zeros(len(new), bool), np.zeros(len(old), bool), np.zeros(len(new), bool)
-        for past, present in zip(pasts, map(after.get, names), strict=True):
-            fresh[present] = now_at[present] > was_at[past][-1]
-            held[past], kept[present] = np.isin(was_at[past], now_at[present]), np.isin(now_at[present], was_at[past])
-        for column in self._shared(old, new) if fresh.any() else ():
+        match, series = match_series(old, new)
+        fresh = np.concatenate([np.arange(0), *(each.fresh for each in series)])
+        for column in self._shared(old, new) if len(fresh) else ():
             was, now = old[column], new[column]
             if not new.traits(column) and not rows.is_id(column, was):
-                pairs = [(was[before[name]], now[after[name]][fresh[after[name]]]) for name in names]
-                self._note(column, self._in_enough([pair for pair in pairs if len(pair[1])]))
-            self._note(column, rows.emptied(was, now[fresh]), f"{fresh.sum():,} new rows")
-        self._judge(old.only(held), new.only(kept), "earlier")
-        self._measure(old, new.only(fresh) if fresh.sum() >= rows.FEW else new)
-        self.predates = bool(now_at.max() < was_at.max())
-        return int(fresh.sum()), False
+                self._note(column, self._in_enough([(was[x.history], now[x.fresh]) for x in series if len(x.fresh)]))
+            self._note(column, rows.emptied(was, now[fresh]), f"{len(fresh) * new.stride:,} new rows")
+        self._judge(old.only(~match.gone), new.only(~match.fresh), "earlier")
+        self._measure(old, Sample(new.rows.take(fresh)) if len(fresh) >= rows.FEW else new)
+        if finding := next(_lost_series(len(np.unique(old[IDENTITY])), series, new.stride), None):
+            self.findings[WHOLE] = finding
+        self.predates = bool(series) and max(each.ends[1] for each in series) < max(each.ends[0] for each in series)
+        return len(fresh) * new.stride, False
 
     def _in_enough(self, series: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[str]:
-        """One step of many series shows as much as many steps of one."""
-        for least, needed in (LEAST_STRETCH, 1), (1, rows.FEW):
-            found = [*filter(None, (next(changed_series(*each, self.limit, least), "") for each in series))]
-            if len(found) >= max(needed, BROKEN_SERIES * len(series)):
-                yield found[0] + f" ({len(found):,} of {len(series):,} series do the like)" * (len(series) > 1)
-            if len(series) < rows.FEW:
-                return
+        """One odd step of many series shows as much as many steps of one."""
+        for together, needed in (False, 1), (True, rows.FEW):
+            if len(series) >= needed:
+                found = [*filter(None, (next(changed_series(*each, self.limit, together), "") for each in series))]
+                if len(found) >= max(needed, BROKEN_SERIES * len(series)):
+                    yield found[0] + f" ({len(found):,} of {len(series):,} series do the like)" * (len(series) > 1)
 
 
-def _series(sample: Sample) -> dict[int, slice]:
-    names = sample[SERIES]
-    bounds = [0, *(np.flatnonzero(np.diff(names)) + 1).tolist(), len(names)]
-    return {int(names[start]): slice(start, end) for start, end in pairwise(bounds)}
-
-
-def _unmatched(hashes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Each of the others matches one row at most, so a third copy of what was there twice is unmatched."""
-    order, others = hashes.argsort(kind="stable"), np.sort(others)
-    ranked = hashes[order]
-    copy = np.arange(len(ranked)) - np.searchsorted(ranked, ranked)
-    unmatched = np.empty(len(hashes), bool)
-    unmatched[order] = copy >= np.searchsorted(others, ranked, "right") - np.searchsorted(others, ranked)
-    return unmatched
+def _lost_series(count: int, series: list[Continued], stride: int) -> Iterator[str]:
+    if len(series) <= SHRUNK * count and (count >= FEW_SERIES or not series):
+        yield f"only {len(series) * stride:,} of the {count * stride:,} series are still there under their names"
+    end = max((each.ends[0] for each in series), default=0)
+    steps = [len(each.fresh) for each in series if each.ends[0] == end]
+    if (
+        len(steps) >= FEW_SERIES
+        and max(steps) >= LEAST_STRETCH
+        and (going := np.count_nonzero(steps)) <= SHRUNK * len(steps)
+    ):
+        yield f"only {going * stride:,} of the {len(steps) * stride:,} series that were up to date have new rows"

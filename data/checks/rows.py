@@ -16,12 +16,16 @@ FEW = 20
 SURE = 28
 """A G-test's statistic, which chance passes once in ten million times."""
 SURGE, NEARLY_ALL = 0.25, 0.95
+WILD = 0.01
 ODDS = 3
 SURE_FACTOR = 8
 """No season changes both a column's level and its spread by so much."""
 FEW_VALUES = 100
 LEAST_MEASURE = 0.02
-PERIOD_NAME = re.compile(r"(?i)\b(year|yr|quarter|season|month|week|wk|weekday|day|date|period|cohort|batch|holiday)\b")
+PERIOD_NAME = re.compile(
+    r"(?i)\b(year|yr|quarter|season|month|week|wk|weekday|day|date|period|cohort|batch|holiday)"
+    r"( (no|num|number|name|index|of .*))?$"
+)
 AMOUNT_NAME = re.compile(r"(?i)\b(per|a|last|this|next|each|birth|born|built|age|tenure)\b")
 
 
@@ -50,22 +54,28 @@ def changed_feature(name: str, old: np.ndarray, new: np.ndarray, limit: float) -
     """Also for a target that is a number."""
     yield from emptied(old, new)
     old, new = old[~absent(old)], new[~absent(new)]
-    if min(len(old), len(new)) < FEW or is_id(name, old):
+    if min(len(old), len(new)) < FEW:
         return
     before, value = Counter(old.tolist()), _commonest(new)
     was, now = old == value, new == value
-    if _marks_a_period(name, before, value, now):
+    filler = _is_filler(value) and was.mean() < 1 - NEARLY_ALL
+    # A new id is no drift. But a few ids are categories, and no id is 0 throughout.
+    excused = is_id(name, old) and not filler and (len(before) > FEW or (value not in before and old.dtype != object))
+    if excused or _marks_a_period(name, before, new, value):
         return
-    filler = old.dtype != object and was.mean() < 1 - NEARLY_ALL and _is_filler(value) and len(before) > FEW
-    if _took_over(was, now) or (filler and _surged(was, now)):
+    if _took_over(was, now) or (filler and len(before) > FEW and _surged(was, now)):
         yield f"is {shown(value)} in {_shares(was, now)}"
     elif old.dtype == object:
         yield from _respelt(before, new)
-    elif old.std() and not _counts_on(old, new):
-        yield from _rescaled(abs(old[old != 0]), abs(new[new != 0]), limit)
-        if np.mean(old == 0) > 0.5:
-            old, new = old[old != 0], new[new != 0]
-        yield from _moved(old, new, limit)
+    elif old.std() and not is_id(name, old) and not _counts_on(old, new):
+        signed = old[old != 0], new[new != 0]
+        yield from _rescaled(abs(signed[0]), abs(signed[1]), limit)
+        usual = signed if np.mean(old == 0) > 0.5 else (old, new)
+        yield from _moved(usual[0], usual[1], limit)
+        for sign, word in (-1, "negative"), (1, "positive"):
+            was, now = (np.sign(each) == sign for each in signed)
+            if not was.any() and _took_over(was, now):
+                yield f"is {word} in {_shares(was, now)}"
 
 
 def changed_balance(old: np.ndarray, new: np.ndarray) -> Iterator[str]:
@@ -112,26 +122,35 @@ def _commonest(values: np.ndarray) -> Any:
     return Counter(values.tolist()).most_common(1)[0][0]
 
 
-def _is_filler(value: float) -> bool:
-    return value == 0 or bool(SENTINEL.fullmatch(f"{value:.10g}"))
+def _is_filler(value: Any) -> bool:
+    spelt = value.decode(errors="replace") if isinstance(value, bytes) else f"{value + 0.0:.10g}"
+    return spelt == "0" or bool(SENTINEL.fullmatch(spelt))
 
 
 def _shape(value: bytes) -> bytes:
     return re.sub(rb"\d+", b"0", value)
 
 
-def _marks_a_period(name: str, before: Counter[Any], value: Any, holding: np.ndarray) -> bool:
+def _marks_a_period(name: str, before: Counter[Any], new: np.ndarray, value: Any) -> bool:
     """A column that has one value in each delivery, such as the month, that week's rate or the export's number."""
-    if value not in before and not isinstance(value, bytes) and _is_filler(value):
+    if value not in before and _is_filler(value):
         return False
-    if PERIOD_NAME.search(words := words_of(name)) and not AMOUNT_NAME.search(words):
+    if PERIOD_NAME.search(words := words_of(name)) and not AMOUNT_NAME.search(words) and _on_a_calendar(before, new):
         return True
-    if value in before or holding.mean() < 0.5 or len(before) * holding.sum() > 3 * before.total():
+    if value in before or (rows := np.sum(new == value)) < len(new) / 2 or len(before) * rows > 3 * before.total():
         return False
     if isinstance(value, bytes):
         return _shape(value) in map(_shape, before)
     low, high = min(before), max(before)
     return bool(2 * low - high <= value <= 2 * high - low)
+
+
+def _on_a_calendar(before: Counter[Any], new: np.ndarray) -> bool:
+    """Names; small whole numbers; or years, and dates that are written as numbers."""
+    if new.dtype == object:
+        return True
+    values = np.append([*before], new)
+    return bool((values % 1 == 0).all() and (abs(values).max() <= 366 or np.ptp(values) < 0.05 * values.min()))
 
 
 def _counts_on(old: np.ndarray, new: np.ndarray) -> bool:
@@ -170,7 +189,11 @@ def _moved(old: np.ndarray, new: np.ndarray, limit: float) -> Iterator[str]:
         return
     mean, std, (low, high) = old.mean(), old.std(), np.quantile(old, [0.001, 0.999])
     was, now = ((abs(each - mean) > limit * std) & ((each < low) | (each > high)) for each in (old, new))
-    if _surged(was, now):
+    # A few values that dwarf the earlier range would still set the scale of all.
+    wild = abs(new - mean) > (limit + 1) * np.ptp(old)
+    surged = _surged(was, now)
+    if surged or wild.sum() >= max(FEW / 4, WILD * len(new)):
+        now = now if surged else wild
         far = np.median(new[now])
         yield (
             f"moved {abs(far - mean) / std:.1f} standard deviations: {_percent(now.mean())} of the {{rows}} lie near "

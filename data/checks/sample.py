@@ -35,7 +35,7 @@ LINE = 400
 SIDES = {"the users' turns": "user", "the assistant's answers": "assistant"}
 
 # No column's name begins with a space, or holds a line break.
-IDENTITY, SERIES, TIME, TRAIT = " identity", " series", " time", "\n"
+IDENTITY, TIME, TRAIT = " identity", " time", "\n"
 
 Cells = dict[str, pa.Array]
 
@@ -46,7 +46,7 @@ class Sample:
 
     rows: pa.Table
     stride: int = 1
-    """It holds the rows whose identity this divides."""
+    """It holds the rows whose identity this divides. A step's identity is its series'."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -139,9 +139,7 @@ def _of_examples(shards: _Shards) -> Sample:
         {c.type for c in columns},
     )
     most = MAX_IMAGES if "image" in kinds else MAX_TEXTS if "text" in kinds else _most_rows(columns)
-    stride, parts = 1, list[pa.Table]()
-    while manifest.kind != "text" and sum(manifest.examples.values()) > stride * most:
-        stride *= 2
+    stride, parts = 1 if manifest.kind == "text" else _stride(sum(manifest.examples.values()), most), list[pa.Table]()
     read = [*columns, *(manifest.column(name) for name in key if name not in manifest.used)]
     for cells in _written(shards) if written else shards.cells(read):
         hashes = _hashes({name: cells[name] for name in identity})
@@ -152,6 +150,11 @@ def _of_examples(shards: _Shards) -> Sample:
             stride *= 2
             parts = [Sample(pa.concat_tables(parts)).thinned(stride).rows]
     return Sample(pa.concat_tables(parts), stride)
+
+
+def _stride(rows: int, most: int) -> int:
+    """A power of two, so that a thinner sample is part of a thicker one."""
+    return 1 << ((rows - 1) // most).bit_length()
 
 
 def _most_rows(columns: list[Column]) -> int:
@@ -203,7 +206,7 @@ def _of_series(shards: _Shards) -> Sample:
     columns = [manifest.column(name) for name in manifest.used if not panel or name not in panel.series]
     count, most = panel.count if panel else 1, _most_rows(columns)
     steps = max(LEAST_STEPS, most // count)
-    stride = max(1, min(steps * count, sum(manifest.examples.values())) // most)
+    stride = _stride(min(steps * count, sum(manifest.examples.values())), most)
     parts = []
     for series, batches in _panel(shards, columns, stride) if panel else [(0, shards.cells(columns))]:
         newest, seen = list[pa.Table](), 0
@@ -213,8 +216,8 @@ def _of_series(shards: _Shards) -> Sample:
             rows = rows.drop_columns([*filter(None, [manifest.time])]).append_column(TIME, times)
             newest, seen = [pa.concat_tables([*newest, rows])], seen + len(rows)
             newest[0] = newest[0][max(0, len(newest[0]) - steps) :]
-        parts.append(newest[0].append_column(SERIES, pa.array(np.full(len(newest[0]), series))))
-    return Sample(pa.concat_tables(parts).combine_chunks())
+        parts.append(newest[0].append_column(IDENTITY, pa.array(np.full(len(newest[0]), series))))
+    return Sample(pa.concat_tables(parts).combine_chunks(), stride)
 
 
 def _panel(shards: _Shards, columns: list[Column], stride: int) -> Iterator[tuple[int, list[Cells]]]:

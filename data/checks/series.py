@@ -13,16 +13,16 @@ COMMON = 0.2
 """A value with this share, such as a day without rain, comes in long spells."""
 
 
-def changed_series(old: np.ndarray, new: np.ndarray, limit: float, least: int = LEAST_STRETCH) -> Iterator[str]:
-    """`new` follows `old`. A leap takes `least` steps to show."""
+def changed_series(old: np.ndarray, new: np.ndarray, limit: float, together: bool = False) -> Iterator[str]:
+    """`new` follows `old`. `together`: many series must show the same, so a lone step or a zero counts in full."""
     yield from _stuck(old, new)
     if old.dtype != object:
         intermittent = np.mean(old == 0) > COMMON
-        # Zeros are an outage or a dry spell, and say nothing of the unit. One step of them in many series does.
-        old, new = (each[~absent(each) & ((each != 0) | (least < LEAST_STRETCH))] for each in (old, new))
+        # Zeros are an outage or a dry spell, and say nothing of the unit.
+        old, new = (each[~absent(each) & ((each != 0) | together)] for each in (old, new))
         steps = min(len(new), max(STRETCH, len(new) // 4), len(old) // 8)
-        if steps >= least and old.std():
-            yield from _leaps(old, new, steps, limit, intermittent)
+        if steps and old.std() and (together or steps >= LEAST_STRETCH or not intermittent):
+            yield from _leaps(old, new, steps, limit, wary=intermittent or (steps < LEAST_STRETCH and not together))
 
 
 def _stuck(old: np.ndarray, new: np.ndarray) -> Iterator[str]:
@@ -43,13 +43,15 @@ def _stuck(old: np.ndarray, new: np.ndarray) -> Iterator[str]:
             yield f"is {what} for {end - start:,} steps on end, and never was for more than {longest:,}"
 
 
-def _leaps(old: np.ndarray, new: np.ndarray, steps: int, limit: float, intermittent: bool) -> Iterator[str]:
+def _leaps(old: np.ndarray, new: np.ndarray, steps: int, limit: float, wary: bool) -> Iterator[str]:
+    """`wary`: a stretch says little, so only a glaring change of scale counts."""
     past = old[len(old) % steps :].reshape(-1, steps)
     stretches = np.concatenate([past, new[: len(new) // steps * steps].reshape(-1, steps), new[None, -steps:]])
     levels, sizes = np.median(stretches, axis=1), np.log(abs(stretches).mean(axis=1) + 1e-9 * old.std())
     motions = np.log(abs(np.diff(stretches, axis=1)).sum(axis=1) + 1e-9 * old.std())
     margin = UNHEARD_OF + SHORT_HISTORY / len(past)
-    least, most = sizes[: len(past)].min() - np.log(margin), sizes[: len(past)].max() + np.log(margin)
+    beyond = np.log(2 * margin if wary else margin)
+    least, most = sizes[: len(past)].min() - beyond, sizes[: len(past)].max() + beyond
     # A break may lie inside a stretch, so each is set against the two before it.
     for lag in 1, 2:
         leap, factor, motion = (each[lag:] - each[:-lag] for each in (levels, sizes, motions))
@@ -65,7 +67,7 @@ def _leaps(old: np.ndarray, new: np.ndarray, steps: int, limit: float, intermitt
                 yield f"moved {distance:.1f} standard deviations: it lies near {now:.4g}, and lay near {was:.4g}"
             scaled = steps < LEAST_STRETCH or motion[at] * np.sign(factor[at]) > np.log(limit) / 2
             signs = abs(factor[at]) > np.log(SURE_FACTOR), not least < sizes[at + lag] < most
-            sure = all(signs) if intermittent else any(signs)
+            sure = all(signs) if wary else any(signs)
             if scaled and sure and abs(factor[at]) > max(np.log(limit), steepest + np.log(margin)):
                 before, after = np.exp(sizes[[at, at + lag]])
                 yield f"changed its scale: its usual size is {after:.4g}, and was {before:.4g}"

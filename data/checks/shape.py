@@ -1,10 +1,18 @@
-"""What two manifests show by themselves: columns that are lost, and classes that came or went."""
+"""What two manifests show by themselves: lost columns, classes that came or went, and the data's size and age."""
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from tpuline.data.checks.rows import FEW, SURGE
+from tpuline.data.columns import ROW_NUMBERS
+from tpuline.job.data import KINDS
 from tpuline.job.manifest import Column, Manifest
 
 NAMED_CLASSES = 5
+SHRUNK = 0.6
+SIZEABLE = 100
+"""A smaller split may halve by chance."""
 
 
 def lost_columns(old: Manifest, new: Manifest) -> dict[str, str]:
@@ -29,6 +37,45 @@ def changed_classes(old: Column, new: Column) -> Iterator[str]:
     changes = [f"{verb} {_listed(names)}" for verb, names in (("gained", now - was), ("lost", was - now)) if names]
     if changes:
         yield f"{' and '.join(changes)}: it had {len(was):,} classes, and has {len(now):,}"
+
+
+def shrinkage(old: Manifest, new: Manifest) -> Iterator[str]:
+    if new.kind == "text" and old.tokens != new.tokens:  # It is counted in passages, which now have another length.
+        return
+    was, now, unit = sum(old.examples.values()), sum(new.examples.values()), KINDS[new.kind].unit
+    if now <= SHRUNK * was:
+        yield f"it has shrunk from {was:,} {unit} to {now:,}"
+    for split, count in old.examples.items() if old.split == new.split else ():
+        if count >= SIZEABLE and new.examples[split] <= SHRUNK * count:
+            yield f"its {split} split has shrunk from {count:,} {unit} to {new.examples[split]:,}"
+
+
+def unlabelled(old: Manifest, new: Manifest, fresh: int) -> Iterator[str]:
+    """A row with no target is left out, so a target that has gone empty leaves no row to judge."""
+    was, now = (each.skipped + (each.panel.unvalued if each.panel else 0) for each in (old, new))
+    rows, more = sum(old.examples.values()), now - was
+    if more >= FEW and more / (more + max(fresh, sum(new.examples.values()) - rows)) >= was / (was + rows) + SURGE:
+        notes = new.without_unused_values().skipped_notes if new.skipped > old.skipped else [f"'{new.target}' is empty"]
+        yield f"{now:,} {KINDS[new.kind].unit} are skipped, and {was:,} were" + "".join(
+            f" ({note})" for note in notes[-1:]
+        )
+
+
+def went_back(old: Manifest, new: Manifest) -> bool:
+    """Whether a table's dates, or its running numbers, all lie earlier, as those of an older rolling window do."""
+    before = {column.name: column for column in old.columns}
+    for now in new.columns if new.kind == "table" else ():
+        running = now.type == "time" or now.name.casefold() in ROW_NUMBERS or [now.name] == new.split_key
+        ends = [
+            (each.min, each.mean, each.max) for each in (before.get(now.name), now) if each and each.type == now.type
+        ]
+        if running and len(ends) == 2 and None not in (*ends[0], *ends[1]):
+            was, lies = np.array(ends, float)
+            shifts = was - lies
+            # All three move alike, which the extremes of a date of birth do not.
+            if shifts.min() > max(0.01 * np.ptp(was), shifts.max() / 2):
+                return True
+    return False
 
 
 def nature(column: Column) -> str:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tpuline.data.rows.batch import Batch, folded
 from tpuline.data.rows.cells import NO_NUMBER, TEXT, Reading, read_cells, read_plainly, tidied, unmarked
-from tpuline.data.rows.files import respell
+from tpuline.data.rows.files import named_columns, respell
 from tpuline.job.data import ColumnType, Data
 from tpuline.job.errors import BadInput
 
@@ -59,7 +59,10 @@ def infer_readings(batches: Iterable[Batch], data: Data, settled: Collection[str
             # Other columns may show the file's convention; and 1.234 is only in doubt among semicolons.
             agreeing = [reading for reading in fitting if reading.convention in shown]
             if len(agreeing) != 1 and (fitting[0].type == "time" or "," in text or semicolons):
-                raise Ambiguous(_question(place, name, text, fitting))
+                if not data.features or name in named_columns(data) or (data.kind == "timeseries" and not data.time):
+                    raise Ambiguous(_question(place, name, text, fitting))
+                best[name] = [TEXT]  # No model is given it, so nobody need be asked.
+                continue
             best[name] = agreeing if len(agreeing) == 1 else [one for one in fitting if one.convention == "."]
     return {name: fitting[0] for name, fitting in best.items()}
 

@@ -119,6 +119,7 @@ def convert_panel(conversion: Conversion) -> Manifest:
     panel = Panel(
         series=names,
         count=tally.counts["series"],
+        unvalued=tally.counts["outside"],
         horizon=horizon,
         known=known,
         facts=facts,

@@ -141,6 +141,7 @@ def test_a_forecast_that_repeats_the_last_value_errs_by_the_step(tmp_path):
     served(data.export(data.model(kernel_initializer="zeros")))
     (found,) = evaluated(saved(tmp_path, series({"b": 3})[::-1]), "--by", "shop")
     assert (found["examples"], found["metrics"], found["slices"][0]["value"]) == (72, {"rmse": 3, "mae": 3}, "b")
+    assert evaluated(saved(tmp_path, series({"b": 3})), "--by", "day")[0]["slices"][0]["value"] == "2024-01-09"
 
 
 def test_a_panel_is_scored_on_each_window_with_a_whole_history_by_series(tmp_path):
@@ -174,6 +175,8 @@ def test_images_are_scored_from_class_folders_or_a_table_and_a_generator_by_its_
     classes, generator = evaluated(folder, "--version", 1, "--version", 2)
     assert (classes["examples"], classes["metrics"]["accuracy"], generator["examples"]) == (60, 1, 60)
     assert 0 < generator["metrics"]["loss"] < 0.25
+    shutil.copytree(folder / "dark", tmp_path / "one/dark")
+    assert evaluated(tmp_path / "one", "--version", 1)[0]["metrics"]["accuracy"] == 1
     (folder / "labels.csv").write_text(
         "file,label\ndark/0.png,dark\ndark/1.png,light\nlight/0.png,light\nlight/1.png,light\n"
     )

@@ -1,6 +1,7 @@
 """Two deliveries of some data, converted and compared."""
 
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,7 @@ def saved(folder, content, suffix=".csv"):
 
 def compared(folder, old, new, kind="table", **data):
     """Of tables, texts or paths."""
-    sources = (each if hasattr(each, "exists") else saved(folder, each) for each in (old, new))
+    sources = (each if isinstance(each, Path | dict) else saved(folder, each) for each in (old, new))
     datasets = [Dataset(folder, source, kind, **data) for source in sources]
     comparison = Comparison(*(each.manifest for each in datasets), 3)
     comparison.judge(tuple(sample_of(each.bucket, each.manifest) for each in datasets))

@@ -1,6 +1,8 @@
 """A history of weekly exports through the convert step. A version is an untrained model's card."""
 
 import json
+import subprocess
+import sys
 import threading
 import time
 
@@ -19,6 +21,7 @@ from tpuline.data.examples import read_examples
 from tpuline.job import layout
 from tpuline.job.card import CARD, card_of
 from tpuline.job.record import Evaluation
+from tpuline.job.schedule import failure_mark
 from tpuline.serving.gate import Decision
 from tpuline.serving.versions import read_registry
 
@@ -137,6 +140,25 @@ def test_an_excluded_column_is_stored_nowhere_and_no_row_moves(deliver):
         "'refund' is gone" in deliver(weeks(5).drop(columns="refund"), "data.exclude=[plan]").record().failure.message
     )
     assert deliver(weeks(5).drop(columns="refund"), "data.exclude=[plan, refund]").record().model.promoted
+
+
+def test_a_new_key_or_a_new_column_of_doubtful_dates_changes_no_input(deliver):
+    first = deliver(weeks(3))
+    wider = weeks(4).assign(tenure=lambda rows: rows.id % 60, born="12/01/1977")
+    second = deliver(wider, "data.key=[id]")
+    assert second.record().model.promoted and second.manifest().features == first.manifest().features
+    assert any(each.startswith("column 'born': It is new") for each in second.record().warnings)
+
+
+def test_a_scheduled_run_that_stops_says_why_in_the_one_line_that_the_alert_looks_for(deliver):
+    deliver(weeks(3))
+    run = deliver(weeks(4, age=None))
+    release = "import sys; from tpuline.components.perform import *; finish(open_run(*sys.argv[1:]))"
+    output = subprocess.check_output(
+        [sys.executable, "-c", release, run.bucket.url, run.plan_digest, run.id, "a"], text=True
+    )
+    [line] = [line for line in output.splitlines() if line.startswith(failure_mark(run.bucket.url, "churn"))]
+    assert "column 'age' is empty in 100% of the 400 new rows" in line
 
 
 def test_a_category_that_outgrows_the_guess_stays_an_input(deliver):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from support import shared_data
-from support.checks import compared, customers, said
+from support.checks import compared, customers, said, saved
 from tpuline.data.checks import sample
 
 RANDOM = np.random.default_rng(1)
@@ -30,6 +30,8 @@ def delivered(tmp_path, week, old=OLD, **data):
         ({"spent": lambda rows: rows.spent / 1000}, "column 'spent' changed its scale: its usual size is 0.02"),
         ({"refund": lambda rows: rows.refund * 100}, "column 'refund' changed its scale"),
         ({"age": lambda rows: 2026 - rows.age}, "column 'age' moved 1"),
+        ({"spent": lambda rows: -rows.spent}, "column 'spent' is negative in 100% of the 500 new rows (before, 0%)"),
+        ({"spent": lambda rows: rows.spent.where(rows.id % 20 > 0, 10**7)}, "5% of the 500 new rows lie near 1e+07"),
         ({"age": lambda rows: -rows.age}, "column 'age' moved 6."),
         ({"plan": lambda rows: rows.plan.str.upper()}, "such as 'BASIC' where it had 'basic'"),
         ({"churn": "no"}, "'churn' has another balance in the 500 new rows: 'no' 100% (before, 7"),
@@ -88,6 +90,22 @@ def test_a_small_delivery_in_another_unit_is_no_period(tmp_path):
     assert "'age' changed its scale" in said(delivered(tmp_path, week))
 
 
+@pytest.mark.parametrize("name", ["total_day_minutes", "sales_7_day", "hours_week"])
+def test_an_amount_with_a_period_in_its_name_is_judged(tmp_path, name):
+    rows = customers(2000).assign(**{name: lambda rows: rows.age * np.where(rows.id < 1500, 1, 1000)})
+    assert f"'{name}' changed its scale" in said(compared(tmp_path, rows[:1500], rows, target="churn"))
+
+
+def test_a_few_ids_are_categories_that_may_go_constant(tmp_path):
+    rows = customers(2000).assign(plan_id=lambda rows: (rows.id % 3).where(rows.id < 1500, 1))
+    assert "'plan_id' is 1 in 100%" in said(compared(tmp_path, rows[:1500], rows, target="churn"))
+
+
+def test_one_split_s_file_may_be_cut_short(tmp_path):
+    sources = ({"train": saved(tmp_path, rows), "test": saved(tmp_path, OLD)} for rows in (OLD, OLD[:1000]))
+    assert "its train split has shrunk" in said(compared(tmp_path, *sources, target="churn"))
+
+
 def test_a_clock_runs_on_though_the_history_is_short(tmp_path):
     rows = customers(1500).assign(elapsed=lambda rows: rows.id / 3 + 0.5)
     assert compared(tmp_path, rows[:500], rows, target="churn").findings == {}
@@ -126,6 +144,8 @@ def test_a_column_that_comes_back_to_life_is_no_accident(tmp_path):
 
 def test_an_older_copy_is_known_and_a_cleaning_is_none(tmp_path):
     assert compared(tmp_path, OLD, OLD[:4000], target="churn").predates
+    assert compared(tmp_path, OLD, OLD[:4000].assign(age=OLD.age.where(OLD.id > 3, 30)), target="churn").predates
+    assert compared(tmp_path, customers(4000, 1000), customers(4000, 500), target="churn").predates
     dirty = OLD.assign(age=OLD.age.where(OLD.id < 4000, -1))
     assert not compared(tmp_path, dirty, OLD[:4000], target="churn").predates
 
