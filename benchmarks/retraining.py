@@ -120,7 +120,8 @@ def evaluate(folder: Path) -> None:
         many.assign(fnlwgt=many.fnlwgt + np.arange(count) % 1000).to_csv(folder / "many.csv", index=False)
         command = [str(Path(sys.executable).with_name("tpuline")), "evaluate", "mlp", "many.csv", "--by", "sex"]
         started = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+        variables = os.environ | {"TPULINE_HOME": str(folder / "home")}
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         assert not status
         figures.append((time.perf_counter() - started, usage.ru_maxrss / 1024))

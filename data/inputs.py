@@ -29,6 +29,8 @@ from tpuline.job.errors import BadInput, suggest
 from tpuline.job.manifest import Column, Manifest
 
 Cells = dict[str, pa.Array]
+PART = 8192
+"""The rows that become Python objects at once."""
 
 
 def whole_rows(path: Path, manifest: Manifest, data: Data | None, keep: Sequence[str] = ()) -> tuple[Cells, list[Any]]:
@@ -70,7 +72,10 @@ def typed_rows(
             batch.skipped.add(int(timeless.sum()), batch.places(timeless, f"'{manifest.time}' is missing"))
         if batch.skipped.count:
             raise BadInput(f"{batch.skipped.notes[0]}. Mend it, or remove the row.")
-        yield batch.columns, pa.table(cells).filter(np.isin(lines, batch.lines)).to_pylist() if keep else []
+        beside = pa.table(cells).filter(np.isin(lines, batch.lines)) if keep else None
+        for first in range(0, len(batch) or 1, PART):
+            part = {name: values[first : first + PART] for name, values in batch.columns.items()}
+            yield part, beside[first : first + PART].to_pylist() if beside else []
 
 
 def read_numbers(texts: list[str], column: Column, data: Data | None) -> tuple[np.ndarray, np.ndarray]:
