@@ -1,6 +1,6 @@
 """What `run --resume` accepts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tpuline.cli.output import err
@@ -27,7 +27,7 @@ def resumed(
     job_file: Path | None,
     overrides: Sequence[str],
     replicas: int | None,
-    fields: Mapping[str, object],
+    **fields: object,
 ) -> tuple[Record, int | None]:
     """The reopened record, and the run's replicas. The job is the stored one, but for what it may rent."""
     record = find_record(bucket, run)

@@ -75,7 +75,7 @@ def run(
     wishes: dict[str, object] = {"accepter": user()} if accept_data else {}
     wishes |= {"may_promote": False} if no_promote else {}
     if resume:
-        record, replicas = resumed(bucket, deployment, resume, job, overrides or (), replicas, wishes)
+        record, replicas = resumed(bucket, deployment, resume, job, overrides or (), replicas, **wishes)
     elif again:
         record, replicas = repeated(bucket, again, user=user())
     elif job:

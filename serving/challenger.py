@@ -163,10 +163,8 @@ class Challenger:
             by = join(batch.by for batch in stored_examples(reader, "test"))
         for name, values in by.items():
             for value, rows in groups(values):
-                yield (
-                    f"'{name}' is {'missing' if value is None else repr(value[:40])}",
-                    np.isin(np.arange(len(values)), rows),
-                )
+                spelt = "missing" if value is None else repr(value[:40])
+                yield f"'{name}' is {spelt}", np.isin(np.arange(len(values)), rows)
 
     def _learned_from(self, stored: Manifest | None, tested: Manifest) -> tuple[np.ndarray, bool]:
         """Each test example's twins in the current model's dataset, and whether that holds just the new one's."""

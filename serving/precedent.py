@@ -59,10 +59,8 @@ class Precedent:
         """The settings that keep to this version, where the job's own would not."""
         keeps_inputs = self.same_job and self.has_model
         settings = self._splits(found) | (self._inputs(found) if keeps_inputs else {})
-        known, used = (
-            {folded(column.name) for column in self.manifest.columns},
-            settings.get("features", found.features),
-        )
+        known = {folded(column.name) for column in self.manifest.columns}
+        used = settings.get("features", found.features)
         for name in (column.name for column in found.columns if keeps_inputs and column.name not in used):
             if folded(name) not in known or (name in found.features and folded(name) not in map(folded, used)):
                 why = f"It is new, and is not used, so that the clients of version {self.version.version} keep working."

@@ -162,6 +162,7 @@ def test_a_text_model_that_knows_nothing_has_the_loss_of_a_guess(tmp_path):
     assert evaluated(saved(tmp_path, "dcba" * 50, ".txt"))[0]["metrics"] == {"loss": pytest.approx(np.log(4))}
 
 
+@pytest.mark.slow
 def test_images_are_scored_from_class_folders_or_a_table_and_a_generator_by_its_samples(tmp_path):
     data = from_images(tmp_path, size=(8, 8))
     kernel = keras.initializers.Constant(np.array([[-1.0, 1]] * 3))

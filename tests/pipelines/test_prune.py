@@ -253,7 +253,7 @@ def test_a_run_that_is_pruned_as_it_is_resumed_says_so(on_disk, home):
             return super().exists(key)
 
     with pytest.raises(BadInput, match="has just deleted"):
-        resumed(Interrupted(home), on_disk.bucket.load(layout.DEPLOYMENT, Deployment), failed.run, None, (), None, {})
+        resumed(Interrupted(home), on_disk.bucket.load(layout.DEPLOYMENT, Deployment), failed.run, None, (), None)
 
 
 def test_a_prune_that_has_lost_its_lock_stops(on_disk, monkeypatch):

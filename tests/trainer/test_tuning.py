@@ -109,6 +109,7 @@ def test_an_example_has_the_same_loss_whatever_shares_its_row(chat):
     np.testing.assert_allclose(nats[0, 7:15], nats[1, :8], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_encoder_learns_classes_and_its_version_takes_raw_text(on_jax, folder):
     pretrained.encoder(folder / "bert")
     run = tuned(on_jax, folder, TICKETS | {"target": "part"}, {"pretrained": "bert"}, learning_rate=0.003, steps=80)
@@ -121,6 +122,7 @@ def test_an_encoder_learns_classes_and_its_version_takes_raw_text(on_jax, folder
     assert_all_agree(run.bucket, "tuned", str(folder / "new.csv"), folder)
 
 
+@pytest.mark.slow
 def test_a_frozen_image_model_gets_a_head_at_its_own_size(on_jax, folder):
     pretrained.vision_transformer(folder / "vit")
     rng = np.random.default_rng(0)

@@ -109,6 +109,7 @@ def test_one_of_many_shops_may_close_but_one_day_of_all_in_cents_is_named(tmp_pa
     )
 
 
+@pytest.mark.slow
 @pytest.mark.real_files
 @pytest.mark.parametrize(("name", "week", "target"), [("ETTh1", 168, "OT"), ("daily-min-temperatures", 7, "Temp")])
 def test_twenty_healthy_weeks_stop_nothing(tmp_path, name, week, target):

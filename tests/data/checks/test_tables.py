@@ -165,6 +165,7 @@ def test_free_text_that_is_garbled_or_all_the_same_is_named(tmp_path):
     assert "'note' is garbled in" in said(compared(tmp_path, rows[:1000], rows.assign(note=garbled), **data))
 
 
+@pytest.mark.slow
 @pytest.mark.real_files
 def test_twenty_healthy_weeks_of_adult_stop_nothing(tmp_path):
     lines = shared_data("tables/adult-train.csv").read_text().splitlines(keepends=True)
