@@ -26,6 +26,10 @@ PERIOD_NAME = re.compile(
     r"(?i)\b(year|yr|quarter|season|month|week|wk|weekday|day|date|period|cohort|batch|holiday)"
     r"( (no|num|number|name|index|of .*))?$"
 )
+PLACEHOLDER = re.compile(
+    rb"(?i)unk|undef|unspec|unset|unassign|default|missing|empty|blank|error|redact|masked|placeholder|dummy|object"
+    rb"|^([^a-z0-9\x80-\xff]*|\W*(other|none|null|nil|na|nan|n/a|tbd|test|true|false|not .*|xx+|zz+)\W*)$"
+)
 AMOUNT_NAME = re.compile(r"(?i)\b(per|a|last|this|next|each|birth|born|built|age|tenure)\b")
 
 
@@ -61,7 +65,7 @@ def changed_feature(name: str, old: np.ndarray, new: np.ndarray, limit: float) -
     filler = _is_filler(value) and was.mean() < 1 - NEARLY_ALL
     # A new id is no drift. But a few ids are categories, and no id is 0 throughout.
     excused = is_id(name, old) and not filler and (len(before) > FEW or (value not in before and old.dtype != object))
-    if excused or _marks_a_period(name, before, new, value):
+    if excused or _marks_a_period(name, before, new, value) or (_took_over(was, now) and _is_newcomer(value, before)):
         return
     if _took_over(was, now) or (filler and len(before) > FEW and _surged(was, now)):
         yield f"is {shown(value)} in {_shares(was, now)}"
@@ -125,6 +129,13 @@ def _commonest(values: np.ndarray) -> Any:
 def _is_filler(value: Any) -> bool:
     spelt = value.decode(errors="replace") if isinstance(value, bytes) else f"{value + 0.0:.10g}"
     return spelt == "0" or bool(SENTINEL.fullmatch(spelt))
+
+
+def _is_newcomer(value: Any, before: Counter[Any]) -> bool:
+    """A new category, such as a shop that brings all of a week's rows, and no stand-in for the old ones."""
+    if not isinstance(value, bytes) or _is_filler(value) or PLACEHOLDER.search(value):
+        return False
+    return value.lower() not in map(bytes.lower, before)
 
 
 def _shape(value: bytes) -> bytes:

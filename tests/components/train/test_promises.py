@@ -92,21 +92,24 @@ def broken_promises(played):
         yield "unfinished work passed for finished"
 
 
-@pytest.mark.parametrize("api", ["tpu", pytest.param("compute", marks=pytest.mark.slow)])
-def test_no_schedule_breaks_a_promise(api):
+@pytest.mark.parametrize(
+    ("api", "schedules"),
+    [("tpu", 2000), *(pytest.param(api, SCHEDULES, marks=pytest.mark.slow) for api in ("tpu", "compute"))],
+)
+def test_no_schedule_breaks_a_promise(api, schedules):
     met = Counter()
-    for seed in range(SCHEDULES):
+    for seed in range(schedules):
         played = play(seed, api)
         assert list(broken_promises(played)) == [], f"seed {seed}"
         met.update({rental.outcome for rental in played.pipeline.record.receipt.nodes})
         met.update({rental.tier for rental in played.pipeline.record.receipt.nodes if rental.api == api})
         met.update({type(error).__name__ for error in played.errors})
     # The schedules reach every ending, so the promises are not kept by doing nothing.
-    assert met["finished"] > SCHEDULES / 2
-    assert met["Killed"] > SCHEDULES / 4
+    assert met["finished"] > schedules / 2
+    assert met["Killed"] > schedules / 4
     for outcome in ("preempted", "hung", "lost", "stockout", "budget", "abandoned", "cancelled", "failed"):
-        assert met[outcome] > SCHEDULES / 200, outcome
-    assert all(met[tier] > SCHEDULES / 50 for tier in ("on demand", "spot", "Flex-start", "reserved"))
+        assert met[outcome] > schedules / 200, outcome
+    assert all(met[tier] > schedules / 50 for tier in ("on demand", "spot", "Flex-start", "reserved"))
 
 
 @pytest.mark.parametrize("promise", ["a node outlived its controller", "the spend passed the budget"])

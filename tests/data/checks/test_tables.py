@@ -23,6 +23,8 @@ def delivered(tmp_path, week, old=OLD, **data):
     [
         ({"refund": 0}, "column 'refund' is 0 in 100% of the 500 new rows (before, 89.8%)"),
         ({"plan": "basic"}, "column 'plan' is 'basic' in 100% of the 500 new rows (before, 59."),
+        ({"plan": "Unknown"}, "column 'plan' is 'Unknown' in 100% of the 500 new rows (before, 0%)"),
+        ({"plan": "BASIC"}, "column 'plan' is 'BASIC' in 100% of the 500 new rows (before, 0%)"),
         ({"age": None}, "column 'age' is empty in 100% of the 500 new rows (before, 0%)"),
         ({"plan": lambda rows: rows.plan.where(rows.id % 2 == 0)}, "column 'plan' is empty in 50% of the 500 new"),
         ({"spent": lambda rows: rows.spent.where(rows.id % 2 == 0, -1)}, "column 'spent' is -1 in 50% of the 500"),
@@ -53,10 +55,11 @@ def test_an_accident_in_the_new_rows_is_named_with_both_figures(tmp_path, change
         {},
         {"spent": lambda rows: rows.spent * 1.5, "age": lambda rows: rows.age + 10},
         {"plan": lambda rows: rows.plan.where(rows.id % 3 > 0, "family")},
+        {"plan": "family"},
         {"churn": lambda rows: np.where(rows.spent > 30, "yes", "no")},
         {"age": lambda rows: rows.age.where(rows.id % 10 > 0)},
     ],
-    ids=["the same", "a trend", "a new category", "another relation", "a few gaps"],
+    ids=["the same", "a trend", "a new category", "nothing but it", "another relation", "a few gaps"],
 )
 def test_healthy_change_goes_through(tmp_path, change, key):
     comparison = delivered(tmp_path, customers(500, 4500).assign(**change), key=key)
