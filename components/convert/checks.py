@@ -58,8 +58,13 @@ def check_data(run: Run, registry: Registry, served: Precedent, new: Manifest, p
     comparison = datasets.compared(served.manifest, new)
     findings = {name: f"column '{name}' {why}" for name, why in served.lost(new).items()} | comparison.findings
     for version, earlier in islice(_served_before(run, registry, served.manifest), EARLIER_DATASETS):
-        if broke := findings and datasets.faulty(earlier, served.manifest) & findings.keys():
-            for column in sorted(broke - datasets.faulty(earlier, new)):
+        # Data that mends what broke since then is judged against that version instead.
+        if (
+            findings
+            and (broke := datasets.faulty(earlier, served.manifest))
+            and broke - (still := datasets.faulty(earlier, new))
+        ):
+            for column in sorted(findings.keys() - still):
                 run.warn(
                     f"Unlike the data in service, {findings.pop(column)}. That agrees with version {version.version}."
                 )

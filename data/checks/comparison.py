@@ -70,9 +70,7 @@ class Comparison:
     def _of_examples(self, old: Sample, new: Sample) -> tuple[int, bool]:
         """Returns how many rows are new, and whether the data has only lost copies."""
         shared, keyed = self._shared(old, new), key_of(self.new) and key_of(self.old) == key_of(self.new)
-        match = match_rows(
-            old, new, shared, None if keyed else [name for name in shared if name not in self.new.targets]
-        )
+        match = match_rows(old, new, shared, [name for name in shared if name not in self.new.targets], bool(keyed))
         self._judge(old, fresh := new.only(match.fresh), "new")
         self._judge(old.only(~match.gone), new.only(~match.fresh), "earlier")
         self._measure(old, fresh if len(fresh) >= rows.FEW else new)

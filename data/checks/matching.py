@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tpuline.data.checks.rows import FEW
 from tpuline.data.checks.sample import IDENTITY, TIME, Sample
 
 STRAY_TIMES, STRAY_GAP = 3, 10
@@ -30,13 +31,20 @@ class Continued:
     """Its last time then, and now."""
 
 
-def match_rows(old: Sample, new: Sample, columns: list[str], naming: list[str] | None) -> Match:
-    """A row that keeps its `naming` columns, or else its key, was only edited, as when its label comes late."""
+def match_rows(old: Sample, new: Sample, columns: list[str], features: list[str], keyed: bool) -> Match:
+    """A row that keeps its key, or else its features, was only edited, as when its label comes late."""
     contents = old.hashes(columns), new.hashes(columns)
     gone, fresh = _unmatched(*contents), _unmatched(*contents[::-1])
-    if naming != []:
-        was, now = (each.hashes(naming) if naming else each[IDENTITY] for each in (old, new))
-        gone[gone], fresh[fresh] = _unmatched(was[gone], now[fresh]), _unmatched(now[fresh], was[gone])
+    if keyed:
+        keys = old[IDENTITY], new[IDENTITY]
+        # Where most unchanged rows have another key, it only numbers the rows of each export.
+        if 2 * np.isin(keys[1] ^ contents[1], keys[0] ^ contents[0]).sum() >= np.count_nonzero(~fresh):
+            return Match(_unmatched(*keys), _unmatched(*keys[::-1]))
+    # Rows whose blanks or zeros were mended are no fair sample of new ones.
+    left = old.only(gone)
+    if naming := [name for name in features if len(left) < FEW or len(np.unique(left.hashes([name]))) > 1]:
+        was, now = left.hashes(naming), new.only(fresh).hashes(naming)
+        gone[gone], fresh[fresh] = _unmatched(was, now), _unmatched(now, was)
     return Match(gone, fresh)
 
 

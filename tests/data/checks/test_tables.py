@@ -145,6 +145,24 @@ def test_a_column_that_comes_back_to_life_is_no_accident(tmp_path):
     assert compared(tmp_path, OLD.assign(refund=0), customers(5000), target="churn").findings == {}
 
 
+@KEYS
+@pytest.mark.parametrize("lost", [0, None])
+def test_rows_that_were_mended_are_not_taken_for_new_ones(tmp_path, key, lost):
+    # Few distinct rows, and a column that only those who leave have a value in.
+    rows = OLD.assign(spent=OLD.spent // 20, refund=(OLD.churn == "yes") * (OLD.id % 9 + 1))
+    broken = rows.assign(refund=rows.refund.mask(rows.id >= 1000, lost))
+    assert compared(tmp_path, broken, rows, target="churn", key=key).findings == {}
+
+
+def test_a_key_that_is_renumbered_in_each_export_hides_no_new_row(tmp_path):
+    new = (
+        pd.concat([OLD, customers(500, 4500).assign(age=None)])
+        .sample(frac=1, random_state=0)
+        .assign(id=np.arange(5000))
+    )
+    assert "100% of the 500 new rows" in said(compared(tmp_path, OLD, new, target="churn", key=["id"]))
+
+
 def test_an_older_copy_is_known_and_a_cleaning_is_none(tmp_path):
     assert compared(tmp_path, OLD, OLD[:4000], target="churn").predates
     assert compared(tmp_path, OLD, OLD[:4000].assign(age=OLD.age.where(OLD.id > 3, 30)), target="churn").predates
