@@ -10,6 +10,7 @@ from tpuline.cli.options import AsJson, RunId, Stack
 
 if TYPE_CHECKING:
     from tpuline.cloud.bucket import Bucket
+    from tpuline.job.plan import Plan
     from tpuline.job.record import Record
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or NAME:VERSION.", show_default=False)]
@@ -24,11 +25,13 @@ def show(run: RunId = None, stack: Stack = None, as_json: AsJson = False) -> Non
     from tpuline.cli.summary import print_lines, summarise
     from tpuline.job import layout
     from tpuline.job.origin import Sources
+    from tpuline.job.plan import Plan
     from tpuline.pipelines.submit import as_it_stands, find_record
 
     bucket = find_bucket(stack)
     record = as_it_stands(bucket, find_record(bucket, run))
-    job, sources = _settings(bucket, record), bucket.find(layout.sources(record.run), Sources) or Sources()
+    job = _settings(bucket, record, bucket.load(layout.plan(record.plan), Plan))
+    sources = bucket.find(layout.sources(record.run), Sources) or Sources()
     if as_json:
         origin = {"sources": sources.files, "source_count": sources.count, "git": record.git, "user": record.user}
         print_json(summarise(bucket, record) | {"job": job, "dataset": record.dataset} | origin)
@@ -67,16 +70,14 @@ def diff(a: Run, b: Run, stack: Stack = None, as_json: AsJson = False) -> None:
         out.print("They have the same settings, code, data and scores.")
 
 
-def _settings(bucket: "Bucket", record: "Record") -> dict[str, Any]:
+def _settings(bucket: "Bucket", record: "Record", plan: "Plan") -> dict[str, Any]:
     """With every default filled in, and a sweep's winner."""
     from tpuline.components.run import read_trials
-    from tpuline.job import layout
-    from tpuline.job.plan import Plan
+    from tpuline.job.data import without_secrets
 
-    job, best = bucket.load(layout.plan(record.plan), Plan).job, read_trials(bucket, record).best
+    job, best = plan.job, read_trials(bucket, record).best
     job = job.model_copy(update=dict(best.applied_to(job)) | {"sweep": job.sweep}) if best else job
-    # A signed address carries its secret in the query.
-    job.data = job.data and job.data.relocated(lambda each: each.partition("?")[0] if "https://" in each else each)
+    job.data = job.data and job.data.relocated(without_secrets)
     return job.model_dump(mode="json", exclude={"data": {"named", "hashed"}})
 
 
@@ -97,7 +98,7 @@ def _facts(bucket: "Bucket", record: "Record") -> dict[str, Any]:
             each.name: dict(zip(each.vocabulary, each.counts, strict=True))
             for each in map(manifest.column, manifest.targets)
         }
-    return _settings(bucket, record) | {
+    return _settings(bucket, record, plan) | {
         "replicas": plan.replicas,
         "tpuline": plan.tpuline,
         "git": record.git and record.git.model_dump(),

@@ -44,8 +44,7 @@ def _fetched(source: str, scratch: Path) -> Iterator[tuple[Path, str]]:
         copy.parent.mkdir(parents=True)
         with file.on_disk() as fetched:
             copy.hardlink_to(fetched)
-        # A signed address carries its secret in the query.
-        yield copy, file.address if "://" in file.address else source.partition("?")[0]
+        yield copy, file.origin or file.address
 
 
 def load(folder: Path) -> Any:

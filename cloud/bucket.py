@@ -115,11 +115,18 @@ class Bucket(ABC):
     def save(self, key: str, document: Stored, if_generation: int | None = None) -> None:
         self.write(key, document.model_dump_json(indent=1).encode(), if_generation)
 
-    def update(self, key: str, kind: type[Document], change: Callable[[Document], object]) -> Document:
+    def update(
+        self, key: str, kind: type[Document], change: Callable[[Document], object], create: bool = False
+    ) -> Document:
         """Compare and swap. `change` edits the document in place, and may be called more than once."""
         while True:
-            data, generation = self.read_with_generation(key)
-            document = parse(data, kind, self.locate(key))
+            try:
+                data, generation = self.read_with_generation(key)
+                document = parse(data, kind, self.locate(key))
+            except FileNotFoundError:
+                if not create:
+                    raise
+                document, generation = kind(), 0
             change(document)
             try:
                 self.save(key, document, generation)

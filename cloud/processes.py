@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -44,6 +45,11 @@ def kill_marked(variable: str, mark: str | Path) -> None:
     while doomed := marked(variable, mark):
         kill(doomed)
         time.sleep(0.01)
+
+
+def started_here(handle: str) -> bool:
+    """Whether this machine started the local pipeline. A shared bucket holds other machines' runs too."""
+    return handle.split()[-1] == socket.gethostname()
 
 
 def driver_of(handle: str) -> psutil.Process | None:

@@ -1,9 +1,6 @@
 """`budget.monthly_usd`: a run goes on only if its job stays within it, whatever the runs in flight then spend."""
 
-from contextlib import suppress
-
 from tpuline.cloud.accelerators import dearest_price
-from tpuline.cloud.bucket import Conflict
 from tpuline.components.run import Run, read_records
 from tpuline.components.spending import month_costs, month_of, run_costs
 from tpuline.job import layout
@@ -39,10 +36,7 @@ def admit(run: Run, now: float) -> None:
     if (limit := job.budget.monthly_usd) is None:
         return
     key = layout.admissions(job.name)
-    if (known := bucket.find(key, Admissions)) is None:
-        with suppress(Conflict):
-            bucket.save(key, Admissions(), if_generation=0)
-    elif now - known.times.get(own, 0) < HOLD_SECONDS / 2:
+    if (known := bucket.find(key, Admissions)) and now - known.times.get(own, 0) < HOLD_SECONDS / 2:
         return
 
     uncounted: list[TpulineError] = []
@@ -63,7 +57,7 @@ def admit(run: Run, now: float) -> None:
         admissions.times = {name: time for name, time in admissions.times.items() if now - time < HOLD_SECONDS}
         admissions.times[own] = now
 
-    bucket.update(key, Admissions, judge)
+    bucket.update(key, Admissions, judge, create=True)
     run.warn(*(f"budget.monthly_usd leaves one run out: {error}" for error in uncounted))
 
 

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from tpuline.cloud.bucket import Bucket, Conflict
+from tpuline.cloud.bucket import Bucket
 from tpuline.components.train.billing import DELETION_SECONDS
 from tpuline.job import layout
 from tpuline.job.base import Part, Stored
@@ -60,7 +59,5 @@ def keep_costs(bucket: Bucket, records: Iterable[Record], now: float) -> None:
         for month, cost in run_costs(record, now).items():
             months[month][record.run] = cost
     for month, runs in months.items():
-        with suppress(Conflict):
-            bucket.save(layout.pruned_costs(month), PrunedCosts(runs=runs), if_generation=0)
-            continue
-        bucket.update(layout.pruned_costs(month), PrunedCosts, lambda pruned: pruned.runs.update(runs))  # noqa: B023
+        key = layout.pruned_costs(month)
+        bucket.update(key, PrunedCosts, lambda pruned: pruned.runs.update(runs), create=True)  # noqa: B023

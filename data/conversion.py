@@ -10,7 +10,7 @@ from typing import Any
 from tpuline.cloud.bucket import Bucket
 from tpuline.data.sources import SourceFile
 from tpuline.job import layout
-from tpuline.job.data import Data, Split
+from tpuline.job.data import Data, Split, without_secrets
 from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import REVISION, ROW, SPLITS, Manifest
@@ -112,7 +112,7 @@ class Conversion:
     @property
     def source(self) -> str:
         """The source, as messages name it."""
-        return self.data.sources()[0].partition("?" if "https://" in self.data.sources()[0] else "\0")[0]
+        return without_secrets(self.data.sources()[0])
 
     def require_training(self, examples: Mapping[Split, int], skipped: Skipped) -> None:
         if not any(examples.values()):

@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 import google_crc32c
 
 from tpuline.cloud.bucket import Bucket, open_bucket
-from tpuline.job.data import Split
+from tpuline.job.data import Split, without_secrets
 from tpuline.job.errors import BadInput, TpulineError, suggest
 
 BLOCK = 2**20
@@ -81,13 +81,13 @@ def list_files(source: str, scratch: Path) -> list[SourceFile]:
     """In order of name. Only an https:// source is downloaded, into `scratch`."""
     if source.startswith("gs://"):
         return _bucket_files(source)
+    shown = without_secrets(source)
     if source.startswith("https://"):
         file = _download(source, scratch / uuid.uuid4().hex)
-        url = urlsplit(source)
-        found = _checksummed(PurePosixPath(unquote(url.path)).name or "download", file)
-        return [replace(found, origin=f"https://{url.netloc.rpartition('@')[2]}{url.path}")]
+        found = _checksummed(PurePosixPath(unquote(urlsplit(source).path)).name or "download", file)
+        return [replace(found, origin=shown)]
     if "://" in source:
-        raise BadSource(f"{source}: a source is a path, or starts with gs:// or https://.", "Change data.source.")
+        raise BadSource(f"{shown}: a source is a path, or starts with gs:// or https://.", "Change data.source.")
     root, files = local_files(source)
     return [_checksummed(file.relative_to(root).as_posix(), file) for file in files]
 
@@ -163,8 +163,7 @@ def _matches(parts: list[str], pattern: list[str]) -> bool:
 def _download(url: str, file: Path) -> Path:
     import requests
 
-    # A signed address carries its secret in the query.
-    shown = url.partition("?")[0]
+    shown = without_secrets(url)
     try:
         with requests.get(url, stream=True, timeout=60) as reply, file.open("wb") as stream:
             if not reply.ok:

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from tpuline.cloud.processes import driver_of, kill
+from tpuline.cloud.processes import driver_of, kill, started_here
 
 EXECUTOR = "kfp.dsl.executor_main"
 
@@ -57,7 +57,7 @@ class LocalBackend:
 
     def ending(self, handle: str) -> str | None:
         """Of a pipeline that another machine runs, nothing is known."""
-        return "" if handle.split()[-1] == socket.gethostname() and not self.running(handle) else None
+        return "" if started_here(handle) and not self.running(handle) else None
 
     def cancel(self, handle: str) -> None:
         # Only the step is stopped. The driver lives on to run the exit handler.

@@ -1,11 +1,8 @@
 """Of runs with the same data, code and job, one works at a time. The others wait, and then find the work done."""
 
-import socket
 import time
-from contextlib import suppress
 
-from tpuline.cloud.bucket import Conflict
-from tpuline.cloud.processes import driver_of
+from tpuline.cloud.processes import driver_of, started_here
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import Stored
@@ -30,21 +27,14 @@ def take_turn(run: Run, fingerprint: str) -> str | None:
         turns.runs = {name: other for name, other in turns.runs.items() if other in working}
         turns.runs.setdefault(fingerprint, run.id)
 
-    if not bucket.exists(key):
-        with suppress(Conflict):
-            bucket.save(key, Turns(), if_generation=0)
-    holder = bucket.update(key, Turns, take).runs[fingerprint]
+    holder = bucket.update(key, Turns, take, create=True).runs[fingerprint]
     return None if holder == run.id else holder
 
 
 def _at_work(record: Record) -> bool:
     if record.step == "release" or record.execution is None:
         return False
-    if (
-        (submission := record.submission)
-        and submission.on == "local"
-        and submission.handle.endswith(f" {socket.gethostname()}")
-    ):
+    if (submission := record.submission) and submission.on == "local" and started_here(submission.handle):
         return driver_of(submission.handle) is not None
     steps = [(step.ended or step.started).timestamp() for step in record.steps.values()]
     return (

@@ -63,8 +63,9 @@ def test_a_write_needs_the_generation_that_it_names(bucket):
 
 
 def test_updates_at_the_same_time_lose_nothing(bucket):
-    bucket.save("counter", Counter())
-    in_parallel(lambda _: bucket.update("counter", Counter, count), range(16))
+    with pytest.raises(FileNotFoundError):
+        bucket.update("counter", Counter, count)
+    in_parallel(lambda _: bucket.update("counter", Counter, count, create=True), range(16))
     assert bucket.load("counter", Counter).count == 16
 
 

@@ -84,14 +84,15 @@ def test_a_long_listing_is_taken_in_pages(storage, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow  # It drives openssl.
-def test_an_address_gives_what_its_file_gives_and_errors_keep_its_query_secret(convert, written, website):
+def test_an_address_gives_what_its_file_gives_and_errors_keep_its_secrets(convert, written, website):
     local = convert(written(table(50)))
-    assert convert(f"{website}/data.csv?signature=secret").manifest == local.manifest
+    signed_in = website.replace("//", "//ada:secret@")
+    assert convert(f"{signed_in}/data.csv?signature=secret").manifest == local.manifest
     fetched = convert(f"{website}/{local.files('train')[0].relative_to(local.scratch.parent)}", "tfrecords")
     assert fetched.values("n") == local.values("n", "train")
     for path, message in ("absent.csv", "answered 404"), ("", "is a web page"):
         with pytest.raises(BadInput, match=message) as refusal:
-            convert(f"{website}/{path}?signature=secret")
+            convert(f"{signed_in}/{path}?signature=secret")
         assert "secret" not in str(refusal.value)
 
 

@@ -1,0 +1,30 @@
+"""`tpuline show` and `diff`, in this process, on runs that never started."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from support.runs import new_run, write_job
+from tpuline.cli.main import app
+
+
+def ask(*arguments):
+    return CliRunner().invoke(app, list(arguments), catch_exceptions=False).stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        ("https://ada:hush@127.0.0.1/a.csv", "https://127.0.0.1/a.csv"),
+        ("https://ada@home:hush@127.0.0.1:8443/v@2/a.csv?signature=hush#hush", "https://127.0.0.1:8443/v@2/a.csv"),
+        ("gs://exports/week-?.csv", "gs://exports/week-?.csv"),
+    ],
+)
+def test_a_source_is_shown_without_its_password_and_signature(tmp_path, source, shown):
+    file = write_job(tmp_path)
+    plain, other = new_run(file).id, new_run(file, f"data.source={source}").id
+    assert json.loads(ask("show", other, "--json"))["job"]["data"]["source"] == shown
+    changes = json.loads(ask("diff", plain, other, "--json"))["changes"]
+    assert [(each["key"], each["b"]) for each in changes] == [("data.source", shown)]
+    assert "hush" not in ask("show", other) + ask("diff", plain, other)
