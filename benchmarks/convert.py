@@ -6,7 +6,6 @@ import io
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
@@ -23,6 +22,7 @@ from PIL import Image
 from pyarrow import csv as arrow_csv
 
 from benchmarks.figures import report
+from benchmarks.processes import measured
 from tpuline.cloud.offline import NO_METADATA
 from tpuline.data.parallel import cores
 from tpuline.data.pixels import JPEG_QUALITY
@@ -31,11 +31,6 @@ PHOTOS = Path(__file__).parents[2] / "shared/data/images/photos"
 SIDE = 224
 PAGE = 1000
 LIST = "from tpuline.data.sources import list_files; print(len(list_files('gs://many/photos', None)))"
-# A child's peak memory starts from its parent's size, so a small process stands between the two.
-MEASURED = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 
 
 def write_table(file, rows, times=1):
@@ -70,13 +65,6 @@ def timed(work, *arguments):
 def best_of_three(*sides):
     """The sides take turns, so that a slow minute of the machine's falls on them all."""
     return [min(times) for times in zip(*([side() for side in sides] for _ in range(3)), strict=True)]
-
-
-def measured(*command):
-    """What a command printed, and its peak memory in GB."""
-    printed = subprocess.check_output([sys.executable, "-c", MEASURED, *command], text=True)
-    printed, _, peak = printed.strip().rpartition("\n")
-    return printed, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def convert(folder, examples, **data):

@@ -1,13 +1,28 @@
-"""Keras has one backend in a process, so each engine is measured in one of its own."""
+"""Measuring in another process: Keras has one backend in each, and each has one peak of memory."""
 
 import multiprocessing
 import os
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 
 from tpuline.cloud.offline import NO_METADATA
 from tpuline.models.lean import import_keras
 from tpuline.trainer.node.supervisor import REUSE_MEMORY
+
+# A child's peak memory starts from its parent's size, so a small process stands between the two.
+MEASURED = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+def measured(*command):
+    """What a command printed, and its peak memory in GB."""
+    printed = subprocess.check_output([sys.executable, "-c", MEASURED, *command], text=True)
+    printed, _, peak = printed.strip().rpartition("\n")
+    return printed, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 @contextmanager

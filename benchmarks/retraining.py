@@ -1,8 +1,6 @@
 """The data checks on real weekly deliveries, and how `evaluate` grows. docs/data-checks.md has the method."""
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,9 +12,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.figures import report
+from benchmarks.processes import measured
 from benchmarks.quality import DATA, run
 from benchmarks.tables import ADULT, COLUMNS
 from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.processes import environment
 from tpuline.data import dataset
 from tpuline.data.checks.comparison import Comparison
 from tpuline.data.checks.sample import sample_of
@@ -118,14 +118,11 @@ def evaluate(folder: Path) -> None:
     for count in 200_000, 2_000_000:
         many = rows.sample(count, replace=True, random_state=0)
         many.assign(fnlwgt=many.fnlwgt + np.arange(count) % 1000).to_csv(folder / "many.csv", index=False)
-        command = [str(Path(sys.executable).with_name("tpuline")), "evaluate", "mlp", "many.csv", "--by", "sex"]
         started = time.perf_counter()
-        variables = os.environ | {"TPULINE_HOME": str(folder / "home")}
-        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert not status
-        figures.append((time.perf_counter() - started, usage.ru_maxrss / 1024))
-        print(f"evaluate, {count:,} rows: {figures[-1][0]:.1f} s, {figures[-1][1]:,.0f} MB", flush=True)
+        with environment(TPULINE_HOME=str(folder / "home")):
+            _, peak = measured(sys.executable, "-m", "tpuline", "evaluate", "mlp", folder / "many.csv", "--by", "sex")
+        figures.append((time.perf_counter() - started, peak))
+        print(f"evaluate, {count:,} rows: {figures[-1][0]:.1f} s, {peak:.2f} GB", flush=True)
     report("evaluate, ten times the rows", figures[1][0] / figures[0][0], "times as long", at_most=11)
     report("evaluate, ten times the rows", figures[1][1] / figures[0][1], "times the memory", at_most=1.05)
 
