@@ -9,11 +9,10 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
-from typer.testing import CliRunner
 
 from support.checks import customers, saved
+from support.command import printed
 from support.serving import converted, example, from_images, from_text, write_records
-from tpuline.cli.main import app
 from tpuline.cloud.bucket import local_bucket
 from tpuline.job.errors import BadInput
 from tpuline.job.registry import Version
@@ -26,12 +25,8 @@ from tpuline.serving.versions import change_registry, store_model
 ROWS = customers(3000).assign(weight=lambda rows: rows.id % 4 + 0.5, region=lambda rows: rows.id % 3 * 5)
 
 
-def ask(*arguments):
-    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False).stdout
-
-
 def evaluated(*arguments):
-    return json.loads(ask("evaluate", "m", *arguments, "--json"))["versions"]
+    return json.loads(printed("evaluate", "m", *arguments, "--json"))["versions"]
 
 
 def served(model):
@@ -70,7 +65,7 @@ def scikit_learn(rows, target):
 def test_each_metric_and_slice_agrees_with_scikit_learn(tmp_path, target):
     table(tmp_path, target=target, weight="weight")
     file = saved(tmp_path, rows := ROWS[1000:].reset_index())
-    rows = rows.join(pd.DataFrame(json.loads(ask("predict", "m", file, "--json"))["predictions"]))
+    rows = rows.join(pd.DataFrame(json.loads(printed("predict", "m", file, "--json"))["predictions"]))
 
     (found,) = evaluated(file, "--by", "Region")
 
@@ -95,12 +90,12 @@ def test_versions_stand_side_by_side_with_calibration_and_the_column_that_each_r
     by_age, by_spending = evaluated(file, "--version", 1, "--version", 2)
 
     assert by_age["importance"]["age"] > 0.15 and by_age["importance"]["spent"] == by_spending["importance"]["age"] == 0
-    answers = json.loads(ask("predict", "m", file, "--version", 1, "--json"))["predictions"]
+    answers = json.loads(printed("predict", "m", file, "--version", 1, "--json"))["predictions"]
     curve = calibration_curve(rows.churn == "Yes.", [each["probabilities"]["yes"] for each in answers], n_bins=10)
     assert [[each[key] for each in by_age["calibration"]] for key in ("observed", "probability")] == pytest.approx(
         np.array(curve)
     )
-    shown = ask("evaluate", "m", file, "--version", 1, "--version", 2, "--by", "plan")
+    shown = printed("evaluate", "m", file, "--version", 1, "--version", 2, "--by", "plan")
     assert all(part in shown for part in ("Version 2", "plan: basic", "Worse when shuffled", "0.9 to 1.0"))
 
 

@@ -3,14 +3,9 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
 
+from support.command import printed
 from support.runs import new_run, write_job
-from tpuline.cli.main import app
-
-
-def ask(*arguments):
-    return CliRunner().invoke(app, list(arguments), catch_exceptions=False).stdout
 
 
 @pytest.mark.parametrize(
@@ -24,7 +19,7 @@ def ask(*arguments):
 def test_a_source_is_shown_without_its_password_and_signature(tmp_path, source, shown):
     file = write_job(tmp_path)
     plain, other = new_run(file).id, new_run(file, f"data.source={source}").id
-    assert json.loads(ask("show", other, "--json"))["job"]["data"]["source"] == shown
-    changes = json.loads(ask("diff", plain, other, "--json"))["changes"]
+    assert json.loads(printed("show", other, "--json"))["job"]["data"]["source"] == shown
+    changes = json.loads(printed("diff", plain, other, "--json"))["changes"]
     assert [(each["key"], each["b"]) for each in changes] == [("data.source", shown)]
-    assert "hush" not in ask("show", other) + ask("diff", plain, other)
+    assert "hush" not in printed("show", other) + printed("diff", plain, other)

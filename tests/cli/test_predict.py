@@ -10,11 +10,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 from pyarrow import csv, parquet
-from typer.testing import CliRunner
 
 from support import shared_data, tpuline
+from support.command import printed
 from support.serving import converted, days, example, from_images, from_rows, from_text, write_csv, write_records
-from tpuline.cli.main import app
 from tpuline.cloud.bucket import local_bucket, open_bucket
 from tpuline.cloud.emulator.storage import serve_storage
 from tpuline.job.errors import BadInput
@@ -28,9 +27,7 @@ WEEK = {"Date": days(7), "heat": [1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 9.25], "sky": ["
 
 
 def shown(*arguments):
-    done = CliRunner().invoke(app, ["predict", *map(str, arguments)], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.stdout
+    return printed("predict", *arguments)
 
 
 def predict(*arguments):

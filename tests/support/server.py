@@ -17,10 +17,9 @@ import requests
 from aiohttp import web
 from keras import tree
 from pyarrow import parquet
-from typer.testing import CliRunner
 
 from support import TPULINE
-from tpuline.cli.main import app
+from support.command import printed
 from tpuline.data.sources import local_files
 from tpuline.job.registry import Version
 from tpuline.models.tasks.base import Request
@@ -109,8 +108,7 @@ def serving_apart(*arguments, command=(TPULINE, "serve"), **options):
 
 
 def predicted(*arguments):
-    done = CliRunner().invoke(app, ["predict", *map(str, arguments), "--json"], catch_exceptions=False)
-    return json.loads(done.stdout)
+    return json.loads(printed("predict", *arguments, "--json"))
 
 
 def assert_all_agree(bucket, name, source, scratch):

@@ -8,14 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file
-from typer.testing import CliRunner
 
 from support import pretrained, tpuline, tpuline_json
 from support.runs import write_job
-from support.server import assert_all_agree
+from support.server import assert_all_agree, predicted
 from support.training import new_process
 from support.tuning import converted, held_out, trained, tuned
-from tpuline.cli.main import app
 from tpuline.job import layout
 from tpuline.job.card import read_card
 from tpuline.models.pretrained.decoder import Decoder
@@ -55,11 +53,6 @@ def inputs(folder):
 
 def version(run):
     return Path(run.record().model.path)
-
-
-def predicted(*arguments):
-    result = CliRunner().invoke(app, ["predict", *map(str, arguments), "--json"], catch_exceptions=False)
-    return json.loads(result.stdout)
 
 
 def stored(run):

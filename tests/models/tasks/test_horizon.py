@@ -6,11 +6,10 @@ import zipfile
 import keras
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
+from support.command import printed
 from support.series import DAYS, START, Panel, sales, saved
 from support.training import new_process
-from tpuline.cli.main import app
 from tpuline.components.report.page import render_report
 from tpuline.job import layout
 from tpuline.job.errors import BadInput
@@ -41,8 +40,7 @@ def changed(rows, first, **cells):
 
 
 def predict(*arguments):
-    done = CliRunner().invoke(app, ["predict", *map(str, arguments), "--json"], catch_exceptions=False)
-    return json.loads(done.stdout)["predictions"]
+    return json.loads(printed("predict", *arguments, "--json"))["predictions"]
 
 
 def column(answers, key="prediction"):
