@@ -20,7 +20,6 @@ from tpuline.cloud import bundle
 from tpuline.cloud.folder import FolderBucket
 from tpuline.data.dataset import convert
 from tpuline.job import layout
-from tpuline.job.base import digest
 from tpuline.job.data import Data
 from tpuline.job.plan import Plan
 from tpuline.job.schema import Job
@@ -106,15 +105,14 @@ def images(folder, copies, epochs):
     manifest, steps = convert(data, bucket), 72 * copies * epochs // BATCH // 4 * 4
     (folder / "code").mkdir()
     (folder / "code" / "model.py").write_text(TRIVIAL)
-    code = digest(packed := bundle.pack_code(folder / "code", []))
-    bucket.write(layout.bundle(code), packed)
+    (code := bundle.pack_code({"model.py": folder / "code" / "model.py"})).store(bucket)
     with apart("tensorflow") as run:
         for flip in False, True:
             name = "Images, flipped" if flip else "Images"
             theirs = run(peer, bucket, manifest, flip, False, steps)
             report(f"{name}: tuned tf.data into fit", theirs, "a second")
             for kept, target in (False, 0.9), (True, 2):
-                rate, each_core = run(ours, bucket, data, manifest, code, flip, kept, steps)
+                rate, each_core = run(ours, bucket, data, manifest, code.name, flip, kept, steps)
                 report(f"  tpuline, {'kept decoded' if kept else 'decoded each time'}", rate, "a second")
                 report("    against the peer", rate / theirs, "times", at_least=target)
                 report(f"    cores for {TPU_IMAGES_A_SECOND:,} a second", TPU_IMAGES_A_SECOND / each_core)

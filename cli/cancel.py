@@ -18,6 +18,7 @@ def cancel(
 ) -> None:
     """Stop a run, at a checkpoint, and delete its nodes. `run --resume` goes on with it later."""
     from tpuline.cli.follow import settle
+    from tpuline.cli.holdings import delete_idle
     from tpuline.cli.place import find_bucket, find_deployment
     from tpuline.cli.summary import print_summary
     from tpuline.pipelines.submit import find_record, is_live, open_backend, request_cancel
@@ -30,6 +31,8 @@ def cancel(
         while is_live(find_record(bucket, record.run), deployment) and time.monotonic() < deadline:
             time.sleep(0.5)
         record = settle(bucket, record.run, stack)
+    if delete_idle(stack, record.name, record.run):
+        record = find_record(bucket, record.run)
     print_summary(bucket, record, as_json, stack)
     if record.listing is None or record.listing.left:
         raise typer.Exit(1)

@@ -71,19 +71,24 @@ def _as_started(versions: "Bucket", plan: "Plan", manifest: "Manifest") -> "Mani
 
 def prepare(job: "Path", overrides: list[str] | None, stack: str | None) -> tuple["Bucket", "Plan", "Manifest | None"]:
     """Store the plan, resolve its requirements and convert its data. A script job gets no manifest."""
-    from tpuline.cli.output import err
+    from tpuline.cli.output import err, print_notes
     from tpuline.cli.place import find_bucket, find_deployment
+    from tpuline.cloud.by_hand import named_nodes
     from tpuline.cloud.secrets import from_variables
     from tpuline.components.check.step import check_requirements
     from tpuline.data.pretrained.source import take_snapshot
     from tpuline.job.errors import BadInput
+    from tpuline.job.reading import read_job
     from tpuline.models.tasks import task_of
     from tpuline.pipelines.plan import make_plan
     from tpuline.serving.precedent import Precedent, convert
 
-    draft = make_plan(job, overrides or (), nodes=None if stack is None else find_deployment(stack).nodes)
-    if (tpu := draft.plan.job.tpu).node and stack is None and "type" not in tpu.model_fields_set:
-        raise BadInput(f"{job}: only its stack knows the type of node '{tpu.node}'. Give --stack, or set tpu.type.")
+    named = read_job(job, overrides or ()).tpu.node
+    nodes = named_nodes(find_bucket(stack), find_deployment(stack)) if named else {}
+    draft = make_plan(job, overrides or (), nodes=nodes if stack is not None or named in nodes else None)
+    if named and named not in nodes and "type" not in draft.plan.job.tpu.model_fields_set:
+        raise BadInput(f"{job}: only its stack knows the type of node '{named}'. Give --stack, or set tpu.type.")
+    print_notes(draft.notes)
     given = from_variables(draft.plan.job.secrets)
     if (
         draft.plan.job.model
@@ -98,7 +103,9 @@ def prepare(job: "Path", overrides: list[str] | None, stack: str | None) -> tupl
         planned = draft.plan.job
         snapshot = take_snapshot(planned, bucket, weights=False)
         manifest = (
-            convert(planned, bucket, Precedent.find(bucket, planned), pretrained=snapshot) if planned.model else None
+            convert(planned, bucket, Precedent.find(bucket, planned), pretrained=snapshot, secrets=given)
+            if planned.model
+            else None
         )
     if manifest and manifest.target:
         task_of(manifest).check(draft.plan.job)

@@ -18,22 +18,27 @@ def compile_pipeline(
     """Write the KFP pipeline spec, and store the job that its default parameters name."""
     import yaml
 
-    from tpuline.cli.output import print_json
+    from tpuline.cli.output import print_json, print_notes
     from tpuline.cli.place import find_deployment
     from tpuline.cloud.bucket import open_bucket
+    from tpuline.cloud.by_hand import named_nodes
     from tpuline.components.perform import as_parameter
+    from tpuline.pipelines.code.outputs import note_written
     from tpuline.pipelines.plan import make_plan
 
     deployment = find_deployment(stack)
-    draft = make_plan(job, overrides or (), nodes=deployment.nodes if stack else None)
+    bucket = open_bucket(deployment.bucket)
+    draft = make_plan(job, overrides or (), nodes=named_nodes(bucket, deployment) if stack else None)
+    print_notes(draft.notes)
     draft = draft.hosted(deployment.bucket) if stack else draft
-    draft.store_pinned(open_bucket(deployment.bucket), "compiled")
+    draft.store_pinned(bucket, "compiled")
 
     from tpuline.pipelines.graph import compiled
 
     parameters = {"bucket": as_parameter(deployment.bucket), "plan": draft.digest}
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(yaml.safe_dump(compiled(deployment.convert_cpus, **parameters)))
+    note_written([out])
     if as_json:
         print_json({"path": out, "parameters": parameters})
     else:

@@ -31,6 +31,7 @@ def convert(
     if out and "://" not in out and Path(out).is_file():
         raise BadInput(f"--out: {out} is a file. Name a folder.")
 
+    from tpuline.cloud.secrets import from_variables
     from tpuline.data import dataset, summary
     from tpuline.data.pretrained.source import take_snapshot
     from tpuline.job import layout
@@ -40,12 +41,13 @@ def convert(
     address = out or (deployment and deployment.bucket)
     bucket = open_bucket(address) if address else local_bucket()
     dataset.kind_of(data)  # Importing it is start-up, which `seconds` leaves out.
+    secrets = from_variables(sections.secrets)
     started = time.perf_counter()
     with output.err.working("Converting") as tell:
         snapshot = take_snapshot(sections, bucket, weights=False)
         served = precedent.Precedent.find(bucket, sections)
         manifest = precedent.convert(
-            sections, bucket, served, deployment=deployment, progress=tell, pretrained=snapshot
+            sections, bucket, served, deployment=deployment, progress=tell, pretrained=snapshot, secrets=secrets
         )
     seconds = time.perf_counter() - started
     folder = bucket.locate(layout.dataset(manifest.digest))

@@ -6,6 +6,7 @@ from typing import Self
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
+from tpuline.cli.echo import Echo
 from tpuline.cli.output import err, visible
 from tpuline.cli.trials import trial_line
 from tpuline.cloud.bucket import Bucket
@@ -18,8 +19,8 @@ COLOURS = {"succeeded": "green", "failed": "red"}
 
 
 class Display:
-    def __init__(self, bucket: Bucket) -> None:
-        self.bucket = bucket
+    def __init__(self, bucket: Bucket, echo: Echo | None = None) -> None:
+        self.bucket, self.echo = bucket, echo
         self.trials_shown = 0
         text = TextColumn("{task.fields[detail]}", markup=False)
         columns = (SpinnerColumn(), TextColumn("{task.description:<8}"), BarColumn(20), text)
@@ -38,6 +39,8 @@ class Display:
             self.bar.stop()
 
     def show(self, record: Record, progress: node.Progress | None) -> None:
+        if self.echo and "train" in record.steps and "train" not in self.ended:
+            self.echo.show(record, last=record.steps["train"].status != "running")
         if progress and progress.trial and progress.trial > self.trials_shown + 1:
             self._show_trials(record)
         for name, step in record.steps.items():
@@ -63,8 +66,9 @@ class Display:
             self._line(f"       {name:<8} {detail or 'working'}")
 
     def _show_trials(self, record: Record) -> None:
-        for trial in read_trials(self.bucket, record).ended[self.trials_shown :]:
-            self._line(f"       train    {trial_line(trial)}")
+        trials = read_trials(self.bucket, record)
+        for trial in trials.ended[self.trials_shown :]:
+            self._line(f"       train    {trial_line(trial, trials.metric)}")
             self.trials_shown += 1
 
     def _line(self, line: Text | str) -> None:

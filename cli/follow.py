@@ -5,6 +5,7 @@ import signal
 import time
 
 from tpuline.cli.display import Display
+from tpuline.cli.echo import Echo
 from tpuline.cli.output import err
 from tpuline.cli.place import open_deployment
 from tpuline.cloud.bucket import Bucket
@@ -13,6 +14,7 @@ from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.errors import TpulineError
 from tpuline.job.node import Heartbeat, Progress
+from tpuline.job.plan import Plan
 from tpuline.job.record import Record
 from tpuline.pipelines.local import LocalBackend
 from tpuline.pipelines.submit import Backend, as_it_stands, request_cancel
@@ -42,8 +44,9 @@ def follow(bucket: Bucket, record: Record, backend: Backend, stack: str | None) 
     assert record.submission
     interruptions = Interruptions()
     err.print(f"Run {record.run} of {record.name}")
+    echo = Echo(bucket, record) if bucket.load(layout.plan(record.plan), Plan).job.script else None
     try:
-        with Display(bucket) as display:
+        with Display(bucket, echo) as display:
             try:
                 _watch(bucket, record, backend, display, interruptions)
             except KeyboardInterrupt:

@@ -73,7 +73,7 @@ def diff(a: Run, b: Run, stack: Stack = None, as_json: AsJson = False) -> None:
 def _settings(bucket: "Bucket", record: "Record", plan: "Plan") -> dict[str, Any]:
     """With every default filled in, and a sweep's winner."""
     from tpuline.components.run import read_trials
-    from tpuline.job.data import without_secrets
+    from tpuline.job.addresses import without_secrets
 
     job, best = plan.job, read_trials(bucket, record).best
     job = job.model_copy(update=dict(best.applied_to(job)) | {"sweep": job.sweep}) if best else job

@@ -14,6 +14,7 @@ from tpuline.cli.convert import convert
 from tpuline.cli.cost import cost
 from tpuline.cli.doctor import doctor
 from tpuline.cli.evaluate import evaluate
+from tpuline.cli.fetch import fetch
 from tpuline.cli.init import init, schema
 from tpuline.cli.lineage import diff, show
 from tpuline.cli.models import models, promote, rollback
@@ -32,8 +33,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, run, convert, check, compare, predict, evaluate, runs, show, diff, logs, report, cancel):
+for command in (init, run, convert, check, compare, predict, evaluate):
     app.command()(command)
+for of_runs in (runs, show, diff, logs, fetch, report, cancel):
+    app.command()(of_runs)
 for of_models in (models, promote, rollback, serve):
     app.command()(of_models)
 app.command("compile")(compile_pipeline)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tpuline.cli.display import Display
 from tpuline.cli.identity import commit_of, user
-from tpuline.cli.output import plain
+from tpuline.cli.output import plain, print_notes
 from tpuline.cli.summary import summarise
 from tpuline.cloud.bucket import local_bucket
 from tpuline.cloud.emulator.local import local_deployment
@@ -40,6 +40,7 @@ def run(
     engine, bucket = open_engine(read, Devices()), local_bucket()
     deployment = local_deployment(bucket)
     draft = make_plan(Path(job), settings, replicas=engine.replicas, force=force)
+    print_notes(draft.notes)
     record = new_record(bucket, draft, user=user(), git=commit_of(Path(job)))
     attached = Run(bucket, record.run, "attached", record.plan)
     attached.deployment = deployment

@@ -45,6 +45,11 @@ out = PlainConsole(soft_wrap=True)
 err = PlainConsole(soft_wrap=True, stderr=True)
 
 
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        err.print(note)
+
+
 def plain(result: Mapping[str, object]) -> dict[str, Any]:
     """A result in JSON's own types."""
     return to_jsonable_python(result, inf_nan_mode="null")

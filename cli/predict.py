@@ -52,6 +52,7 @@ def predict(
     from tpuline.job.card import CARD, read_card
     from tpuline.models.tasks import task_of
     from tpuline.models.tasks.base import Request
+    from tpuline.pipelines.code.outputs import note_written
 
     with TemporaryDirectory() as scratch:
         folder = _find(model, version, stack, Path(scratch, "model"))
@@ -69,6 +70,8 @@ def predict(
                 result |= _write(answers, out, paths, copies) if out else {"predictions": list(answers)}
             elif out and "text" in result:
                 result = _write(iter([result]), out, paths, copies)
+    if (written := result.get("samples") or result.get("out")) and "://" not in str(written):
+        note_written([Path(written)])
     if as_json:
         output.print_json(result)
     elif "samples" in result:
@@ -137,8 +140,11 @@ def _find(model: str, version: int | None, stack: str | None, scratch: Path) -> 
         return _download(model, scratch) if remote else path
 
     from tpuline.cli.place import find_bucket
-    from tpuline.serving.versions import model_folder
+    from tpuline.job.script import METRICS
+    from tpuline.serving.versions import model_folder, only_files
 
+    if path.parent.name == "versions" and (path / METRICS).is_file():
+        raise BadInput(only_files(model))
     bucket = find_bucket(stack)
     bucket.download_folder(model_folder(bucket, job_name(model), version), scratch)
     return scratch

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tpuline.cli.output import err
+from tpuline.cli.output import err, print_notes
 from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.by_hand import named_nodes
 from tpuline.cloud.lock import undisturbed
+from tpuline.components.run import read_trials
 from tpuline.job import layout
 from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput
@@ -13,11 +15,11 @@ from tpuline.job.plan import Plan
 from tpuline.job.reading import overridden, read_job, unknown_keys
 from tpuline.job.record import Record
 from tpuline.job.schema import Job
-from tpuline.pipelines.plan import Draft, check_machine
+from tpuline.pipelines.plan import Draft, check_machine, refuse_inert_keys, with_code
 from tpuline.pipelines.submit import find_record, is_live, reopen
 
 # The rest of the job shaped the checkpoints.
-MAY_CHANGE = ("tpu", "machine", "budget", "gate")
+MAY_CHANGE = ("tpu", "machine", "budget", "gate", "script", "secrets", "include")
 
 
 def resumed(
@@ -29,7 +31,7 @@ def resumed(
     replicas: int | None,
     **fields: object,
 ) -> tuple[Record, int | None]:
-    """The reopened record, and the run's replicas. The job is the stored one, but for what it may rent."""
+    """The reopened record, and the run's replicas. With a job file, the run takes its present code."""
     record = find_record(bucket, run)
     if record.status in ("succeeded", "unchanged"):
         raise BadInput(f"Run {record.run} has ended as {record.status}. To train again, use --force without --resume.")
@@ -38,25 +40,47 @@ def resumed(
     plan = bucket.load(layout.plan(record.plan), Plan)
     if replicas and replicas != (plan.replicas or 1):
         raise BadInput(f"Run {record.run} began with {plan.replicas or 1} replicas, and resumes so. Drop --replicas.")
-    changed = overridden(plan.job, overrides)
-    for key in Job.model_fields:
-        if key not in MAY_CHANGE and changed.as_set().get(key) != plan.job.as_set().get(key):
-            raise BadInput(f"--set {key}: a resumed run can change only {', '.join(MAY_CHANGE)}. Start a new run.")
-    if job_file:
-        changed = read_job(job_file, overrides)
-        if changed.name != plan.job.name:
-            raise BadInput(f"Run {record.run} is of '{plan.job.name}', not '{changed.name}'. Leave out the job file.")
-    if unknown := ", ".join(".".join(place) for place in unknown_keys(plan.job)):
-        err.print(f"Warning: a newer tpuline planned this run. This one keeps {unknown}, and does not act on it.")
-    job = plan.job.model_copy(update={key: getattr(changed, key) for key in MAY_CHANGE}, deep=True)
-    check_machine(job, plan.replicas, deployment.nodes)
-    draft = Draft(plan.model_copy(update={"job": job}), []) if job.as_set() != plan.job.as_set() else None
+    job = _job(record, plan.job, job_file, overrides)
+    check_machine(job, plan.replicas, named_nodes(bucket, deployment))
+    draft = Draft(plan.model_copy(update={"job": job}))
+    if job_file and plan.code:
+        draft = with_code(draft.plan, job_file, read_job(job_file, overrides).data)
+        print_notes(draft.notes)
+    is_new = (draft.plan.code, job.as_set()) != (plan.code, plan.job.as_set())
+    another_script = bool(job.script) and (draft.plan.code, job.script) != (plan.code, plan.job.script)
 
     def store() -> Record:
         if not bucket.exists(layout.record(record.run)):
             raise BadInput(f"`tpuline prune` has just deleted run {record.run}. Start a new run.")
-        if draft:
+        if is_new:
             draft.store(bucket)
-        return reopen(bucket, record.run, draft.digest if draft else record.plan, **fields)
+        if another_script and not read_trials(bucket, record).best:
+            bucket.delete(layout.trials(record.run))  # They failed for the code's sake, not their settings'.
+        return reopen(bucket, record.run, draft.digest if is_new else record.plan, another_script, **fields)
 
     return undisturbed(bucket, store), plan.replicas
+
+
+def _job(record: Record, stored: Job, job_file: Path | None, overrides: Sequence[str]) -> Job:
+    """The stored job, with the sections that may change."""
+    changed = overridden(stored, overrides)
+    if fixed := [key for key in _differences(stored, changed) if key not in MAY_CHANGE]:
+        raise BadInput(f"--set {fixed[0]}: a resumed run can change only {', '.join(MAY_CHANGE)}. Start a new run.")
+    if job_file:
+        changed = read_job(job_file, overrides)
+        if changed.name != stored.name:
+            raise BadInput(f"Run {record.run} is of '{stored.name}', not '{changed.name}'. Leave out the job file.")
+        if bool(changed.script) != bool(stored.script):
+            raise BadInput(f"Only one of run {record.run} and {job_file} has a script. Start a new run.")
+        if kept := [key for key in _differences(stored, changed) if key in ("model", "train", "sweep")]:
+            err.print(f"Warning: the run keeps its own {' and '.join(kept)}, which shaped its checkpoints.")
+    if unknown := ", ".join(".".join(place) for place in unknown_keys(stored)):
+        err.print(f"Warning: a newer tpuline planned this run. This one keeps {unknown}, and does not act on it.")
+    job = stored.model_copy(update={key: getattr(changed, key) for key in MAY_CHANGE}, deep=True)
+    if job.rented != stored.rented:
+        refuse_inert_keys(job)
+    return job
+
+
+def _differences(one: Job, other: Job) -> list[str]:
+    return [key for key in Job.model_fields if one.as_set().get(key) != other.as_set().get(key)]

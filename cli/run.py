@@ -29,7 +29,10 @@ def run(
         list[str] | None,
         typer.Option("--fault", metavar="F", help="Rehearse preempt@STEP, hang@STEP, stockout:ZONE or quota."),
     ] = None,
-    resume: Annotated[str | None, typer.Option(metavar="RUN", help="Go on with a failed or cancelled run.")] = None,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Go on with a failed or cancelled run; with JOB, on its present code."),
+    ] = None,
     again: Annotated[
         str | None, typer.Option(metavar="RUN", help="Train a stored run afresh, from the bucket alone.")
     ] = None,
@@ -49,11 +52,14 @@ def run(
 ) -> None:
     """Take a job from raw data to a scored model, and leave no TPU running."""
     from tpuline.cli.follow import follow
+    from tpuline.cli.holdings import delete_idle
     from tpuline.cli.identity import commit_of, user
+    from tpuline.cli.output import print_notes
     from tpuline.cli.place import find_deployment
     from tpuline.cli.resume import resumed
     from tpuline.cli.summary import print_summary
     from tpuline.cloud.bucket import home, open_bucket
+    from tpuline.cloud.by_hand import named_nodes
     from tpuline.cloud.emulator.service import parse_faults
     from tpuline.pipelines.again import repeated
     from tpuline.pipelines.local import Emulation, LocalBackend
@@ -79,13 +85,17 @@ def run(
     elif again:
         record, replicas = repeated(bucket, again, user=user())
     elif job:
+        nodes = named_nodes(bucket, deployment)
         # A rehearsal is asked for by name, so it runs even when nothing is new.
-        draft = make_plan(job, overrides or (), nodes=deployment.nodes, replicas=replicas, force=force or bool(faults))
+        draft = make_plan(job, overrides or (), nodes=nodes, replicas=replicas, force=force or bool(faults))
+        print_notes(draft.notes)
         draft = draft if on is On.local else draft.hosted(bucket.url)
         record = new_record(bucket, draft, user=user(), git=commit_of(job), **wishes)
     else:
         raise BadInput("Name a job file, as in `tpuline run job.yaml`. `tpuline init` writes an example.")
 
+    if faults:  # They strike only nodes that are rented from now on.
+        delete_idle(None, record.name)
     backend = open_backend(on, deployment, host, namespace)
     if on is On.local:
         emulation = Emulation(str(home()), faults or (), replicas) if stack is None else None

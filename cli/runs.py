@@ -85,6 +85,7 @@ def report(
     from tpuline.cli.output import print_json
     from tpuline.cli.place import find_bucket
     from tpuline.components.report.page import render_report
+    from tpuline.pipelines.code.outputs import note_written
     from tpuline.pipelines.submit import as_it_stands, find_record
 
     bucket = find_bucket(stack)
@@ -92,6 +93,7 @@ def report(
     out = out or Path(f"report-{record.run}.html")
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(render_report(bucket, record), encoding="utf-8")
+    note_written([out])
     if as_json:
         print_json({"run": record.run, "path": out.absolute()})
     else:

@@ -16,7 +16,7 @@ def schedule(
     as_json: AsJson = False,
 ) -> None:
     """Show a job's next run times. `pulumi up` schedules it on Vertex AI; --host does so on Kubeflow."""
-    from tpuline.cli.output import out, print_json
+    from tpuline.cli.output import out, print_json, print_notes
     from tpuline.job.errors import BadInput
     from tpuline.job.reading import read_job
 
@@ -38,6 +38,7 @@ def schedule(
 
         deployment = read_deployment(stack)
         draft = recurring_draft(job_file, make_plan(job_file, nodes=deployment.nodes), deployment)
+        print_notes(draft.notes)
         bucket, owner = open_bucket(deployment.bucket), f"kfp {job.name} {host.rstrip('/')}"
         draft.store_pinned(bucket, owner)
         parameters = {"bucket": deployment.bucket, "plan": draft.digest}

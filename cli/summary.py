@@ -1,11 +1,13 @@
 """A run's closing summary, for people and as JSON."""
 
 import shlex
+import time
 from collections.abc import Sequence
 
 from tpuline.cli.output import err, out, print_json
 from tpuline.cli.trials import print_trials
 from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.lease import moment
 from tpuline.cloud.machine_types import MACHINE_TYPES
 from tpuline.components.run import read_trials
 from tpuline.job import layout
@@ -39,6 +41,7 @@ def summarise(bucket: Bucket, record: Record) -> dict[str, object]:
         "attempts": receipt.attempts,
         "resumed_from": receipt.resumed_from,
         "nodes": receipt.nodes,
+        "reused_node": any(rental.reused and rental.ready for rental in receipt.nodes),
         "estimated_usd": receipt.usd,
         "nodes_left": len(record.listing.left) if record.listing else None,
         "drift": record.drift,
@@ -75,17 +78,21 @@ def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, 
     on = f" --on {record.submission.on}" if record.submission and record.submission.on != "local" else ""
     receipt, evaluation, model = record.receipt, record.evaluation, record.model
     if record.status == "running":
-        return [("Follow", f"tpuline logs {record.run} --follow{where}")]
+        return [("Follow", f"tpuline logs {record.run} --follow{where}"), ("Output", summary["output"])]
     device = f"{receipt.replicas} x {receipt.device}" if receipt.replicas else receipt.device
     if emulated:
         machine = next((node.type for node in receipt.nodes[-1:] if node.type in MACHINE_TYPES), "TPU")
         device += f", standing in for the {machine}"
     if receipt.engine == "jax":
         device += ", with JAX"
+    if summary["reused_node"]:
+        device += ", on an idle node"
     cost = f"about ${receipt.usd:.2f}" + (" on Google Cloud; nothing was billed" if emulated else "")
     resumed = ", ".join(f"{step:,}" for step in receipt.resumed_from)
     refused = [f"{node.zone} ({node.outcome})" for node in receipt.nodes if node.outcome in ("stockout", "quota")]
     broke = record.failure and record.failure.exit_status == 1
+    own_fault = any(node.outcome in ("failed", "finished") for node in receipt.nodes[-1:])
+    mended = "  # Name the job file too, to take its present code." if own_fault else ""
     drifted = [f"{each.column}: {each.detail}" for each in record.drift if each.distance >= NOTABLE_DRIFT]
     return [
         ("Same as", record.same_as and f"run {record.same_as}; --force trains again"),
@@ -104,11 +111,16 @@ def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, 
             "Nodes left",
             f"not confirmed: run `tpuline tpu list{where}`" if record.listing is None else str(summary["nodes_left"]),
         ),
+        *(
+            ("Idle", f"{node.node}, until {moment(node.billed_until):%H:%M:%S} UTC: tpuline tpu ssh {node.node}{where}")
+            for node in receipt.nodes
+            if node.is_idle(time.time())
+        ),
         *(("Drift", line) for line in drifted),
         *(("Warning", line) for line in summary["warnings"]),
         ("Report", summary["report"]),
         ("Log", broke and f"tpuline logs {record.run}{where}"),
-        ("Resume", broke and receipt.attempts and f"tpuline run --resume {record.run}{on}{where}"),
+        ("Resume", broke and receipt.attempts and f"tpuline run --resume {record.run}{on}{where}{mended}"),
     ]
 
 

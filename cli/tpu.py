@@ -1,23 +1,27 @@
 """`tpuline tpu`: the nodes that a stack holds."""
 
 import os
+import shlex
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tpuline.cli.holdings import delete_nodes, open_fleet, rent_by_hand, script_shell
 from tpuline.cli.options import AsJson, Stack
 from tpuline.job.errors import BadInput
 
 if TYPE_CHECKING:
-    from tpuline.cloud.fleet import Fleet, Holding
+    from tpuline.cloud.fleet import Holding
 
 app = typer.Typer(help="List, reach, rent and delete this stack's nodes.", no_args_is_help=True, rich_markup_mode=None)
 
-NODE_HELP = "A node's id, its declared name, or its run's id."
+AGENT_FOLDER = "/opt/tpuline/agent"
+"""As the startup script has it."""
+NODE_HELP = "A node's id, its declared name, its run's id or, with idle_minutes, its job's name."
 Worker = Annotated[int, typer.Option(min=0, help="The host, in a slice of several.")]
 Project = Annotated[
     str | None, typer.Option(help="Look by label alone in this project, for a stack that has no outputs yet.")
@@ -32,7 +36,7 @@ class Api(StrEnum):
 @app.command("list")
 def list_nodes(stack: Stack = None, project: Project = None, as_json: AsJson = False) -> None:
     """Show this stack's nodes and queued requests, in every zone."""
-    with _fleet(stack, project) as fleet:
+    with open_fleet(stack, project) as fleet:
         _show({"nodes": fleet.holdings()}, as_json)
 
 
@@ -51,7 +55,7 @@ def create(
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Rent a node to work on by hand."""
+    """Rent a node to work on by hand, or for a job to name in tpu.node."""
     from tpuline.cloud.machine_types import MACHINE_TYPES
     from tpuline.job.reading import validate
     from tpuline.job.tpu import RentedMachine, Tpu
@@ -59,8 +63,8 @@ def create(
     keys = {"type": kind, "zones": zones, "spot": spot, "runtime": runtime, "flex": flex, "reservation": reservation}
     section = RentedMachine if kind in MACHINE_TYPES else Tpu
     wanted = validate(section, keys | {"api": api and api.value}, {(): "tpu create"})
-    with _fleet(stack) as fleet:
-        _show({"nodes": [fleet.create(wanted, hours)]}, as_json)
+    with open_fleet(stack) as fleet:
+        _show({"nodes": [rent_by_hand(fleet, wanted, hours)]}, as_json)
 
 
 @app.command()
@@ -73,22 +77,22 @@ def delete(
     """Delete nodes, and wait until they are gone. A run that is still going rents another: cancel it instead."""
     from tpuline.cli.output import err
 
-    with _fleet(stack, project) as fleet:
+    with open_fleet(stack, project) as fleet:
         held = fleet.holdings()
         for name in nodes:
             if not any(holding.answers_to(name) for holding in held):
                 err.print(f"This stack holds no node '{name}'.")
         doomed = [holding for holding in held if any(map(holding.answers_to, nodes))]
-        fleet.delete(doomed)
+        delete_nodes(fleet, doomed)
         _show({"deleted": doomed, "nodes": fleet.holdings()}, as_json)
 
 
 @app.command()
 def sweep(stack: Stack = None, project: Project = None, as_json: AsJson = False) -> None:
     """Delete this stack's expired nodes and queued requests."""
-    with _fleet(stack, project) as fleet:
+    with open_fleet(stack, project) as fleet:
         doomed = [holding for holding in fleet.holdings() if holding.expired]
-        fleet.delete(doomed)
+        delete_nodes(fleet, doomed)
         _show({"deleted": doomed, "nodes": fleet.holdings()}, as_json)
 
 
@@ -99,13 +103,20 @@ def ssh(
     worker: Worker = 0,
     stack: Stack = None,
 ) -> None:
-    """Open a shell on a node, or run a command there. On the emulator, that is in the node's folder."""
-    with _fleet(stack) as fleet:
+    """Open a shell on a node, or run a command there. With idle_minutes, it has the script's folder and variables."""
+    with open_fleet(stack) as fleet:
         found, line = fleet.ready(node), " ".join(command or ())
+    arguments = ["-c", line] if line else []
     if stack is None:
-        shell = [os.environ.get("SHELL") or "sh", *(["-c", line] if line else [])]
-        raise typer.Exit(subprocess.call(shell, cwd=_disk(found)))
-    _gcloud("ssh", [found.id, *([f"--command={line}"] if line else [])], found, worker)
+        own = script_shell(Path(_disk(found), f"host-{worker}"))
+        shell = own if found.job and own.exists() else os.environ.get("SHELL") or "sh"
+        raise typer.Exit(subprocess.call([shell, *arguments], cwd=_disk(found)))
+    options = [f"--command={line}"] if line else []
+    if found.job:  # The agent works as root. A model leaves no shell.
+        own, rest = script_shell(Path(AGENT_FOLDER)), shlex.join(arguments)
+        options = [f'--command=test -x {own} && exec sudo -H {own} {rest}; exec "$SHELL" -l {rest}']
+        options += [] if line else ["--ssh-flag=-t"]
+    _gcloud("ssh", [found.id, *options], found, worker)
 
 
 @app.command()
@@ -121,29 +132,13 @@ def scp(
     if len(remote) != 1:
         raise BadInput("Write exactly one of the two paths as NODE:PATH. Begin a local path that has a colon with ./")
     node, _, path = paths[remote[0]].partition(":")
-    with _fleet(stack) as fleet:
+    with open_fleet(stack) as fleet:
         found = fleet.ready(node)
     if stack is None:
         paths[remote[0]] = f"{_disk(found)}/{path.removeprefix('~')}"
         raise typer.Exit(subprocess.call(["cp", "-R", "--", *paths]))
     paths[remote[0]] = f"{found.id}:{path}"
     _gcloud("scp", ["--recurse", *paths], found, worker)
-
-
-@contextmanager
-def _fleet(stack: str | None, project: str | None = None) -> Iterator["Fleet"]:
-    from tpuline.cli.place import open_deployment
-    from tpuline.cloud.clients import Apis
-    from tpuline.cloud.fleet import Fleet, bare_deployment
-    from tpuline.cloud.lease import Clock
-
-    if project is None:
-        with open_deployment(stack) as deployment:
-            yield Fleet(Apis(deployment), Clock())
-    elif stack:
-        yield Fleet(Apis(bare_deployment(stack, project)), Clock())
-    else:
-        raise BadInput("--project looks for one stack's label. Name the stack with --stack.")
 
 
 def _show(groups: dict[str, list["Holding"]], as_json: bool) -> None:
@@ -165,6 +160,7 @@ def _show(groups: dict[str, list["Holding"]], as_json: bool) -> None:
 
 def _row(node: "Holding") -> Sequence[object]:
     owner = f"declared as {node.declared}" if node.declared else f"run {node.run}" if node.run else "work by hand"
+    owner = f"idle, after {owner}" if node.idle else owner
     deadline = f"{node.deadline:%Y-%m-%d %H:%M:%S} UTC" if node.deadline else "none"
     kind = node.type + (", spot" if node.spot else ", Flex-start" if node.flex else "")
     usd = node.hourly_usd and f"{node.hourly_usd:.2f}"

@@ -1,6 +1,7 @@
 """A sweep's trials, for people."""
 
 import json
+import re
 
 import yaml
 
@@ -12,8 +13,8 @@ from tpuline.job.trials import Trial, Trials
 BAR = 20
 
 
-def trial_line(trial: Trial) -> str:
-    outcome = trial.note if trial.loss is None else f"loss {trial.loss:.4g}"
+def trial_line(trial: Trial, metric: str | None) -> str:
+    outcome = trial.note if trial.shown is None else f"{metric or 'loss'} {trial.shown:.4g}"
     return f"trial {trial.number} {trial.status} ({described(trial.settings)}): {outcome}"
 
 
@@ -27,13 +28,14 @@ def print_trials(trials: Trials) -> None:
     def row(trial: Trial) -> list[object]:
         status = "winner" if trial.number == trials.winner else trial.status
         settings = (json.dumps(trial.settings[key], ensure_ascii=False) for key in keys)
-        scored = [] if trial.loss is None else [f"{trial.loss:.4g}", "#" * round(BAR * min(trial.loss / least / 2, 1))]
+        bar = "" if trials.metric or not trial.loss else "#" * round(BAR * min(trial.loss / least / 2, 1))
+        scored = [] if trial.shown is None else [f"{trial.shown:.4g}", bar]
         return [trial.number, *settings, status, f"{trial.steps:,}", *scored]
 
     out.print()
-    names = (key.removeprefix("train.").removeprefix("model.").removeprefix("options.") for key in keys)
-    print_table(("Trial", *names, "Status", "Steps", "Loss", ""), map(row, trials.trials))
-    if trials.winner == 1:
+    names = (re.sub(r"^(train|model(\.options)?|script\.env)\.", "", key) for key in keys)
+    print_table(("Trial", *names, "Status", "Steps", trials.metric or "Loss", ""), map(row, trials.trials))
+    if trials.winner == 1 and not trials.metric:
         out.print("\nThe job's own settings won.")
     elif trials.winner:
         out.print(f"\nTrial {trials.winner} won. To train it again, put these in the job, and remove `sweep`:\n")

@@ -1,11 +1,11 @@
-"""Holding a node that Pulumi declared. It keeps its name from run to run, so a run claims it first."""
+"""Holding a node that Pulumi declared or `tpu create` rented. It outlasts runs, so a run claims it first."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tpuline.cloud.bucket import Bucket, Conflict
 from tpuline.cloud.lease import COMING, PROVISIONING, UNREADY, Clock, Deadline, Ended, Lease
-from tpuline.cloud.nodes import Busy, Order, id_of
+from tpuline.cloud.nodes import Busy, Order, id_of, is_by_hand
 from tpuline.job import layout
 from tpuline.job.base import Stored
 from tpuline.job.damage import parse
@@ -65,15 +65,30 @@ class Claim:
 
 class DeclaredLease(Lease):
     def __init__(
-        self, apis: "Apis", clock: Clock, order: Order, term: float, allowance: float, claim: Claim, after: After
+        self,
+        apis: "Apis",
+        clock: Clock,
+        order: Order,
+        term: float,
+        allowance: float,
+        claim: Claim,
+        after: After,
     ) -> None:
         super().__init__(apis, clock, order, term, allowance)
         self.claim, self.after = claim, after
-        self.deadline = Deadline(apis, order.name, after == "stop", RETRY_SECONDS)
+        self.by_hand = is_by_hand(id_of(order.name))
+        self.deadline = Deadline(apis, order.name, after == "stop", None if self.by_hand else RETRY_SECONDS)
+
+    @property
+    def _keeps_its_deadline(self) -> bool:
+        """Unlike a declared node, one of `tpu create` must never be without."""
+        return self.by_hand and self.after == "keep"
 
     def _move_deadline(self, due: float) -> None:
         self.claim.hold(self.clock.now(), due)
         self.ordered = True
+        if self._keeps_its_deadline:
+            return
         if not self.deadline.due:
             self.deadline.adopt()
         if self.after == "keep":
@@ -84,9 +99,8 @@ class DeclaredLease(Lease):
     def _order(self) -> None:
         node = self.apis.get(self.name)
         if node is None or node.state == "DELETING":
-            raise Ended(
-                "refused", f"The declared node {id_of(self.name)} does not exist. Run `pulumi up --refresh` to make it."
-            )
+            fix = "`tpuline tpu create` to rent another" if self.by_hand else "`pulumi up --refresh` to make it"
+            raise Ended("refused", f"The node {id_of(self.name)} does not exist. Run {fix}.")
         while node and node.state == "STOPPING" and self.clock.now() < self.asked + PROVISIONING:
             self.billed_from = self.clock.now()
             self.pause()
@@ -115,6 +129,7 @@ class DeclaredLease(Lease):
     def _let_go(self) -> None:
         if self.claim.held():
             with suppress(Busy):  # The next run to claim the node clears what is left.
-                self.deadline.adopt()
-                self.deadline.cancel()
+                if not self._keeps_its_deadline:
+                    self.deadline.adopt()
+                    self.deadline.cancel()
             self.claim.drop()

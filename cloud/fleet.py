@@ -1,6 +1,6 @@
 """What a stack holds, found by label whatever any record or state file says, and how a person handles it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -9,10 +9,23 @@ from typing import TYPE_CHECKING, TypeVar
 
 from tpuline.cloud.accelerators import ACCELERATORS, MACHINES, check_tpu, zones_for
 from tpuline.cloud.lease import PROVISIONING, Clock, Ended, Lease, due_time, moment
-from tpuline.cloud.nodes import ApiError, Busy, Node, Order, api_in, id_of, is_queued, new_order, node_labels, zone_of
+from tpuline.cloud.nodes import (
+    BY_HAND,
+    ApiError,
+    Busy,
+    Node,
+    Order,
+    api_in,
+    id_of,
+    is_queued,
+    new_order,
+    node_labels,
+    zone_of,
+)
 from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.layout import slug
+from tpuline.job.record import Record
 from tpuline.job.tpu import Api, Tpu
 
 if TYPE_CHECKING:
@@ -77,6 +90,9 @@ class Holding:
     state: str
     hourly_usd: float | None
     run: str | None
+    job: str | None
+    """Known only for a node that runs may reuse."""
+    idle: bool
     declared: str | None
     deadline: datetime | None
     expired: bool
@@ -85,13 +101,15 @@ class Holding:
     """Made by a `pulumi up` whose outputs do not have it."""
 
     def answers_to(self, name: str) -> bool:
-        return name in (self.id, self.run) or slug(name, 63) == self.declared
+        return name in (self.id, self.run, self.job) or slug(name, 63) == self.declared
 
 
 @dataclass
 class Fleet:
     apis: "Apis"
     clock: Clock
+    users: Callable[[], Mapping[str, Record]] = dict
+    """The run that last used each node."""
 
     def holdings(self) -> list[Holding]:
         # Nodes first: a node's task is made before it, and so is surely in the later listing.
@@ -108,17 +126,18 @@ class Fleet:
             raise TpulineError(f"{found.id} is {found.state}, so it cannot be reached.")
         return found
 
-    def create(self, tpu: Tpu, hours: float) -> Holding:
+    def create(self, tpu: Tpu, hours: float, metadata: Callable[[str], dict[str, str]] = lambda node: {}) -> Holding:
         """A node with one deadline, which nobody renews."""
         if not 0 < hours <= MAX_HOURS:
             raise BadInput(f"--hours: give more than 0 and at most {MAX_HOURS}.")
         check_tpu(tpu)
         deployment, seconds, refusals = self.apis.deployment, hours * 3600, []
         wait = WAIT_SECONDS / len(zones_for(tpu)) if tpu.waits else 0
-        for order in [new_order(deployment, tpu, zone, tpu.spot, "by-hand", wait) for zone in zones_for(tpu)]:
+        for order in [new_order(deployment, tpu, zone, tpu.spot, BY_HAND, wait) for zone in zones_for(tpu)]:
             expires = self.clock.now() + wait + PROVISIONING + seconds
             labels = order.labels | node_labels(deployment.stack, expires=str(int(expires)))
-            lease = Lease(self.apis, self.clock, replace(order, labels=labels), term=seconds, allowance=seconds)
+            order = replace(order, labels=labels, metadata=metadata(id_of(order.name)))
+            lease = Lease(self.apis, self.clock, order, term=seconds, allowance=seconds)
             try:
                 lease.acquire()
                 if lease.seen_waiting:  # The wait is no part of its hours.
@@ -140,6 +159,7 @@ class Fleet:
         due, now = due_time(node.name, tasks or {}), self.clock.now()
         kind, flex = ACCELERATORS.get(node.type) or MACHINES.get(node.type), "tpuline-flex" in node.labels
         unguarded = tasks is not None and (due is None or due < now)
+        user = self.users().get(node.id) if "tpuline-run" in node.labels and not expires else None
         return Holding(
             name=node.name,
             id=node.id,
@@ -150,7 +170,9 @@ class Fleet:
             api=api_in(node.name),
             state=node.state,
             hourly_usd=kind.hourly(node.zone, node.spot, flex) if kind else None,
-            run=node.labels.get("tpuline-run"),
+            run=user.run if user else node.labels.get("tpuline-run"),
+            job=user.name if user else None,
+            idle=any(each.node == node.id and each.is_idle(now) for each in (user.receipt.nodes if user else ())),
             declared=declared,
             deadline=moment(due) if due else None,
             expired=not declared and (unguarded or (expires.isdecimal() and int(expires) < now)),

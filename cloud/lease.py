@@ -309,3 +309,18 @@ class Lease:
         if not self._unanswered:
             with suppress(ApiError):
                 self.deadline.cancel()
+
+
+class Takeover(Lease):
+    """Of a node that an earlier run left idle. That run's deadline holds until this one has made its own."""
+
+    def _move_deadline(self, due: float) -> None:
+        self.ordered = True
+        if not self.deadline.due:
+            self.deadline.adopt()
+        super()._move_deadline(due)
+
+    def _order(self) -> None:
+        node = self.apis.get(node_of(self.name))
+        if not node or node.state != "READY":
+            raise self._loss(node)

@@ -64,24 +64,23 @@ def masked_stream(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def holds_secret(file: Path) -> bool:
     """As it lies, or compressed as zip, gzip, bzip2 or xz."""
-    if not _forms:
-        return False
+    return bool(_forms) and any(form in window for window in windows(file, len(_forms[0])) for form in _forms)
+
+
+def windows(file: Path, overlap: int) -> Iterator[bytes]:
+    """All of a file in pieces, as it lies and then unpacked."""
     with file.open("rb") as stream:
-        if _occurs_in(stream):
-            return True
+        yield from _windows(stream, overlap)
     # What is cut off, encrypted or only looks like an archive is searched as far as it can be read.
     with suppress(OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile):
-        return any(map(_occurs_in, _unpacked(file)))
-    return False
+        for unpacked in _unpacked(file):
+            yield from _windows(unpacked, overlap)
 
 
-def _occurs_in(stream: IO[bytes]) -> bool:
+def _windows(stream: IO[bytes], overlap: int) -> Iterator[bytes]:
     window = b""
     while chunk := stream.read(CHUNK_BYTES):
-        window = window[-len(_forms[0]) :] + chunk
-        if any(form in window for form in _forms):
-            return True
-    return False
+        yield (window := window[-overlap:] + chunk)
 
 
 def _unpacked(file: Path) -> Iterator[IO[bytes]]:

@@ -17,8 +17,11 @@ from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.layout import slug
 from tpuline.job.tpu import Api, Tpu
 
+Tier = Literal["spot", "preemptible", "flex"]
+
 PREFIX = "tl-"
 """Opens every node's name. On Compute Engine, a stack's rights reach no other machine."""
+BY_HAND = "by-hand"
 DISK_GB = 200
 
 # Google's bounds, in seconds: on a machine's time limit, and on the wait of one request to Compute Engine.
@@ -55,7 +58,7 @@ class Order:
     """Its full name; for a queued request, the request's."""
     type: str
     runtime: str
-    tier: Literal["spot", "preemptible", "flex"] | None = None
+    tier: Tier | None = None
     queue_seconds: float = 0
     labels: dict[str, str] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
@@ -109,6 +112,10 @@ def api_in(name: str) -> Api:
 
 def is_queued(name: str) -> bool:
     return "/queuedResources/" in name
+
+
+def is_by_hand(node: str) -> bool:
+    return bool(re.fullmatch(f"{PREFIX}{BY_HAND}-[0-9a-f]{{8}}", node))
 
 
 def node_of(name: str) -> str:

@@ -10,7 +10,8 @@ from typing import Any
 from tpuline.cloud.bucket import Bucket
 from tpuline.data.sources import SourceFile
 from tpuline.job import layout
-from tpuline.job.data import Data, Split, without_secrets
+from tpuline.job.addresses import without_secrets
+from tpuline.job.data import Data, Split
 from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import REVISION, ROW, SPLITS, Manifest

@@ -1,7 +1,7 @@
 """Converts a job's data to TFRecords in the bucket, once for each content and options."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -28,6 +28,7 @@ def convert(
     progress: Progress | None = None,
     owner: str = "",
     pretrained: Snapshot | None = None,
+    secrets: Mapping[str, str] | None = None,
     listed: Callable[[list[SourceFile]], object] = lambda files: None,
     revised: Callable[[Manifest], Data | None] = lambda manifest: None,
 ) -> Manifest:
@@ -36,7 +37,7 @@ def convert(
     `revised` sees what `data` gives, and may answer with settings by which the same files are converted instead.
     """
     with TemporaryDirectory(prefix="tpuline-") as scratch, explaining_full_disk():
-        listings = {source: list_files(source, Path(scratch)) for source in data.sources()}
+        listings = {source: list_files(source, Path(scratch), secrets) for source in data.sources()}
         listed([file for files in listings.values() for file in files])
 
         def by(data: Data) -> Manifest:

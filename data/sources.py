@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -16,7 +16,8 @@ from urllib.parse import unquote, urlsplit
 import google_crc32c
 
 from tpuline.cloud.bucket import Bucket, open_bucket
-from tpuline.job.data import Split, without_secrets
+from tpuline.job.addresses import with_secrets, without_secrets
+from tpuline.job.data import Split
 from tpuline.job.errors import BadInput, TpulineError, suggest
 
 BLOCK = 2**20
@@ -77,14 +78,14 @@ class SourceFile:
             )
 
 
-def list_files(source: str, scratch: Path) -> list[SourceFile]:
+def list_files(source: str, scratch: Path, secrets: Mapping[str, str] | None = None) -> list[SourceFile]:
     """In order of name. Only an https:// source is downloaded, into `scratch`."""
     if source.startswith("gs://"):
         return _bucket_files(source)
     shown = without_secrets(source)
     if source.startswith("https://"):
-        file = _download(source, scratch / uuid.uuid4().hex)
-        found = _checksummed(PurePosixPath(unquote(urlsplit(source).path)).name or "download", file)
+        file = _download(with_secrets(source, secrets or {}), shown, scratch / uuid.uuid4().hex)
+        found = _checksummed(PurePosixPath(unquote(urlsplit(shown).path)).name or "download", file)
         return [replace(found, origin=shown)]
     if "://" in source:
         raise BadSource(f"{shown}: a source is a path, or starts with gs:// or https://.", "Change data.source.")
@@ -160,10 +161,9 @@ def _matches(parts: list[str], pattern: list[str]) -> bool:
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
-def _download(url: str, file: Path) -> Path:
+def _download(url: str, shown: str, file: Path) -> Path:
     import requests
 
-    shown = without_secrets(url)
     try:
         with requests.get(url, stream=True, timeout=60) as reply, file.open("wb") as stream:
             if not reply.ok:

@@ -78,7 +78,7 @@ def _declare(stack: str, name: str, tpu: Tpu) -> DeclaredNode:
         check_tpu(tpu)
         if len(tpu.zones) > 1:
             raise BadInput("tpu.zones: a declared node stands in one zone. Keep one.")
-        for key in ("node", "queued", "flex", "reservation"):
+        for key in ("node", "queued", "flex", "reservation", "idle_minutes"):
             if getattr(tpu, key):
                 raise BadInput(f"tpu.{key}: only a job can have this key. Remove it.")
         if api_of(tpu) == "compute":
@@ -125,5 +125,10 @@ def _hosted(file: str, draft: Draft, deployment: Deployment) -> Draft:
         raise BadInput(
             f"{file}: a scheduled job's local data may hold {MAX_UPLOADS:,} files, not {len(hosted.files):,}. "
             "Copy them to a bucket, and name its gs:// address in data.source."
+        )
+    if hosted.code and len(hosted.code.files) > MAX_UPLOADS:
+        raise BadInput(
+            f"{file}: a scheduled job's code may hold {MAX_UPLOADS:,} files, not {len(hosted.code.files):,}. "
+            "List what it does not need in .gcloudignore."
         )
     return hosted

@@ -64,11 +64,8 @@ def _write_wheel(installed: Distribution, folder: Path) -> Path:
     texts = {f"{info}/{name}": installed.read_text(name) for name in kept}
     texts[f"{info}/WHEEL"] = "Wheel-Version: 1.0\nGenerator: tpuline\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     files = {name: (text.encode(), 0o644) for name, text in texts.items() if text} | {"tpuline/py.typed": (b"", 0o644)}
-    packed = {"": bundle.pack_tpuline(), "tpuline/examples/": bundle.pack_code(bundle.PACKAGE / "examples", [])}
-    for prefix, data in packed.items():
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            for member in archive.infolist():
-                files[prefix + member.filename] = archive.read(member), member.external_attr >> 16
+    with zipfile.ZipFile(io.BytesIO(bundle.pack_tpuline("examples"))) as archive:
+        files |= {each.filename: (archive.read(each), each.external_attr >> 16) for each in archive.infolist()}
     record = "".join(f"{name},sha256={_hash(data)},{len(data)}\n" for name, (data, _) in files.items())
     files[f"{info}/RECORD"] = (f"{record}{info}/RECORD,,\n".encode(), 0o644)
     folder.mkdir()

@@ -31,6 +31,8 @@ class Schedule(Component):
         request = schedule_request(deployment, job, draft.digest)
         if job.schedule:
             pulumi.log.info(f"Job '{job.name}' runs {job.schedule.describe()}.", self)
+        for note in draft.notes:
+            pulumi.log.info(f"Job '{job.name}': {note}", self)
         if draft.files:
             pulumi.log.warn(
                 f"Job '{job.name}' has local data, so its runs see new data only after the next `pulumi up`. "

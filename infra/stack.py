@@ -80,7 +80,8 @@ class Tpuline(Component):
         bundle = pack_tpuline()
         objects: dict[str, bytes | Path] = {layout.bundle(digest(bundle)): bundle}
         for draft in blueprint.scheduled:
-            objects |= {**draft.files, **draft.objects}
+            code_files = {**draft.code.files, layout.code(draft.code.name): draft.code.listing} if draft.code else {}
+            objects |= {**draft.files, **code_files, **draft.objects}
         staging = settings.folder / ".tpuline" / "uploads"
         uploads = Uploads(name, storage.bucket.name, objects, staging, self.child())
         pin(name, storage.bucket.name, layout.STACK_PINS, digest(bundle), self.child())

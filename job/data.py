@@ -1,6 +1,5 @@
 """The job file's `data` section."""
 
-import re
 from collections.abc import Callable, Container
 from itertools import combinations
 from pathlib import Path
@@ -18,12 +17,6 @@ MAX_SIDE = 4096
 MAX_TIME_PARTS = 6
 TOKEN_WINDOW = 512
 MAX_HORIZON = 10_000
-
-
-def without_secrets(source: str) -> str:
-    """A source as it may be shown: a web address loses its password, and its query, which may be a signature."""
-    web = re.match(r"(?!gs:)(\w+://)(?:[^/?#]*@)?([^?#]*)", source)
-    return "".join(web.groups()) if web else source
 
 
 class DataKind(NamedTuple):

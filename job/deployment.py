@@ -1,6 +1,6 @@
 """Where jobs run: what a Pulumi stack made, as its output `site` and as site.json in its bucket."""
 
-from pydantic import field_serializer
+from pydantic import Field, field_serializer
 
 from tpuline.job.base import Part, Stored
 from tpuline.job.tpu import Tpu
@@ -14,6 +14,8 @@ class DeclaredNode(Part):
     """Its name in the TPU API."""
     zone: str
     tpu: Tpu
+    until: float | None = Field(default=None, exclude_if=lambda until: until is None)
+    """For a node of `tpu create`: its deadline, in seconds since 1970."""
 
     @field_serializer("tpu")
     def _as_set(self, tpu: Tpu) -> object:

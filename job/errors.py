@@ -1,6 +1,6 @@
 """The two ways in which a command fails. Each message is shown as it is, with no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -21,5 +21,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     if nearest := get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean '{by_folded[nearest[0]]}'?"
-    listed = list(by_folded.values())
-    return f"Choose from: {', '.join(listed[:30])}{', ...' if len(listed) > 30 else ''}."
+    known = list(by_folded.values())
+    return f"Choose from: {', '.join(known[:30])}{', ...' if len(known) > 30 else ''}."
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -11,6 +11,7 @@ NODES = "nodes"
 PIPELINE_ROOT = "pipelines"
 PLANS = "plans"
 BUNDLES = "bundles"
+FILES = "files"
 SOURCES = "sources"
 DATASETS = "datasets"
 PRETRAINED = "pretrained"
@@ -35,6 +36,15 @@ def plan(name: str) -> str:
 
 def bundle(name: str) -> str:
     return f"{BUNDLES}/{name}.zip"
+
+
+def code(name: str) -> str:
+    """The list of a job's files."""
+    return f"{BUNDLES}/{name}.json"
+
+
+def file(name: str) -> str:
+    return f"{FILES}/{name}"
 
 
 def source(name: str) -> str:
@@ -73,6 +83,14 @@ def turns(name: str) -> str:
     return f"turns/{slug(name)}.json"
 
 
+def idle(stack: str, name: str) -> str:
+    return f"idle/{stack}/{slug(name)}.json"
+
+
+def by_hand(stack: str) -> str:
+    return f"by-hand/{stack}.json"
+
+
 def run(run: str) -> str:
     return f"{RUNS}/{run}"
 
@@ -88,6 +106,11 @@ def logs(run: str) -> str:
 
 def checkpoints(run: str) -> str:
     return f"{CHECKPOINTS}/{run}"
+
+
+def snapshot(run: str, worker: int) -> str:
+    """Names the files of a script's newest checkpoint on one host."""
+    return f"{checkpoints(run)}/host-{worker}.json"
 
 
 def weights(run: str) -> str:
@@ -207,6 +230,11 @@ def heartbeat(node: str, worker: int) -> str:
 def coordinator(node: str, meeting: str) -> str:
     """Holds the port at which the first host awaits the others."""
     return f"{NODES}/{node}/coordinator-{meeting}"
+
+
+def trial_end(node: str, assignment: str, number: int, worker: int) -> str:
+    """Holds the error with which a script's trial ended on one host, or nothing."""
+    return f"{NODES}/{node}/trial-{assignment}-{number}-{worker}"
 
 
 def startup_log(node: str, worker: int) -> str:

@@ -14,7 +14,7 @@ class Plan(Stored):
     tpuline: str
     """The digest of tpuline's own bundle."""
     code: str | None = None
-    """The digest of the bundle of the job file's folder, for `model.build` and `script`."""
+    """The digest of the code in the job file's folder, for `model.build` and `script`."""
     replicas: int | None = None
     """Virtual devices on a stand-in node."""
     force: bool = False

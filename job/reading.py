@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from tpuline.job.addresses import exposure, without_secrets
 from tpuline.job.base import STORED, Section
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput, suggest
@@ -74,18 +75,27 @@ def _read(schema: type[Read], file: Path, overrides: Sequence[str]) -> Read:
         raise BadInput(f"{file}: expected keys such as 'name', 'data' and 'model'. `tpuline init` writes an example.")
     if values.get("serve", {}) is None:  # The key alone asks for an endpoint.
         values["serve"] = {}
-    origins = {place: f"{file}, line {line}" for place, line in lines.items()}
+    origins = {(): str(file)} | {place: f"{file}, line {line}" for place, line in lines.items()}
     for override in overrides:
-        place, origin = _override(values, override), f"{file}, --set {override}"
+        place, origin = _override(values, override), f"{file}, {_option(override)}"
         origins = {place[:1]: origin} | origins | {place: origin}
-    job = validate(schema, values, {(): str(file), **origins})
+    job = validate(schema, values, origins)
+    _check_addresses(job, origins)
     if isinstance(job, Job):
-        _check_space(job, {(): str(file), **origins})
+        _check_space(job, origins)
     if job.data:
         job.data = job.data.anchored(file.absolute().parent)
     if job.model and job.model.pretrained and "://" not in job.model.pretrained:
         job.model.pretrained = str(file.absolute().parent / Path(job.model.pretrained).expanduser())
     return job
+
+
+def _check_addresses(job: Sections, origins: dict[Place, str]) -> None:
+    """Not in the schema: a stored job that has a password in an address must still open."""
+    for source in job.data.sources() if job.data else ():
+        if problem := exposure(source, job.secrets):
+            key = "labels" if job.data and source == job.data.labels else "source"
+            raise BadInput(f"{_origin(origins, ('data', key))}: data.{key}: {problem}")
 
 
 def _check_space(job: Job, origins: dict[Place, str]) -> None:
@@ -102,7 +112,7 @@ def _check_space(job: Job, origins: dict[Place, str]) -> None:
 def overridden(job: Job, overrides: Sequence[str]) -> Job:
     """A stored job with overrides. They must name known keys, while the job keeps those of a newer release."""
     values = job.as_set()
-    origins = {(): "--set"} | {_override(values, override): f"--set {override}" for override in overrides}
+    origins = {(): "--set"} | {_override(values, override): _option(override) for override in overrides}
     changed = validate(Job, values, origins, STORED)
     for place in unknown_keys(changed):
         if place not in unknown_keys(job):
@@ -162,8 +172,8 @@ def _parse(text: bytes | str, origin: str) -> tuple[Any, dict[Place, int]]:
 
 def _override(values: dict[str, Any], override: str) -> Place:
     key, equals, text = override.partition("=")
-    if not equals or not key:
-        raise BadInput(f"--set {override}: write KEY=VALUE, as in --set train.epochs=3.")
+    if not equals or not key or "://" in key:
+        raise BadInput(f"{_option(override)}: write KEY=VALUE, as in --set train.epochs=3.")
     *parents, last = key.strip().split(".")
     if text.strip() and (rival := RIVALS.get(key.strip().lower())):
         values.pop(_spelt(values, rival), None)
@@ -173,9 +183,17 @@ def _override(values: dict[str, Any], override: str) -> Place:
             values[parent] = {}
         values = values[parent]
         if not isinstance(values, dict):
-            raise BadInput(f"--set {override}: '{parent}' has no keys inside it. Set '{parent}' as a whole.")
-    values[_spelt(values, last)] = _parse(text, f"--set {override}")[0]
+            raise BadInput(f"{_option(override)}: '{parent}' has no keys inside it. Set '{parent}' as a whole.")
+    values[_spelt(values, last)] = _parse(text, _option(override))[0]
     return (*parents, last)
+
+
+def _option(override: str) -> str:
+    return f"--set {without_secrets(override)}"
+
+
+def _origin(origins: dict[Place, str], place: Place) -> str:
+    return next(origins[place[:end]] for end in range(len(place), -1, -1) if place[:end] in origins)
 
 
 def _spelt(values: dict[str, Any], key: str) -> str:
@@ -185,7 +203,7 @@ def _spelt(values: dict[str, Any], key: str) -> str:
 
 def _explain(schema: type[BaseModel], error: ErrorDetails, origins: dict[Place, str]) -> str:
     place = error["loc"]
-    origin = next(origins[place[:end]] for end in range(len(place), -1, -1) if place[:end] in origins)
+    origin, given = _origin(origins, place), without_secrets(repr(error["input"]))[:60]
     key = ".".join(map(str, place))
     if error["type"] == "extra_forbidden":
         return f"{origin}: unknown key '{key}'. {suggest(str(place[-1]), _keys(schema, place[:-1]))}"
@@ -194,9 +212,9 @@ def _explain(schema: type[BaseModel], error: ErrorDetails, origins: dict[Place, 
     if error["type"] == "value_error":
         reason = str(error["ctx"]["error"])
     elif error["type"] == "model_type":
-        reason = f"expected keys ({', '.join(_keys(schema, place))}), not {error['input']!r:.60}"
+        reason = f"expected keys ({', '.join(_keys(schema, place))}), not {given}"
     else:
-        reason = f"{error['msg'].replace('Input should', 'should')}, not {error['input']!r:.60}"
+        reason = f"{error['msg'].replace('Input should', 'should')}, not {given}"
     return f"{origin}: {key + ': ' if key else ''}{reason}{'' if reason.endswith(('.', '?')) else '.'}"
 
 

@@ -34,6 +34,8 @@ class Rental(Part):
     spot: bool
     queued: bool = False
     declared: bool = False
+    reused: bool = False
+    """An earlier run had left it idle."""
     api: Api = "tpu"
     flex: bool = False
     reservation: str | None = None
@@ -43,9 +45,13 @@ class Rental(Part):
     ready: datetime | None = None
     released: datetime | None = None
     billed_from: float = 0
-    """Like the next three, in seconds since 1970."""
+    """Like the next five, in seconds since 1970."""
     billed_until: float = 0
     deadline: float = 0
+    idle_until: float | None = None
+    """The deadline with which it was left for the job's next run. It is billed until then, or until it is taken."""
+    time_limit: float | None = None
+    """When Google ends it by itself, on Compute Engine and with Flex-start."""
     began: float | None = None
     """When its first step was seen."""
     outcome: Outcome = ""
@@ -59,6 +65,9 @@ class Rental(Part):
     @property
     def tier(self) -> str:
         return "spot" if self.spot else "Flex-start" if self.flex else "reserved" if self.reservation else "on demand"
+
+    def is_idle(self, now: float) -> bool:
+        return bool(self.released and self.idle_until and self.billed_until > now)
 
     @property
     def billed_seconds(self) -> float:

@@ -15,7 +15,7 @@ from tpuline.job.schedule import Schedule
 from tpuline.job.script import Script
 from tpuline.job.secrets import LIKE_A_SECRET, Secrets
 from tpuline.job.serve import Serve
-from tpuline.job.sweep import Sweep
+from tpuline.job.sweep import VARIABLES, Sweep
 from tpuline.job.tpu import Budget, Machine, Tpu
 from tpuline.job.training import RECIPES, TUNING, Model, Recipe, Train
 from tpuline.job.verdict import Problem
@@ -66,8 +66,10 @@ class Sections(Section):
     """Settings to search, on one node. The best make the model."""
     script: Script | None = None
     """A program of your own, in place of `model` and `train`."""
+    include: list[str] = Field(default=[], max_length=1000)
+    """Files of the job's folder that would be left out, as globs."""
     secrets: Secrets = {}
-    """Variables for the script, `build` or the hub, each with its secret's name in Secret Manager."""
+    """Variables for the script, `build`, the hub or an address, each with its secret's name in Secret Manager."""
     tpu: Tpu = Field(default_factory=Tpu)
     """What to rent."""
     machine: Machine | None = None
@@ -80,6 +82,15 @@ class Sections(Section):
     """When to retrain."""
     serve: Serve | None = None
     """An endpoint on Cloud Run, which `pulumi up` declares."""
+
+    @field_validator("include", mode="before", json_schema_input_type=str | list[str])
+    @classmethod
+    def _inside_the_folder(cls, given: object) -> object:
+        patterns = [given] if isinstance(given, str) else given
+        for pattern in map(str, patterns if isinstance(patterns, list) else ()):
+            if pattern.startswith(("/", "~")) or ".." in pattern.split("/") or "\0" in pattern:
+                raise ValueError(f"{pattern!r} lies outside the job file's folder: copy it or link it into that")
+        return patterns
 
     @model_validator(mode="after")
     def _data_for_named_inputs(self) -> Self:
@@ -127,8 +138,6 @@ class Job(Sections):
         if self.script:
             if self.model or self.train != Train():
                 raise ValueError("'script' takes the place of 'model' and 'train': remove one or the other")
-            if self.sweep:
-                raise ValueError("'sweep' varies 'model' and 'train', and a script has neither: remove it")
             if twice := sorted(self.secrets.keys() & self.script.env.keys()):
                 raise ValueError(f"{twice[0]} is in both 'secrets' and 'script.env': remove it from script.env")
             return self
@@ -151,6 +160,19 @@ class Job(Sections):
         self.train.batch_size = self.train.batch_size or defaults.batch_size
         if not self.train.steps:
             self.train.epochs = self.train.epochs or defaults.epochs
+        return self
+
+    @model_validator(mode="after")
+    def _sweep_suits_the_work(self) -> Self:
+        if not (sweep := self.sweep):
+            return self
+        if odd := [key for key in sweep.space if key.startswith(VARIABLES) != bool(self.script)]:
+            fix = "a script's sweep varies script.env.NAME" if self.script else "the job has no script"
+            raise ValueError(f"sweep.space: {odd[0]} cannot vary, since {fix}")
+        if sweep.minimize and sweep.maximize:
+            raise ValueError("give sweep.minimize or sweep.maximize, not both")
+        if (sweep.minimize or sweep.maximize) and not self.script:
+            raise ValueError("a model's trials are ranked by their loss: remove sweep.minimize and sweep.maximize")
         return self
 
     def _tuning(self, data: Data) -> Recipe:

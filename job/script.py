@@ -1,11 +1,17 @@
-"""The job file's `script` section, and a requirements file once it is resolved."""
+"""The job file's `script` section, its requirements once they are resolved, and what a script leaves."""
 
+import json
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
 from tpuline.job.base import Section, Stored
+from tpuline.job.errors import TpulineError
 from tpuline.job.secrets import VARIABLE
+
+METRICS = "metrics.json"
+BESIDE_CODE = "code"
+"""The folder in which a script runs; and that of its output in which what it wrote there comes home."""
 
 Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)]
 """What Linux takes as an argument or a variable's value."""
@@ -28,3 +34,28 @@ class Lock(Stored):
     """Requirements beyond the file's: the TPU build of its framework."""
     left_out: list[str] = []
     """Packages that are never installed, since something else provides them."""
+
+
+class Snapshot(Stored):
+    """One host's checkpoint. It is written after the objects that it names, so a lost node leaves the one before."""
+
+    step: int = 0
+    objects: dict[str, str] = {}
+    """Each file's key, by its path in the folder."""
+    times: dict[str, int] = {}
+    """When each was written, in nanoseconds: many scripts resume from their newest file."""
+    results: dict[str, str] = {}
+    """The keys of what else the script had written by then, by output/PATH or code/PATH."""
+    code: str | None = None
+    hosts: int = 1
+
+    @property
+    def keys(self) -> set[str]:
+        return {*self.objects.values(), *self.results.values()}
+
+
+def reported_metrics(content: bytes, place: str) -> dict[str, float]:
+    try:
+        return {name: float(value) for name, value in json.loads(content).items() if isinstance(value, int | float)}
+    except (ValueError, AttributeError, OverflowError, RecursionError):
+        raise TpulineError(f'{place} must be a JSON object, such as {{"accuracy": 0.97}}.') from None

@@ -1,6 +1,7 @@
 """The job file's `sweep` section."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -13,7 +14,8 @@ MAX_KEYS = 30
 MAX_CHOICES = 100
 MAX_END = 1e15
 SCALES = ("log", "range")
-SECTIONS = ("train", "train.augment", "model", "model.options")
+SECTIONS = ("train", "train.augment", "model", "model.options", "script", "script.env")
+VARIABLES = "script.env."
 FORMS = "give a list such as [16, 32, 64], or {range: [0.0, 0.5]}, or {log: [0.0001, 0.1]}"
 FIXED = {
     "train.engine": "all trials share one process, and so one engine",
@@ -74,18 +76,22 @@ def _flattened(space: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, o
         if isinstance(values, dict) and f"{prefix}{key}".lower() in SECTIONS:
             yield from _flattened(values, f"{prefix}{key}.")
         else:
-            # An option is a parameter's name, in which case counts.
-            head, options, option = f"{prefix}{key}".partition(".options.")
-            yield head.lower() + options + option, values
+            # In the name of an option or a variable, case counts.
+            head, *name = re.split(r"(?i)(?<=\.options\.)|(?<=^script\.env\.)", f"{prefix}{key}", maxsplit=1)
+            yield "".join([head.lower(), *name]), values
 
 
 class Sweep(Section):
     trials: int = Field(default=12, ge=1, le=MAX_TRIALS)
     """How many settings to try. The first are the job's own."""
     space: dict[str, Annotated[list[JsonValue] | Range, BeforeValidator(_values)]]
-    """For keys of `train` and `model.options`, and `model.lora`: a list, {range: [a, b]} or {log: [a, b]}."""
+    """For `model.lora` and keys of `train`, `model.options` or `script.env`: a list, `range` or `log`."""
     pruning: bool = True
     """Stop a trial that does worse than the earlier ones did at the same share of their length."""
+    minimize: str | None = None
+    """For a script: the figure of its metrics.json that the best trial has lowest."""
+    maximize: str | None = None
+    """Or the one that it has highest. By default, a figure whose name tells which way is better."""
 
     @field_validator("space", mode="before")
     @classmethod
@@ -99,8 +105,10 @@ class Sweep(Section):
         for key in flat:
             if key in FIXED:
                 raise ValueError(f"{key} cannot vary, since {FIXED[key]}: remove it, and set it in 'train'")
-            if not key.startswith(("train.", "model.options.")) and key != "model.lora":
-                raise ValueError(f"'{key}' cannot vary: name keys as train.KEY, model.options.KEY or model.lora")
+            if not key.startswith(("train.", "model.options.", VARIABLES)) and key != "model.lora":
+                raise ValueError(
+                    f"'{key}' cannot vary: name keys as train.KEY, model.options.KEY or model.lora, or script.env.NAME"
+                )
             if wider := next((other for other in flat if key.startswith(f"{other}.")), None):
                 raise ValueError(f"'{key}' lies inside '{wider}': remove one of them")
         return flat

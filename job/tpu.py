@@ -9,6 +9,7 @@ from tpuline.job.base import Section
 After = Literal["delete", "stop", "keep"]
 Api = Literal["tpu", "compute"]
 Reservation = Annotated[str, Field(pattern=r"^(projects/[a-z0-9.:-]+/reservations/)?[a-z]([a-z0-9-]{0,61}[a-z0-9])?$")]
+IdleMinutes = Annotated[float, Field(ge=0, le=24 * 60)]
 DiskSize = Annotated[int, Field(ge=50, le=65536)]
 
 
@@ -45,9 +46,11 @@ class Tpu(Section):
     runtime: str | None = None
     """The runtime version; on Compute Engine, an image or its family. By default, the type's framework-free image."""
     node: str | None = None
-    """Train on this node, which the Pulumi stack declares."""
+    """Train on this node, which the Pulumi stack declares or `tpu create` rented."""
     after: After = "delete"
-    """What becomes of the declared node when training ends."""
+    """What becomes of that node when training ends. One from `tpu create` is kept, unless this is given."""
+    idle_minutes: IdleMinutes = 0
+    """Keep a rented node so long after a run, for the job's next run and for `tpu ssh`. It bills meanwhile."""
     api: Api | None = None
     """Rent through the TPU API or through Compute Engine. By default the first, where it has the type."""
     flex: bool = False
@@ -99,6 +102,8 @@ class Machine(Section):
     """Replace a machine that takes no step for this long. By default 10; for a script, 60 with no output."""
     lease_seconds: float = Field(default=240, ge=10, le=240)
     """How long the machine may outlive a pipeline that was killed."""
+    idle_minutes: IdleMinutes = 0
+    """Keep the machine so long after a run, for the job's next run and for `tpu ssh`. It bills meanwhile."""
     runtime: str | None = None
     """An image or its family. By default Ubuntu, with NVIDIA's driver where there is a GPU."""
     disk_gb: DiskSize | None = None

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from tpuline.job.base import Part, Stored
 from tpuline.job.schema import Job
 from tpuline.job.space import varied
@@ -18,6 +20,9 @@ Status = Literal[
 ]
 
 
+NOTE_CHARACTERS = 500
+
+
 class Trial(Part):
     number: int
     """From 1."""
@@ -25,7 +30,10 @@ class Trial(Part):
     """The first trial's are the job's own, with None for what only the model's code knows."""
     status: Status = "running"
     loss: float | None = None
-    """The task's loss on the validation split, with the trial's best weights."""
+    """The task's loss on the validation split, with the trial's best weights. For a script its score, or minus
+    that where higher is better."""
+    score: float | None = Field(default=None, exclude_if=lambda score: score is None)
+    """A script's own figure."""
     steps: int = 0
     length: int | None = None
     """The steps that it was to take."""
@@ -33,14 +41,20 @@ class Trial(Part):
     """The loss so far, by the percent of its length that had passed."""
     note: str = ""
 
+    @property
+    def shown(self) -> float | None:
+        return self.loss if self.score is None else self.score
+
     def applied_to(self, job: Job) -> Job:
-        return job if self.number == 1 else varied(job, self.settings)
+        return job if self.number == 1 and not job.script else varied(job, self.settings)
 
 
 class Trials(Stored):
     trials: list[Trial] = []
     winner: int | None = None
     """Set once the search is over, and that trial's weights are the run's."""
+    metric: str | None = None
+    """The figure by which a script's trials are ranked."""
 
     @property
     def running(self) -> Trial | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.bundle import keys_of
 from tpuline.job import layout
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import Manifest
@@ -24,7 +25,7 @@ def repeated(bucket: Bucket, run: str, **fields: Any) -> tuple[Record, int | Non
     if plan.job.data and record.steps.keys() <= {"convert", "release"}:
         raise BadInput(f"Run {record.run} did not get past its data, so there is nothing to repeat. Use --resume.")
     manifest = bucket.find(layout.manifest(str(record.dataset)), Manifest)
-    needed = [layout.bundle(name) for name in (plan.tpuline, plan.code) if name]
+    needed = [key for name in (plan.tpuline, plan.code) if name for key in keys_of(bucket, name)]
     lost = [key for key in needed if not bucket.exists(key)]
     if plan.job.data and not (manifest and is_whole(manifest, bucket)):
         lost.append(layout.dataset(str(record.dataset)))
@@ -32,7 +33,7 @@ def repeated(bucket: Bucket, run: str, **fields: Any) -> tuple[Record, int | Non
         raise BadInput(
             f"{bucket.locate(lost[0])} is gone or damaged, so run {record.run} cannot be repeated. Start anew."
         )
-    draft = Draft(plan.model_copy(update={"force": True}), [])
+    draft = Draft(plan.model_copy(update={"force": True}))
     again = new_record(
         bucket, draft, again=record.run, **{name: getattr(record, name) for name in CARRIED_OVER}, **fields
     )

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tpuline.data.pretrained.source import check_file, folder_files
 from tpuline.data.sources import local_files
 from tpuline.job import layout
 from tpuline.job.base import digest
+from tpuline.job.data import Data
 from tpuline.job.deployment import DeclaredNode
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.plan import Plan
@@ -21,12 +23,16 @@ from tpuline.job.reading import read_job
 from tpuline.job.schema import Job
 from tpuline.job.space import check_batches
 from tpuline.job.training import check_batch
+from tpuline.pipelines.code.packing import pack_job
 
 
 @dataclass(frozen=True)
 class Draft:
     plan: Plan
-    bundles: list[bytes]
+    tpuline: bytes | None = None
+    code: bundle.Code | None = None
+    notes: Sequence[str] = ()
+    """For the user: what is sent, and what is left out."""
     files: dict[str, Path] = field(default_factory=dict)
     """Local data to upload, by key."""
     contents: dict[Path, str] = field(default_factory=dict)
@@ -38,9 +44,9 @@ class Draft:
 
     @property
     def objects(self) -> dict[str, bytes]:
-        """The bundles, and last the plan that names them, by key."""
-        bundles = {layout.bundle(digest(packed)): packed for packed in self.bundles}
-        return bundles | {layout.plan(self.digest): self.plan.stored()}
+        """tpuline's bundle, and last the plan that names it, by key."""
+        own = {layout.bundle(self.plan.tpuline): self.tpuline} if self.tpuline else {}
+        return own | {layout.plan(self.digest): self.plan.stored()}
 
     def hosted(self, bucket_url: str) -> "Draft":
         """A draft that needs no laptop: its local data lies in the bucket, named by content."""
@@ -78,6 +84,8 @@ class Draft:
                 raise BadInput(f"{file} changed while it was uploaded. Try again once it is written.")
 
         in_parallel(upload, self.files)
+        if self.code:
+            self.code.store(bucket)
         for key, data in self.objects.items():
             if not bucket.exists(key):
                 bucket.write(key, data)
@@ -103,23 +111,52 @@ def make_plan(
 ) -> Draft:
     """Everything that can be refused without reading the data or the model is refused here.
 
-    `nodes` are the stack's declared nodes; without them, `tpu.node` is not looked up.
+    `nodes` are those that `tpu.node` may name; without them, `tpu.node` is not looked up.
     """
     job = read_job(job_file, overrides)
-    folder = job_file.absolute().parent
     try:
+        refuse_inert_keys(job)
         check_machine(job, replicas, nodes)
-        sources = [source for source in (job.data.sources() if job.data else []) if "://" not in source]
-        data_files = [file for source in sources for file in local_files(source)[1]]
-        own_code = _check_code(job, folder)
+        for source in _local_sources(job.data):
+            local_files(source)
+        return with_code(Plan(job=job, tpuline="", replicas=replicas, force=force, pins=True), job_file, job.data)
     except BadInput as error:
         raise BadInput(f"{job_file}: {error}") from None
-    own = bundle.pack_tpuline()
-    code = bundle.pack_code(folder, [job_file.absolute(), *data_files]) if own_code else None
-    plan = Plan(
-        job=job, tpuline=digest(own), code=digest(code) if code else None, replicas=replicas, force=force, pins=True
-    )
-    return Draft(plan, [own, code] if code else [own])
+
+
+def with_code(plan: Plan, job_file: Path, data: Data | None) -> Draft:
+    """The plan with this tpuline, and with the job's code as it is now. `data` tells which files are no code."""
+
+    def data_files() -> Iterator[Path]:
+        for source in _local_sources(data):
+            with suppress(BadInput):  # A resumed run has its dataset, and needs its source no more.
+                yield from local_files(source)[1]
+
+    own, (code, notes) = bundle.pack_tpuline(), pack_job(plan.job, job_file, data_files())
+    return Draft(plan.model_copy(update={"tpuline": digest(own), "code": code and code.name}), own, code, notes)
+
+
+def refuse_inert_keys(job: Job) -> None:
+    """Not in the schema: a stored job that has one must still open."""
+    tpu, sweep = job.rented, job.sweep
+    faults = {
+        "tpu.after: it is for the node that tpu.node names. Remove it; tpu.idle_minutes keeps a rented node.": (
+            tpu.after != "delete" and not tpu.node
+        ),
+        "tpu.idle_minutes: it is for a node that the run rents. Remove it; `after: keep` keeps tpu.node.": (
+            tpu.idle_minutes and tpu.node
+        ),
+        f"{tpu.section}.fall_back: it is for spot capacity. Remove it, or add `spot: true`.": (
+            tpu.fall_back and not tpu.interruptible and not tpu.node
+        ),
+        "gate.slices: tpuline does not score a script's model. Remove the key.": job.script and job.gate.slices,
+        "sweep.pruning: a script's trials always run to their end. Remove the key.": (
+            job.script and sweep and sweep.pruning and "pruning" in sweep.model_fields_set
+        ),
+    }
+    for message, found in faults.items():
+        if found:
+            raise BadInput(message)
 
 
 def check_machine(job: Job, replicas: int | None, nodes: Mapping[str, DeclaredNode] | None) -> None:
@@ -141,29 +178,19 @@ def check_machine(job: Job, replicas: int | None, nodes: Mapping[str, DeclaredNo
 def _adopt_declared_node(job: Job, nodes: Mapping[str, DeclaredNode]) -> None:
     name = str(job.tpu.node)
     if name not in nodes:
-        hint = suggest(name, nodes) if nodes else "Declare it in tpuline:nodes and give --stack, or remove tpu.node."
-        raise BadInput(f"tpu.node: no node '{name}' is declared. {hint}")
+        fix = "Declare it in tpuline:nodes and give --stack, rent a TPU with `tpuline tpu create`, or remove tpu.node."
+        raise BadInput(f"tpu.node: no node '{name}' is declared. {suggest(name, nodes) if nodes else fix}")
     node = nodes[name]
+    if node.until and job.tpu.after == "stop":
+        raise BadInput("tpu.after: a node of `tpu create` is never stopped. Write keep or delete.")
     # What the node is comes from the stack; how a run treats it, from the job.
-    machine = node.tpu.model_dump(include={"type", "spot", "preemptible", "runtime"}) | {"zones": [node.zone]}
+    machine = node.tpu.model_dump(include={"type", "spot", "preemptible", "runtime", "api"}) | {"zones": [node.zone]}
     asked = {key: getattr(job.tpu, key) for key in job.tpu.model_fields_set}
     job.tpu = node.tpu.model_copy(update=asked | machine)
 
 
-def _check_code(job: Job, folder: Path) -> bool:
-    """Whether the job has code of its own. The files that it names must travel with the folder."""
-    named = {
-        "model.build": job.model and job.model.build and job.model.build.rpartition(":")[0],
-        "model.requirements": job.model and job.model.requirements,
-        "script.requirements": job.script and job.script.requirements,
-    }
-    for key, name in named.items():
-        if isinstance(name, str) and name:
-            if not (folder / name).is_file():
-                raise BadInput(f"{key}: {folder / name} does not exist. Name a file, relative to the job file.")
-            if Path(name).is_absolute() or ".." in Path(name).parts:
-                raise BadInput(f"{key}: only the job file's folder travels to the TPU. Move {name} into {folder}.")
-    return bool(job.script or any(named.values()))
+def _local_sources(data: Data | None) -> list[str]:
+    return [source for source in (data.sources() if data else []) if "://" not in source]
 
 
 def _content(file: Path) -> str:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from tpuline.cloud import bundle
 from tpuline.cloud.bucket import Bucket, Entry, in_parallel
 from tpuline.cloud.lock import BucketLock
 from tpuline.components.run import read_records
@@ -30,7 +31,8 @@ from tpuline.serving.versions import change_registry, propagate, read_registry
 PRUNABLE = {
     layout.DATASETS: rf"{DIGEST}(-beam-\w+)?(?=/)",
     layout.PLANS: rf"{DIGEST}\.json$",
-    layout.BUNDLES: rf"{DIGEST}\.zip$",
+    layout.BUNDLES: rf"{DIGEST}\.(zip|json)$",
+    layout.FILES: rf"{DIGEST}$",
     layout.SOURCES: rf"{DIGEST}(?=/)",
     layout.PRETRAINED: rf"{DIGEST}(?=/)",
     layout.MODELS: r"[^/]+/versions/\d+(?=/)",
@@ -125,10 +127,14 @@ def _read(bucket: Bucket) -> Contents:
                 plans[found[1]] = _plain_plan(bucket, entry.key)
 
     in_parallel(read_plan, bucket.entries(layout.PLANS))
+    lists, unreadable = bucket.find_all({layout.code(str(plan.get("code"))) for plan in plans.values()}, bundle.Listing)
+    for error in unreadable:
+        _refuse(error)
+    files = {key: listing.keys for key, listing in lists.items()}
     deployment = bucket.find(layout.DEPLOYMENT, Deployment)
     declared = {node.id for node in deployment.nodes.values()} if deployment else set()
     live = {record.run for record in records if _may_be_live(record)}
-    return Contents(records, live, registries, plans, pins, declared)
+    return Contents(records, live, registries, plans, pins, declared, files)
 
 
 def _refuse(error: Unreadable) -> None:

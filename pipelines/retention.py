@@ -26,6 +26,8 @@ class Contents:
     pins: dict[str, set[str]]
     """The digests of plans and bundles, by what pinned them."""
     declared_nodes: set[str]
+    files: dict[str, set[str]]
+    """The keys of the files of each plan's code, by the key of their list."""
 
     @property
     def unpinned_schedules(self) -> set[str]:
@@ -114,7 +116,9 @@ def in_use(contents: Contents, kept: Kept) -> set[str]:
                 used |= set(map(layout.dataset, version.datasets))
     for name in plans & contents.plans.keys():
         plan = contents.plans[name]
-        used |= {layout.plan(name), layout.bundle(plan["tpuline"]), layout.bundle(str(plan.get("code")))}
+        code = str(plan.get("code"))
+        used |= {layout.plan(name), layout.bundle(plan["tpuline"]), layout.bundle(code), layout.code(code)}
+        used |= contents.files.get(layout.code(code), set())
         used |= set(NAMED_IN_A_PLAN.findall(repr(plan["job"])))
     if contents.converting:
         used |= {layout.DATASETS, layout.PRETRAINED}

@@ -105,10 +105,16 @@ def new_record(bucket: Bucket, draft: Draft, **fields: Any) -> Record:
     return record
 
 
-def reopen(bucket: Bucket, run: str, plan: str, **fields: object) -> Record:
-    """Make a failed run ready for another execution. Its dataset, checkpoints and receipt stay."""
+def reopen(bucket: Bucket, run: str, plan: str, redo: bool = False, **fields: object) -> Record:
+    """Make a failed run ready for another execution. Its dataset, checkpoints and receipt stay.
+
+    With `redo`, work that had finished is taken up again from its checkpoint.
+    """
 
     def reset(record: Record) -> None:
+        for rental in record.receipt.nodes:
+            if redo and rental.outcome == "finished":
+                rental.outcome, rental.detail = "failed", "It finished, and the run failed on what it left."
         record.superseded += [record.execution] if record.execution else []
         record.status, record.plan, record.steps = "running", plan, {}
         record.execution = record.submission = record.failure = record.ended = record.listing = None

@@ -29,7 +29,6 @@ from tpuline.serving.gate import Decision
 from tpuline.serving.score import as_seen_by, score
 from tpuline.serving.slices import groups, slice_columns
 from tpuline.serving.twins import count_twins, keep_hashes, same_examples
-from tpuline.serving.versions import model_folder
 from tpuline.trainer.input.pieces import join
 from tpuline.trainer.input.reader import Reader
 
@@ -88,7 +87,7 @@ class Challenger:
         if not first.promote or current is None:
             return first
         with tempfile.TemporaryDirectory() as scratch:
-            self.bucket.download_folder(model_folder(self.bucket, self.name, current.version), Path(scratch))
+            self.bucket.download_folder(layout.version(self.name, current.version), Path(scratch))
             second = self._against(current, Path(scratch), tolerance)
         reason = f"{first.reason}, {'and' if second.promote else 'but'} {second.reason}"
         return Decision(second.promote, reason, [*second.warnings, *self.ancestors.warnings])

@@ -24,7 +24,6 @@ from tpuline.job.registry import Version
 from tpuline.models.pretrained.decoder import Decoder
 from tpuline.serving import gate
 from tpuline.serving.gate import Decision
-from tpuline.serving.versions import model_folder
 
 ROUNDING = 0.02
 """By this share a loss may differ between a TPU, which multiplies in bfloat16, and the CPU."""
@@ -82,7 +81,7 @@ class LanguageChallenger:
         if not first.promote or current is None:
             return first
         rival = self.scratch / f"version-{current.version}"
-        self.bucket.download_folder(model_folder(self.bucket, self.name, current.version), rival)
+        self.bucket.download_folder(layout.version(self.name, current.version), rival)
         second = self._against(current, rival, tolerance) or Decision(
             False, f"it shares no test examples with version {current.version}, so compare them yourself"
         )

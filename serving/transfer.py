@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tpuline.cloud.bucket import Bucket, Entry, file_crc32c, open_bucket
+from tpuline.cloud.bundle import keys_of
 from tpuline.cloud.lock import BucketLock
 from tpuline.job import layout
 from tpuline.job.base import digest, now
@@ -86,7 +87,7 @@ def _fetch_model(source: Bucket, name: str, version: Version, folder: Path) -> b
     for file, crc32c in expected.items():
         if not (folder / file).is_file() or file_crc32c(folder / file) != crc32c:
             raise Damaged(source.locate(f"{key}/{file}"))
-    if not any((folder / file).is_file() for file in MODEL_FILES):
+    if not expected and not any((folder / file).is_file() for file in MODEL_FILES):
         raise Damaged(source.locate(f"{key}/saved_model.pb"))
     return bool(expected)
 
@@ -96,9 +97,9 @@ def _listed_crc32c(bucket: Bucket, entry: Entry) -> int:
 
 
 def _copy_lineage(source: Bucket, target: Bucket, version: Version, scratch: Path) -> list[str]:
-    named = {layout.bundle(name): name for name in (version.tpuline, version.code) if name}
-    for key, name in (named | {layout.plan(version.plan): version.plan}).items():
-        if not source.exists(key) or digest(data := source.read(key)) != name:
+    code = [key for name in (version.tpuline, version.code) if name for key in keys_of(source, name)]
+    for key in [*code, layout.plan(version.plan)]:
+        if not source.exists(key) or digest(data := source.read(key)) != Path(key).stem:
             raise Damaged(source.locate(key))
         target.write(key, data)
     if source.exists(weights := layout.weights(version.run)):  # For `train.start_from`.

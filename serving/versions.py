@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tpuline.cloud.bucket import Bucket, Conflict, file_crc32c, in_parallel
 from tpuline.job import layout
-from tpuline.job.card import CARD
+from tpuline.job.card import CARD, SAVED_MODEL
 from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.registry import Checksums, Registry
 from tpuline.serving.recovery import rebuilt_registry
@@ -48,11 +48,28 @@ def model_folder(bucket: Bucket, name: str, version: int | None = None) -> str:
     if chosen is None:
         newest = registry.versions[-1]
         raise BadInput(f"No version of '{name}' is promoted: {newest.reason}. Give --version {newest.version}.")
+    if not can_answer(bucket, name, chosen.version):
+        raise BadInput(only_files(bucket.locate(layout.version(name, chosen.version))))
     return layout.version(name, chosen.version)
+
+
+def can_answer(bucket: Bucket, name: str, number: int) -> bool:
+    """All can but a script's with no SavedModel, of which the first release, with no checksums, stored none."""
+    found, _ = bucket.find_all([layout.checksums(name, number)], Checksums)
+    return all(stored.crc32c.keys() & {SAVED_MODEL, CARD} for stored in found.values())
+
+
+def only_files(place: str) -> str:
+    return (
+        f"{place} holds a script's own files and no SavedModel, so only your code can run it. "
+        "Bring them home with `tpuline fetch NAME:VERSION DIR`, or have the script save a SavedModel."
+    )
 
 
 def download_model(bucket: Bucket, name: str, number: int, folder: Path) -> None:
     """What it takes to answer. It lists nothing, since the right to list cannot be held for one model alone."""
+    if not can_answer(bucket, name, number):
+        raise BadInput(only_files(bucket.locate(layout.version(name, number))))
     stored = bucket.find(layout.checksums(name, number), Checksums)
 
     def download(file: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from tpuline.cloud import bundle
 from tpuline.cloud.bucket import Bucket, in_parallel
 from tpuline.job import layout
+from tpuline.job.base import digest
 from tpuline.job.pretrained import Snapshot
 
 KEEP_SECONDS = 30 * 24 * 3600
@@ -29,7 +30,13 @@ def cache_folder(kind: str, name: str) -> Path:
 
 
 def cached_code(bucket: Bucket, name: str) -> Path:
-    return bundle.unpack(bucket, name, cache_folder("code", name))
+    return fetch_code(bucket, name, cache_folder("code", name))
+
+
+def fetch_code(bucket: Bucket, name: str, target: Path) -> Path:
+    """After an edit, only the edited file comes from Cloud Storage."""
+    cache = cache_folder("files", digest(bucket.url)) if "://" in bucket.url else None
+    return bundle.unpack(bucket, name, target, cache)
 
 
 def cached_pretrained(bucket: Bucket, snapshot: Snapshot, weights: bool = True) -> Path:

@@ -127,6 +127,15 @@ class Checkpoints:
             then()
 
 
+def newest_whole(bucket: Bucket, run: str) -> str | None:
+    """The folder of the run's newest checkpoint that every host has written."""
+    for name in reversed(bucket.folders(layout.checkpoints(run))):
+        marker = bucket.find(_marker_key(folder := f"{layout.checkpoints(run)}/{name}", 0), Marker)
+        if marker and all(bucket.exists(_marker_key(folder, host)) for host in range(marker.hosts)):
+            return folder
+    return None
+
+
 def upload_checked(bucket: Bucket, file: Path, key: str) -> None:
     bucket.upload(file, key)
     if not bucket.exists(key):

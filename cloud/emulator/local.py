@@ -13,7 +13,7 @@ from tpuline.cloud.accelerators import ZONES
 from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.emulator import tasks
 from tpuline.cloud.emulator.loopback import QuietHandler, invalid, serving
-from tpuline.cloud.emulator.machines import MACHINE
+from tpuline.cloud.emulator.machines import MACHINE, spare
 from tpuline.cloud.emulator.routes import Cloud
 from tpuline.cloud.emulator.service import Faults, parse_faults
 from tpuline.cloud.emulator.state import folder, open_state, state_file
@@ -61,6 +61,8 @@ def serve(home: Path, faults: Iterable[str] = (), replicas: int | None = None) -
         ):
             yield endpoint
     finally:
+        for name in rehearsed.armed:
+            spare(home, name)
         with open_state(home) as state:
             tasks.stop_idle_dispatcher(state)
 

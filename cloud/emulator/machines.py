@@ -1,6 +1,7 @@
 """A stand-in machine: one local process a host, running the real agent."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from tpuline.cloud.emulator.loopback import Json
@@ -42,6 +43,12 @@ def symptoms(home: Path, name: str, machine: Json) -> Json:
             last_words = log.read_text(errors="replace")[-400:] if log.exists() else ""
             return {"state": "TERMINATED", "healthDescription": f"The agent of host {host} has ended. {last_words}"}
     return {}
+
+
+def spare(home: Path, name: str) -> None:
+    """A fault that has not struck by its run's end must not strike the next run on an idle node."""
+    with suppress(FileNotFoundError):
+        (disk(home, name) / "spared").touch()
 
 
 def power_off(home: Path, name: str) -> None:

@@ -20,6 +20,8 @@ KEPT_OPERATIONS = 20
 class Faults:
     halts: list[tuple[int, str]] = field(default_factory=list)
     """(step, "preempt" or "hang"), in order. Each new node takes the first."""
+    armed: list[str] = field(default_factory=list)
+    """The nodes that took one."""
     stockouts: set[str] = field(default_factory=set)
     quota: int | None = None
     """How many nodes, queued requests and instances the project may have."""
@@ -60,6 +62,7 @@ class Service:
         machines.disk(self.home, name).mkdir(parents=True, exist_ok=True)
         if bucket := metadata.get("tpuline-bucket"):
             halt = self.faults.halts.pop(0) if self.faults.halts else None
+            self.faults.armed += [name] if halt else []
             self.state.machines[name] = machines.boot(self.home, name, bucket, hosts, self.replicas, halt)
 
     def power_off(self, name: str) -> None:

@@ -15,7 +15,7 @@ from tpuline.job.base import now
 from tpuline.job.card import CARD, Card
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import Manifest
-from tpuline.job.origin import MAX_LISTED_FILES, ReadFile, Sources
+from tpuline.job.origin import MAX_LISTED_FILES, SCHEDULE, ReadFile, Sources
 from tpuline.job.plan import fingerprint
 from tpuline.job.record import Record, Step
 from tpuline.job.registry import Registry
@@ -39,7 +39,9 @@ def convert(run: Run) -> str:
     record, job, show = run.record(), run.plan.job, _progress(run)
     manifest = run.manifest() if record.dataset else _convert_source(run, show)
     converted = manifest.digest if manifest else None
-    name = fingerprint(run.bucket.read(layout.plan(run.plan_digest)), converted)
+    # What a script with no `data` reads cannot be seen, so on a schedule it counts as new each time.
+    unseen = not job.data and (job.schedule or record.user == SCHEDULE)
+    name = fingerprint(run.bucket.read(layout.plan(run.plan_digest)), run.id if unseen else converted)
     run.note(dataset=converted, fingerprint=name)
     run.warn(*map(str, manifest.without_unused_values().warnings if manifest else ()))
     # Read in any case: a damaged registry must stop the run before anything is rented.
@@ -83,8 +85,9 @@ def _convert_source(run: Run, show: Progress) -> Manifest | None:
     job, snapshot = run.plan.job, None
     if not job.data:
         return None
+    secrets = read_secrets(run.bucket, job.secrets)
     if job.model and job.model.pretrained:
-        snapshot = take_snapshot(job, run.bucket, read_secrets(run.bucket, job.secrets).get("HF_TOKEN"), show)
+        snapshot = take_snapshot(job, run.bucket, secrets.get("HF_TOKEN"), show)
     if snapshot:
         run.note(pretrained=snapshot.lineage, snapshot=snapshot.digest)
 
@@ -98,7 +101,7 @@ def _convert_source(run: Run, show: Progress) -> Manifest | None:
 
     served = Precedent.find(run.bucket, job)
     options = {"deployment": run.deployment, "progress": show, "owner": run.execution, "pretrained": snapshot}
-    manifest = precedent.convert(job, run.bucket, served, listed=listed, **options)
+    manifest = precedent.convert(job, run.bucket, served, listed=listed, secrets=secrets, **options)
     run.warn(*map(str, served.warnings if served else ()))
     return manifest
 

@@ -1,5 +1,6 @@
 """The exit handler: delete whatever the run still holds, and confirm it by listing."""
 
+import time
 from typing import TYPE_CHECKING
 
 from tpuline.cloud.fleet import holdings, remove
@@ -31,6 +32,8 @@ def _release_nodes(run: Run) -> str:
     from tpuline.cloud.clients import Apis
 
     left = clear(run, Apis(run.deployment), Clock())
+    if idle := [rental.node for rental in run.record().receipt.nodes if rental.is_idle(time.time())]:
+        return f"{', '.join(idle)} waits for the next run"
     return f"another execution holds {', '.join(left)}" if left else "no node left"
 
 
@@ -43,8 +46,12 @@ def clear(run: Run, apis: "Apis", clock: Clock) -> list[str]:
 
     def look() -> list[Node]:
         found = holdings(apis, clock, places, run=run.id)
-        # A declared node carries no run's label.
-        left = [node.id for node in found] + [r.node for r in rentals if r.declared and not r.released]
+        # One that was left idle has a deadline, and may be another run's by now.
+        passed_on = {rental.node for rental in run.record().receipt.nodes if rental.idle_until}
+        found = [node for node in found if node.id not in passed_on]
+        # A declared or reused node does not carry this run's label.
+        others = [r.node for r in rentals if r.is_idle(clock.now()) or ((r.declared or r.reused) and not r.released)]
+        left = [node.id for node in found] + others
         run.note(listing=Listing(time=moment(clock.now()), zones=zones, left=left))
         return found
 

@@ -12,22 +12,24 @@ WIDE = 20
 
 def trial_charts(trials: Trials) -> dict[str, charts.Chart]:
     """By title."""
-    scored = [(trial, trial.loss) for trial in trials.trials if trial.loss is not None]
+    scored = [(trial, trial.shown) for trial in trials.trials if trial.shown is not None]
     if not scored:
         return {}
     ys, y_label = _axis([loss for _, loss in scored])
     numbers = [trial.number for trial, _ in scored]
+    best = min if all(trial.loss == shown for trial, shown in scored) else max
+    measure = trials.metric or "Validation loss"
     lines = {
-        "best so far": [*zip(numbers, accumulate(ys, min), strict=True)],
+        "best so far": [*zip(numbers, accumulate(ys, best), strict=True)],
         "trial": [*zip(numbers, ys, strict=True)],
     }
-    drawn = {"Validation loss by trial": charts.chart(lines, lambda x: "" if x % 1 else f"{x:.0f}", y_label)}
+    drawn = {f"{measure} by trial": charts.chart(lines, lambda x: "" if x % 1 else f"{x:.0f}", y_label)}
     for key in scored[0][0].settings:
         values = [(trial.settings[key], y) for (trial, _), y in zip(scored, ys, strict=True)]
         if points := [(x, y) for x, y in values if isinstance(x, int | float) and not isinstance(x, bool)]:
             xs, x_label = _axis([x for x, _ in points])
             dots = [(x, y) for x, (_, y) in zip(xs, points, strict=True)]
-            drawn[f"Validation loss by {key}"] = charts.chart({"trial": dots}, x_label, y_label)
+            drawn[f"{measure} by {key}"] = charts.chart({"trial": dots}, x_label, y_label)
     return {title: chart for title, chart in drawn.items() if chart}
 
 

@@ -13,6 +13,7 @@ from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.node import Assignment, Heartbeat
 from tpuline.job.receipt import Rental
+from tpuline.trainer.node.log import mark
 
 # Limits, in seconds.
 FIRST_HEARTBEAT = 900
@@ -21,6 +22,8 @@ PREPARING = 1800
 UNRESPONSIVE = 8
 STACKS_SECONDS = 20
 STOP_SILENCE = 30
+
+LOSSES = {"preempted": "was preempted", "hung": "hung", "lost": "was lost"}
 
 PACE = 5
 """A stall is this many times the longest pause between steps so far, or the limit if that is more."""
@@ -47,6 +50,9 @@ class Channel:
             self.bucket.delete(layout.assignment(self.node))
             for host in self.hosts:
                 self.bucket.delete(layout.startup_status(self.node, host))
+
+    def mark(self, event: str) -> None:
+        mark(self.bucket, layout.logs(self.run.id), event)
 
     def heartbeats(self) -> list[Heartbeat | None]:
         """None for a host that has not yet taken up this work."""
@@ -133,11 +139,21 @@ class Attempt:
     def __init__(self, lease: Lease, channel: Channel, rental: Rental, announce: Callable[[str], object]) -> None:
         self.lease, self.clock, self.channel, self.rental, self.announce = lease, lease.clock, channel, rental, announce
 
-    def run(self, stall_seconds: float, notice: float) -> Ended:
+    def run(self, stall_seconds: float, notice: float, on_ready: Callable[[], None]) -> Ended:
         """`notice` is how long before the lease's end the work must begin to stop."""
+        ended = self._run(stall_seconds, notice, on_ready)
+        if self.rental.ready and ended.outcome in LOSSES:
+            self.channel.mark(f"{self.rental.node} {LOSSES[ended.outcome]}. {' '.join(ended.detail.split())}")
+        return ended
+
+    def _run(self, stall_seconds: float, notice: float, on_ready: Callable[[], None]) -> Ended:
         try:
             self.lease.acquire()
-            self.rental.ready = moment(self.clock.now())
+            rental = self.rental
+            rental.ready = moment(self.clock.now())
+            on_ready()
+            kind = "Reused" if rental.reused or rental.declared else "New"
+            self.channel.mark(f"{kind} node {rental.node}: {rental.type}, {rental.tier}, in {rental.zone}")
             self.channel.assign()
             return self._follow(Watchdog(self.clock.now(), len(self.channel.hosts), stall_seconds), notice)
         except Ended as loss:

@@ -58,7 +58,8 @@ def total(receipt: Receipt) -> None:
 
 def _phases(rental: Rental, resumed_at: int | None) -> dict[str, float]:
     """The billed phases add up to the billed time."""
-    work, billed = rental.progress, rental.billed_seconds
+    left = max(rental.billed_until - rental.released.timestamp(), 0) if rental.idle_until and rental.released else 0
+    work, billed = rental.progress, max(rental.billed_seconds - left, 0)
     loop = min(work.train_seconds, billed)
     compilation = min(work.compile_seconds, billed - loop)
     rest = billed - loop - compilation
@@ -73,5 +74,5 @@ def _phases(rental: Rental, resumed_at: int | None) -> dict[str, float]:
         "compilation": compilation,
         "training": loop - redone,
         "redone": redone,
-        "idle": rest - startup,
+        "idle": rest - startup + left,
     }

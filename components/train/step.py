@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.accelerators import api_of, hourly_price
+from tpuline.cloud.accelerators import api_of, hourly_price, zones_for
+from tpuline.cloud.by_hand import named_nodes
 from tpuline.cloud.declared import Claim, DeclaredLease
-from tpuline.cloud.fleet import holdings
-from tpuline.cloud.lease import PROVISIONING, Clock, Lease, moment
+from tpuline.cloud.fleet import holdings, remove, retrying
+from tpuline.cloud.lease import PROVISIONING, Clock, Lease, Takeover, moment
 from tpuline.cloud.nodes import (
     ApiError,
     Order,
+    Tier,
     api_in,
     full_name,
     id_of,
@@ -25,7 +28,9 @@ from tpuline.components.run import Run
 from tpuline.components.train import billing
 from tpuline.components.train.attempt import Attempt, Channel
 from tpuline.components.train.decisions import GiveUp, Rent, next_move
+from tpuline.components.train.idle import LEAST_SECONDS, IdleNodes, Offer, end_idle, setup_of, suits
 from tpuline.components.train.winner import choose_winner
+from tpuline.job.deployment import DeclaredNode
 from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.receipt import Receipt, Rental
 from tpuline.job.record import Record
@@ -74,17 +79,23 @@ class Controller:
     def __post_init__(self) -> None:
         self.job, self.deployment = self.run.plan.job, self.run.deployment
         self.tpu = self.job.rented
+        self.idle = IdleNodes(self.run.bucket, self.deployment.stack, self.job.name)
+        self.setup = setup_of(self.run.plan, self.disk_gb)
 
     def train(self) -> None:
         """Returns when the work has finished and no node is held; raises TpulineError otherwise."""
         rentals, tpu = self.receipt.nodes, self.tpu
-        declared = self.deployment.nodes.get(tpu.node or "")
+        named = named_nodes(self.run.bucket, self.deployment) if tpu.node else {}
+        declared = named.get(tpu.node or "")
         for rental in rentals:
             if not rental.released:
                 self.settle(rental, wanted=bool(declared and declared.id == rental.node))
         first = len(rentals)
         if tpu.node and not any(r.declared and r.outcome in ("finished", "preempted") for r in rentals):
-            self._use_declared(tpu.node)
+            self._use_declared(tpu.node, named)
+        elif not any(rental.outcome == "finished" for rental in rentals):
+            self._use_idle()
+            first += any(not rental.ready for rental in rentals[first:])  # A node that was gone is no loss of work.
         while not any(rental.outcome == "finished" for rental in rentals):
             if rentals[first:] and rentals[-1].outcome == "budget":
                 raise self._over_budget()
@@ -98,8 +109,7 @@ class Controller:
 
     def settle(self, rental: Rental, wanted: bool = False) -> None:
         """Close a rental that a killed step left open. A wanted node that was still at work is left as it is."""
-        name = full_name(self.deployment.project, rental.zone, rental.node, rental.queued, rental.api)
-        lease = self._lease(Order(name, rental.type, ""), rental, seconds=0)
+        lease = self._lease(self._order_of(rental), rental, seconds=0)
         # The node worked on until its deadline, and may have got to the end.
         finished = Attempt(lease, Channel(self.run, rental), rental, self._announce).has_finished()
         rental.outcome = rental.outcome or ("finished" if finished else "abandoned")
@@ -113,21 +123,39 @@ class Controller:
 
     def _close(self, rental: Rental, lease: Lease) -> None:
         Channel(self.run, rental).withdraw()
-        rental.released = moment(self.clock.now())
+        rental.released, rental.idle_until = moment(self.clock.now()), None
         billing.close(rental, lease.billed_until or self.clock.now(), lease.seen_ready)
         self._announce("")
 
-    def _use_declared(self, name: str) -> None:
-        if name not in self.deployment.nodes:
-            hint = (
-                suggest(name, self.deployment.nodes)
-                if self.deployment.nodes
-                else "Add it to tpuline:nodes; run `pulumi up`."
-            )
+    def _use_idle(self) -> None:
+        """Take over a node that the job left. If none will do, they go: they would bill, and hold the quota."""
+        offers = self.idle.listed()
+        for offer in offers:
+            rental, spent = offer.rental, self.receipt.model_copy(deep=True)
+            end_idle(spent, offer, self.clock.now())
+            allowed = billing.allowance(self.job.budget, spent.nodes, self._price(rental.zone, rental.spot))
+            if allowed and suits(offer, self.setup, zones_for(self.tpu), self.clock.now(), allowed.seconds):
+                admit(self.run, self.clock.now())
+                if self.idle.take(offer):
+                    self._attempt(self._order_of(rental), Rent(rental.zone, rental.spot), allowed, offer=offer)
+                    return
+        for offer in filter(self.idle.take, offers):
+            self._announce(f"giving back the idle {offer.rental.node}")
+            remove(self.apis, self.clock, [self._order_of(offer.rental).name])
+            self._end_idle(offer, self.clock.now())
+
+    def _end_idle(self, offer: Offer, now: float) -> None:
+        end_idle(self.receipt, offer, now)  # A resumed run may have left the node itself.
+        self.idle.end(offer, now)
+
+    def _use_declared(self, name: str, named: dict[str, DeclaredNode]) -> None:
+        if name not in named:
+            hint = suggest(name, named) if named else "Add it to tpuline:nodes; run `pulumi up`."
             raise BadInput(f"tpu.node: stack '{self.deployment.stack}' declares no node '{name}'. {hint}")
-        node = self.deployment.nodes[name]
-        order = Order(full_name(self.deployment.project, node.zone, node.id), node.tpu.type, "")
-        rental = self._attempt(order, Rent(node.zone, node.tpu.interruptible), declared=True)
+        node, tpu = named[name], named[name].tpu
+        order = Order(full_name(self.deployment.project, node.zone, node.id, tpu.waits, api_of(tpu)), tpu.type, "")
+        move = Rent(node.zone, tpu.interruptible)
+        rental = self._attempt(order, move, self._allowance(move), declared=True)
         kept = self.tpu.after == "keep" and rental.outcome in ("hung", "lost")
         # A leased node takes the place of one that this run has used up, but must not bill beside one that is kept.
         used = any(earlier.node == node.id and earlier.ready for earlier in self.receipt.nodes)
@@ -139,15 +167,29 @@ class Controller:
         order = new_order(self.deployment, self.tpu, move.zone, move.spot, run.id, move.queue_seconds)
         order = replace(order, disk_gb=max(order.disk_gb, self.disk_gb))
         expires = self.clock.now() + move.queue_seconds + PROVISIONING + self.job.budget.hours * 3600
-        labels = node_labels(self.deployment.stack, run=run.id, execution=run.execution, expires=str(int(expires)))
-        self._attempt(replace(order, labels=order.labels | labels, metadata=self.metadata(id_of(order.name))), move)
+        # A node that later runs may take over has no greatest age.
+        age = {} if self.tpu.idle_minutes else {"expires": str(int(expires))}
+        labels = order.labels | node_labels(self.deployment.stack, run=run.id, execution=run.execution, **age)
+        order = replace(order, labels=labels, metadata=self.metadata(id_of(order.name)))
+        self._attempt(order, move, self._allowance(move))
 
-    def _attempt(self, order: Order, move: Rent, declared: bool = False) -> Rental:
-        tpu, budget = self.tpu, self.job.budget
-        hourly = hourly_price(tpu, budget, move.zone, move.spot)
-        if not (allowed := billing.allowance(budget, self.receipt.nodes, hourly)):
+    def _price(self, zone: str, spot: bool) -> float:
+        return hourly_price(self.tpu, self.job.budget, zone, spot)
+
+    def _allowance(self, move: Rent) -> billing.Allowance:
+        if not (allowed := billing.allowance(self.job.budget, self.receipt.nodes, self._price(move.zone, move.spot))):
             raise self._over_budget()
         admit(self.run, self.clock.now())  # Again, since a hold lapses during a long check or a laptop's sleep.
+        return allowed
+
+    def _order_of(self, rental: Rental) -> Order:
+        name = full_name(self.deployment.project, rental.zone, rental.node, rental.queued, rental.api)
+        tier: Tier | None = "flex" if rental.flex else "spot" if rental.spot else None
+        return Order(name, rental.type, "", tier, reservation=rental.reservation)
+
+    def _attempt(
+        self, order: Order, move: Rent, allowed: billing.Allowance, declared: bool = False, offer: Offer | None = None
+    ) -> Rental:
         rental = Rental(
             node=id_of(order.name),
             zone=move.zone,
@@ -155,12 +197,14 @@ class Controller:
             spot=move.spot,
             queued=is_queued(order.name),
             declared=declared,
+            reused=offer is not None,
             api=api_in(order.name),
             flex=order.tier == "flex",
             reservation=order.reservation,
             execution=self.run.execution,
-            hourly_usd=hourly,
+            hourly_usd=self._price(move.zone, move.spot),
             requested=moment(self.clock.now()),
+            time_limit=offer.rental.time_limit if offer else None,
         )
         lease = self._lease(order, rental, allowed.seconds)
         channel = Channel(self.run, rental)
@@ -175,30 +219,64 @@ class Controller:
             if announce(self.receipt.activity).failure and not rental.outcome:
                 self.run.interrupt()  # The run was cancelled, so no node may be rented or kept.
 
+        def on_ready() -> None:
+            if offer:
+                self._end_idle(offer, lease.billed_from)
+            elif rental.api == "compute" or rental.flex:
+                rental.time_limit = lease.end
+
         lease.on_renewal = before_renewal
         self.receipt.nodes.append(rental)
         waits = rental.queued or rental.flex
-        self.receipt.activity = f"{'waiting for' if waits else 'renting'} a {order.type} in {move.zone}"
-        stall_minutes = tpu.stall_minutes or (60 if self.job.script else 10)
+        verb = "taking over" if offer else "waiting for" if waits else "renting"
+        self.receipt.activity = f"{verb} a {order.type} in {move.zone}"
+        stall_minutes, left = self.tpu.stall_minutes or (60 if self.job.script else 10), False
         try:
-            ended = Attempt(lease, channel, rental, announce).run(60 * stall_minutes, allowed.notice)
+            ended = Attempt(lease, channel, rental, announce).run(60 * stall_minutes, allowed.notice, on_ready)
             rental.outcome, rental.detail = ended.outcome, ended.detail
-            announce(ended.outcome + (f": giving back {rental.node}" if rental.ready else f" in {move.zone}"))
+            if not (left := self._leave_idle(rental, lease)):
+                announce(ended.outcome + (f": giving back {rental.node}" if rental.ready else f" in {move.zone}"))
         except TpulineError as error:
             if not rental.outcome:
                 rental.outcome, rental.detail = "failed", str(error)
             raise
         finally:
             rental.outcome = rental.outcome or "cancelled"
-            lease.release()
-            rental.billed_from = lease.billed_from
-            self._close(rental, lease)
+            if not left:
+                rental.released = None
+                lease.release()
+                rental.billed_from = lease.billed_from
+                self._close(rental, lease)
+        if left:
+            # Only now: once another run can take the node, nothing of this one may touch it.
+            self.idle.add(Offer(run=self.run.id, rental=rental, setup=self.setup))
+        if offer and not rental.ready:
+            self._end_idle(offer, rental.billed_until)
         return rental
+
+    def _leave_idle(self, rental: Rental, lease: Lease) -> bool:
+        """Whether the node now waits for the next run, under one deadline that the budget pays for."""
+        now = self.clock.now()
+        until = min(now + 60 * self.tpu.idle_minutes, lease.end, rental.time_limit or lease.end)
+        if rental.declared or rental.outcome not in ("finished", "failed") or until < now + LEAST_SECONDS:
+            return False
+        rental.billed_from, rental.billed_until = lease.billed_from, until
+        rental.deadline = max(rental.deadline, until)
+        if self._announce(f"{rental.outcome}: keeping {rental.node} for the next run").failure:
+            return False  # The run was cancelled.
+        Channel(self.run, rental).withdraw()
+        try:
+            retrying(self.clock, partial(lease.deadline.move, until))
+        except ApiError:
+            return False
+        rental.released, rental.idle_until, rental.deadline = moment(self.clock.now()), until, until
+        self._announce("")
+        return True
 
     def _lease(self, order: Order, rental: Rental, seconds: float) -> Lease:
         terms = (self.apis, self.clock, order, self.tpu.lease_seconds, seconds)
         if not rental.declared:
-            return Lease(*terms)
+            return Takeover(*terms) if rental.reused else Lease(*terms)
         claim = Claim(self.run.bucket, rental.node, self.run.id, rental.execution)
         return DeclaredLease(*terms, claim, self.tpu.after)
 

@@ -6,6 +6,9 @@ import pytest
 
 from support.command import printed
 from support.runs import new_run, write_job
+from tpuline.cloud.bucket import local_bucket
+from tpuline.pipelines.plan import make_plan
+from tpuline.pipelines.submit import new_record
 
 
 @pytest.mark.parametrize(
@@ -18,7 +21,9 @@ from support.runs import new_run, write_job
 )
 def test_a_source_is_shown_without_its_password_and_signature(tmp_path, source, shown):
     file = write_job(tmp_path)
-    plain, other = new_run(file).id, new_run(file, f"data.source={source}").id
+    plain, draft = new_run(file).id, make_plan(file)
+    draft.plan.job.data.source = source  # As the first release stored it.
+    other = new_record(local_bucket(), draft).run
     assert json.loads(printed("show", other, "--json"))["job"]["data"]["source"] == shown
     changes = json.loads(printed("diff", plain, other, "--json"))["changes"]
     assert [(each["key"], each["b"]) for each in changes] == [("data.source", shown)]

@@ -25,7 +25,7 @@ def test_a_node_by_hand_goes_when_its_hours_are_up():
 
 def test_interrupting_the_wait_for_a_node_gives_it_back():
     fleet, cloud = fleet_in()
-    cloud.strike_at, cloud.strike = 20, KeyboardInterrupt
+    cloud.process.strike_at, cloud.process.strike = 20, KeyboardInterrupt
     with pytest.raises(KeyboardInterrupt):
         fleet.create(Tpu(), hours=2)
     assert (len(cloud.history), cloud.machines, cloud.due) == (1, {}, {})

@@ -1,11 +1,5 @@
 """Sources on disk, in gs:// and at https://."""
 
-import ssl
-import subprocess
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
 from support.datasets import ALL_TRAINING, Dataset, picture, table
@@ -20,23 +14,6 @@ from tpuline.job.errors import BadInput
 def storage():
     with serve_storage() as storage:
         yield storage
-
-
-@pytest.fixture
-def website(tmp_path, monkeypatch):
-    """Serves the test's folder over TLS."""
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"https://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def test_a_missing_file_is_refused_with_the_nearest_name(convert, written):

@@ -4,6 +4,7 @@ import pytest
 
 from support.runs import JOB, write_job
 from tpuline.job.errors import BadInput
+from tpuline.job.metrics import direction_of, ranking_metric
 from tpuline.job.plan import Plan
 from tpuline.job.space import largest, varied
 from tpuline.pipelines.plan import make_plan
@@ -35,6 +36,7 @@ def planned(folder, space, *overrides):
         ("train.engine: [jax, tensorflow]", "one engine"),
         ("train.augment.flip: [true, false]", "changes images"),
         ("data.window: [4, 8]", "'data.window' cannot vary"),
+        ("script.env.RATE: [1]", "the job has no script"),
         ("model.lora: [4, 8]", "for a pretrained model"),
         ("{train.steps: [10], train.epochs: [1, 2]}", "takes the place of train.epochs"),
         ("{}", "name 1 to 30 keys"),
@@ -66,3 +68,25 @@ def test_the_largest_settings_are_those_that_need_most_memory(tmp_path):
     assert (other.batch_size, other.train.accumulate, other.train.precision) == (68, 2, "float32")
     assert (other.model.options, other.train.steps, other.train.epochs) == ({"units": [64, 64]}, 9, None)
     assert job.model.options == {}
+
+
+def test_a_scripts_variables_keep_their_letter_case_and_become_text(tmp_path):
+    sweep = {"space": {"Script": {"env": {"Rate": {"log": [0.001, 1]}}}, "script.ENV.depth": [2]}}
+    file = write_job(tmp_path, job={"name": "own", "script": {"run": "true"}, "sweep": sweep})
+    job = make_plan(file).plan.job
+    assert varied(job, dict.fromkeys(job.sweep.space, 0.25)).script.env == {"Rate": "0.25", "depth": "0.25"}
+    with pytest.raises(BadInput, match=r"train\.seed cannot vary, since a script's sweep"):
+        make_plan(file, ["sweep.space.train.seed=[1]"])
+
+
+@pytest.mark.parametrize(
+    ("names", "chosen", "direction"),
+    [
+        (["epochs", "loss", "accuracy"], "accuracy", 1),
+        (["train_acc", "accuracy", "eval/loss"], "eval/loss", -1),
+        (["train_loss", "log_loss"], "log_loss", -1),
+        (["Val Acc", "val_loss"], "Val Acc", 1),
+    ],
+)
+def test_a_scripts_trials_are_ranked_by_a_figure_whose_name_tells_which_way_is_better(names, chosen, direction):
+    assert (ranking_metric(names), direction_of(chosen), ranking_metric(["bleu"])) == (chosen, direction, None)

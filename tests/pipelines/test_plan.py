@@ -16,6 +16,10 @@ OWN_MODEL = JOB.replace("recipe: simple_rnn", 'build: "model.py:build"')
         (["train.batch_size=3", "tpu.type=v3-8"], None, r"8 replicas of v3-8 cannot share a batch of 3 evenly. Use 8."),
         (["data.source=dayz.csv"], None, r"dayz\.csv"),
         (["tpu.node=big"], None, "Declare it in tpuline:nodes"),
+        (["tpu.after=keep"], None, "tpu.after: it is for the node that tpu.node names"),
+        (["tpu={node: big, idle_minutes: 5}"], None, "tpu.idle_minutes: it is for a node that the run rents"),
+        (["machine={type: g2-standard-8, fall_back: true}"], None, "machine.fall_back: it is for spot"),
+        (["include=[days.csv]"], None, "sends no files"),
         (["model={build: 'absent.py:build'}"], None, r"model\.build: .*absent\.py does not exist"),
     ],
 )
@@ -25,12 +29,11 @@ def test_what_cannot_work_is_refused_with_the_files_name(tmp_path, overrides, re
     assert "job.yaml" in str(refusal.value)
 
 
-def test_code_is_known_by_its_content_and_not_by_the_data_or_reports_beside_it(tmp_path):
+def test_code_is_known_by_its_content_and_not_by_the_data_beside_it(tmp_path):
     job = write_job(tmp_path, job=OWN_MODEL)
     (tmp_path / "model.py").write_text("def build(spec): ...")
     before = make_plan(job).plan.code
     (tmp_path / "days.csv").write_text("date,high\n")
-    (tmp_path / "report-20260101-000000-abcd.html").write_text("<html>")
     assert make_plan(job).plan.code == before
     (tmp_path / "model.py").write_text("def build(spec): pass")
     assert make_plan(job).plan.code != before

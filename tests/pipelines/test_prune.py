@@ -12,6 +12,7 @@ from support.history import History, Killed, WatchedBucket, dying, files_of
 from tpuline.cli.resume import resumed
 from tpuline.cloud import lock
 from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.bundle import keys_of
 from tpuline.cloud.emulator.storage import serve_storage
 from tpuline.cloud.folder import FolderBucket
 from tpuline.components.perform import begin
@@ -60,8 +61,8 @@ def spent(bucket):
 
 def assert_startable(bucket, plan, dataset=None):
     stored = bucket.load(layout.plan(plan), Plan)
-    for name in (stored.tpuline, stored.code):
-        assert digest(bucket.read(layout.bundle(name))) == name
+    for key in (*keys_of(bucket, stored.tpuline), *keys_of(bucket, stored.code)):
+        assert digest(bucket.read(key)) in key
     source = stored.job.data.source
     assert not source.startswith("gs://") or bucket.exists(source.removeprefix(f"{bucket.url}/"))
     if dataset:
@@ -98,7 +99,9 @@ def test_the_command_lists_and_with_yes_deletes_just_that(on_disk, home):
     gone = before.keys() - files_of(on_disk.bucket).keys()
     assert listed["bytes"] == sum(len(before[key]) for key in gone)
     kinds = [key.partition("/")[0] for key in listed["deleted"]]
-    assert sorted(kinds) == sorted(2 * ["bundles", "checkpoints", "datasets", "models", "nodes", "plans", "runs"])
+    assert sorted(kinds) == sorted(
+        2 * ["bundles", "checkpoints", "datasets", "files", "models", "nodes", "plans", "runs"]
+    )
     assert not any((home / key).exists() for key in listed["deleted"])
     assert (versions(on_disk.bucket), runs(on_disk.bucket)) == ([3, 4], {made[2].run, made[3].run})
     assert tpuline_json("rollback", "days")["current"] == 3

@@ -7,6 +7,7 @@ import pytest
 from support import tpuline, tpuline_json
 from support.history import History, Killed, dying, files_of
 from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.bundle import keys_of
 from tpuline.cloud.emulator.storage import serve_storage
 from tpuline.cloud.folder import FolderBucket
 from tpuline.job import layout
@@ -53,7 +54,7 @@ def test_the_copy_is_served_with_its_lineage_and_costs_the_target_nothing(dev, p
     assert (listed["current"], copy["origin"], copy["run"]) == (1, original.path, original.run)
     assert below(prod, layout.version("days", 1)) == below(dev, layout.version("days", 2))
     assert below(prod, layout.dataset(copy["dataset"])) == below(dev, layout.dataset(original.dataset))
-    assert all(map(prod.exists, [layout.plan(copy["plan"]), layout.bundle(copy["code"])]))
+    assert all(map(prod.exists, [layout.plan(copy["plan"]), *keys_of(dev, copy["code"])]))
     assert "versions: 1" in prod.read(layout.serving_config("days")).decode()
     assert prune(prod, keep=0).sizes == {}
     assert tpuline_json("cost")["usd"] == 0
@@ -81,7 +82,7 @@ def test_damage_is_named_and_nothing_is_promoted(dev, prod, part, lost):
     key = {
         "model": f"{layout.version('days', 2)}/variables/variables.data",
         "shard": f"{layout.dataset(version.dataset)}/{shard.path}",
-        "code": layout.bundle(version.code),
+        "code": keys_of(dev, version.code)[0],
         "plan": layout.plan(version.plan),
     }[part]
     dev.delete(key) if lost else dev.write(key, b"other bytes")

@@ -6,8 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tpuline.cloud.bundle import pack_code
 from tpuline.job import layout
 from tpuline.job.base import digest
+from tpuline.pipelines.code.selection import Selection
 
 ROOT = Path(__file__).parents[2]
 REAL_FILES = ROOT.parent / "shared" / "data"
@@ -29,6 +31,11 @@ def shared_data(name):
 def store_bundle(bucket, packed):
     bucket.write(layout.bundle(digest(packed)), packed)
     return digest(packed)
+
+
+def store_code(bucket, folder):
+    (code := pack_code(Selection(folder / "no job file").sent)).store(bucket)
+    return code.name
 
 
 def tpuline(*arguments, status=0, cwd=None, **env):

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 import psutil
 
-from support import store_bundle
+from support import store_bundle, store_code
+from support.runs import write_files
 from tpuline.cloud import bundle
 from tpuline.cloud.folder import FolderBucket
 from tpuline.job import layout
@@ -17,6 +18,7 @@ from tpuline.job.base import digest
 from tpuline.job.node import Assignment, Heartbeat
 from tpuline.job.plan import Plan
 from tpuline.job.schema import Job
+from tpuline.trainer.node.log import TIME
 
 NODE = "node-a"
 PATIENCE_SECONDS = 400
@@ -32,14 +34,11 @@ def until(condition):
 
 def store_plan(bucket, folder, files=None, tpuline=None, **sections):
     """A plan whose code is that folder, with these files added. Returns its digest, and the plan."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in (files or {}).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    write_files(folder, files or {})
     plan = Plan(
         job=Job.model_validate({"name": "test"} | sections),
         tpuline=store_bundle(bucket, tpuline or bundle.pack_tpuline()),
-        code=store_bundle(bucket, bundle.pack_code(folder, [])),
+        code=store_code(bucket, folder),
     )
     name = digest(plan.model_dump_json())
     bucket.save(layout.plan(name), plan)
@@ -88,7 +87,7 @@ class Node:
 
     def log(self):
         parts = self.bucket.entries(layout.logs(self.assignment.run))
-        return "".join(self.bucket.read(part.key).decode() for part in parts)
+        return TIME.sub("", "".join(self.bucket.read(part.key).decode() for part in parts))
 
     def output(self, name):
         return self.bucket.read(f"{layout.output(self.assignment.run)}/{name}")

@@ -18,6 +18,7 @@ data: {kind: timeseries, source: days.csv, target: high}
 model: {recipe: simple_rnn}
 train: {epochs: 2}
 """
+MADE_UP_KEY = "-----BEGIN {0}-----\nTWFkZVVwS2V5\n-----END {0}-----\n".format("PRIVATE KEY")
 
 
 def days(count):
@@ -36,10 +37,15 @@ def write_job(folder, rows=None, job=JOB, files=None):
         texts = {"job.yaml": job, "days.csv": "".join(",".join(map(str, row)) + "\n" for row in rows or days(300))}
     else:
         texts = {"job.yaml": yaml.safe_dump(job)}
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    for name, text in (texts | (files or {})).items():
-        Path(folder, name).write_text(text)
-    return Path(folder, "job.yaml")
+    return write_files(Path(folder), texts | (files or {})) / "job.yaml"
+
+
+def write_files(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
 
 
 def new_run(job_file, *overrides, **options):

@@ -9,11 +9,13 @@ import itertools
 import json
 import math
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache, wraps
+from functools import cache, partial, wraps
 
 from tpuline.cloud.accelerators import ZONES, accelerator
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.bucket import Bucket, Conflict
 from tpuline.cloud.lease import Clock
 from tpuline.cloud.nodes import (
     ApiError,
@@ -118,11 +120,12 @@ class Machine:
     """The one that creates an instance."""
     ready_at: float = NEVER
     work: "Work | None" = None
-    orphaned_at: float | None = None
     spared_at: float = NEVER
     """When an outage first kept a deadline from ending it."""
     spells: list = field(default_factory=list)
     """[from, until] for each time that it was READY, which is when it bills."""
+    payers: list = field(default_factory=list)
+    """(from when, run): a run takes a node over by making a deadline for it."""
 
     @property
     def hourly(self):
@@ -132,6 +135,7 @@ class Machine:
 @dataclass
 class Work:
     id: str
+    run: str
     heard: float
     first_step: int
     begins: float
@@ -164,6 +168,12 @@ def api(method):
     return call
 
 
+class Process(threading.local):
+    """A controller's own state. Those that race have a thread each."""
+
+    run, calls, strike_at, strike = "run", 0, NEVER, Killed
+
+
 class Cloud(Clock):
     """To the controller it is both the APIs and the clock."""
 
@@ -175,7 +185,7 @@ class Cloud(Clock):
         self.machines, self.history, self.operations, self.due = {}, [], {}, {}
         self.requests = {}
         self.works, self.fates, self.stacks_asked = [], iter(weather.fates), 0
-        self.calls, self.strike_at, self.strike = 0, NEVER, Killed
+        self.process, self.racing, self.shared_nodes = Process(), False, []
         self.bucket = Store(self)
 
     # Time.
@@ -194,22 +204,59 @@ class Cloud(Clock):
             super().pause(since, at_most)
 
     def advance(self, seconds):
+        if self.racing:
+            self.later(seconds, lambda: self._resume(turn))
+            (turn := threading.Lock()).acquire()
+            self.paused.release()
+            turn.acquire()
+            return
         until = self.time + seconds
         while self.events and self.events[0][0] <= until:
             self.time, _, happen = heapq.heappop(self.events)
             happen()
         self.time = until
 
+    def race(self, *starts):
+        """Run each (delay, function) as a process of its own. One runs at a time, until it waits or makes a call."""
+        self.racing, self.paused, left = True, threading.Lock(), list(starts)
+        self.paused.acquire()
+
+        def live(start, turn):
+            turn.acquire()
+            try:
+                start[1]()
+            finally:
+                left.remove(start)
+                self.paused.release()
+
+        with ThreadPoolExecutor(len(starts)) as threads:
+            lives = []
+            for start in starts:
+                (turn := threading.Lock()).acquire()
+                lives.append(threads.submit(live, start, turn))
+                self.later(start[0], partial(self._resume, turn))
+            while left:
+                self.time, _, happen = heapq.heappop(self.events)
+                happen()
+        self.racing = False
+        for life in lives:
+            life.result()
+
+    def _resume(self, turn):
+        turn.release()
+        self.paused.acquire()
+
     def later(self, seconds, happen):
         heapq.heappush(self.events, (self.time + max(seconds, 0), next(self.serial), happen))
 
     def touch(self):
         """Whatever the controller does to the world, and the moment just after, is a place to stop it."""
-        self.calls += 1
-        if self.calls >= self.strike_at:
-            if self.strike is not Killed:
-                self.strike_at = NEVER
-            raise self.strike
+        process = self.process
+        process.calls += 1
+        if process.calls >= process.strike_at:
+            if process.strike is not Killed:
+                process.strike_at = NEVER
+            raise process.strike
 
     def is_down(self):
         return self.weather.outage[0] <= self.time - START < self.weather.outage[1]
@@ -302,6 +349,7 @@ class Cloud(Clock):
 
     def add(self, name, state, kind="v5litepod-1", spot=True, labels=None):
         self.machines[name] = machine = Machine(name, kind, spot, labels or {}, state)
+        machine.payers.append((self.time, self.process.run))
         self.history.append(machine)
         return machine
 
@@ -412,6 +460,8 @@ class Cloud(Clock):
                     del self.due[task]
 
         self.due[task] = due
+        if (machine := self.machines.get(name)) and machine.payers[-1][1] != self.process.run:
+            machine.payers.append((self.time, self.process.run))
         if self.weather.deadlines:
             self.later(due - self.time, fire)
 
@@ -428,15 +478,17 @@ class Cloud(Clock):
     def assigned(self, node, assignment):
         if not (machine := self._running(node)):
             return
+        if assignment and machine.work and machine.work.run != assignment["run"]:
+            self.shared_nodes.append(node)
         if assignment is None or (machine.work and machine.work.id != assignment["id"]):
             self._end_work(machine)
         if assignment is None:
             return
         if not (work := machine.work):
             heard = max(self.time, machine.ready_at + self.weather.booting)
-            first, begins = self.checkpoint_step(), heard + self.weather.compiling
+            first, begins = self.checkpoint_step(assignment["run"]), heard + self.weather.compiling
             work = machine.work = Work(
-                assignment["id"], heard, first, begins, begins + self.weather.steps - first, True
+                assignment["id"], assignment["run"], heard, first, begins, begins + self.weather.steps - first, True
             )
             after, fate = machine.fate or (NEVER, "")
             if fate.islower() and machine.ready_at + after < work.ends:
@@ -467,8 +519,8 @@ class Cloud(Clock):
     def step(self, work):
         return work.first_step + max(round(min(self.time, work.ends, work.dies) - work.begins), 0)
 
-    def checkpoint_step(self):
-        return max(map(self._saved, self.works), default=0)
+    def checkpoint_step(self, run="run"):
+        return max((self._saved(work) for work in self.works if work.run == run), default=0)
 
     def _saved(self, work):
         uploaded, every = min(self.time, work.dies) - self.weather.uploading, self.weather.checkpoint_seconds
@@ -488,13 +540,10 @@ class Cloud(Clock):
 
     # The books.
 
-    def spells(self):
-        return sorted((start, min(end, self.time)) for machine in self.history for start, end in machine.spells)
-
-    def billed(self, machine, since=START, answering=False):
+    def billed(self, machine, since=START, answering=False, until=NEVER):
         """Seconds. With `answering`, less those in which the API was refusing to delete the node."""
         down = (machine.spared_at, START + self.weather.outage[1]) if answering else (0, 0)
-        spans = [(max(start, since), min(end, self.time)) for start, end in machine.spells]
+        spans = [(max(start, since), min(end, self.time, until)) for start, end in machine.spells]
         return sum(max(end - start, 0) - max(min(end, down[1]) - max(start, down[0]), 0) for start, end in spans)
 
 
@@ -504,17 +553,22 @@ class Store(Bucket):
     url = "gs://sim"
 
     def __init__(self, cloud):
-        self.cloud, self.objects = cloud, {}
+        self.cloud, self.objects, self.conflicts = cloud, {}, []
 
     def read_with_generation(self, key):
         if "/heartbeat-" in key and (beat := self.cloud.heartbeat(key.split("/")[1])):
             return beat, 1
         if key not in self.objects:
             raise FileNotFoundError(key)
-        return self.objects[key], 1
+        return self.objects[key], hash(self.objects[key])
 
     def write(self, key, data, if_generation=None):
         self.cloud.touch()
+        if self.cloud.racing and if_generation is not None:
+            self.cloud.advance(self.cloud.random.uniform(0, 0.2))
+            if if_generation != (hash(self.objects[key]) if key in self.objects else 0):
+                self.conflicts.append(key)
+                raise Conflict(key)
         self.objects[key] = data
         if key.endswith("/assignment.json"):
             self.cloud.assigned(key.split("/")[1], json.loads(data))
@@ -538,6 +592,8 @@ class Pipeline:
 
     def __init__(self, cloud, run="run", tpu=None, budget=None):
         self.cloud, self.id, self.executions = cloud, run, 0
+        self.spans = []
+        """From when until when each execution lived."""
         job = _script_job()
         self.job = job.model_copy(
             update={
@@ -560,17 +616,14 @@ class Pipeline:
 
     def execute(self, after_calls=NEVER, strike=Killed, exit_handler=True):
         """Returns None, or the error that ended the train step."""
-        cloud, run = self.cloud, self.begin()
-        cloud.strike_at, cloud.strike = cloud.calls + after_calls, strike
-        for machine in cloud.machines.values():
-            if "tpuline-declared" in machine.labels:
-                machine.orphaned_at = None
+        cloud, process, run = self.cloud, self.cloud.process, self.begin()
+        process.run, process.strike_at, process.strike = self.id, process.calls + after_calls, strike
+        began = cloud.time
         error = _error_of(Controller(run, cloud, cloud, run.record().receipt).train)
         if exit_handler and not isinstance(error, Killed):
             _error_of(lambda: clear(run, cloud, cloud))
-        cloud.strike_at = NEVER
-        for machine in cloud.machines.values():
-            machine.orphaned_at = machine.orphaned_at or cloud.time
+        process.strike_at = NEVER
+        self.spans.append((began, cloud.time))
         return error
 
 

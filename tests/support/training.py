@@ -13,9 +13,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import store_bundle
+from support import store_code
 from support.datasets import Dataset
-from tpuline.cloud import bundle
 from tpuline.job import layout
 from tpuline.job.node import Curves, Progress
 from tpuline.job.plan import Plan
@@ -67,7 +66,7 @@ class Trainable(Dataset):
             folder = Path(tempfile.mkdtemp(dir=self.scratch))
             for name, content in ({"model.py": textwrap.dedent(model)} | (files or {})).items():
                 (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-            model, code = {"build": "model.py:build"}, store_bundle(self.bucket, bundle.pack_code(folder, []))
+            model, code = {"build": "model.py:build"}, store_code(self.bucket, folder)
         job = Job.model_validate({"name": "test", "data": self.data, "model": model, "train": train, "sweep": sweep})
         return Plan(job=job, tpuline="", code=code)
 

@@ -20,6 +20,8 @@ def write_progress(file: Path, progress: Progress) -> None:
 
 def halt_step() -> int | None:
     """The step at which a rehearsed fault strikes."""
+    if (file := os.environ.get("TPULINE_HALT_FILE")) and Path(file).with_name("spared").exists():
+        return None
     return int(step) if (step := os.environ.get("TPULINE_HALT_AT")) else None
 
 

@@ -86,9 +86,9 @@ class Supervisor:
         return masked(progress)
 
     def close(self) -> None:
+        """The folder stays until the next work begins, for `tpu ssh`."""
         self._last_output()
         self.log.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
 
     def _own_progress(self, main: subprocess.Popen) -> Progress:
         status = main.poll()  # Before the file is read: a process that has ended has written all that it will.

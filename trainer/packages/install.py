@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import os
-import re
 import shutil
 import sys
 import sysconfig
@@ -17,10 +16,17 @@ from tpuline.cloud.bundle import PACKAGE
 from tpuline.job.base import digest
 from tpuline.job.script import Lock
 from tpuline.trainer.cache import cache_folder
-from tpuline.trainer.packages.resolve import LIBTPU, NODE_PINS, TPU_BUILD, node_pins, parse_pins, pin_lines, resolve
+from tpuline.trainer.packages.resolve import (
+    LIBTPU,
+    NODE_PINS,
+    TPU_BUILD,
+    basis,
+    node_pins,
+    parse_pins,
+    pin_lines,
+    resolve,
+)
 from tpuline.trainer.packages.uv import UvFailed, uv
-
-MAY_NAME_A_FILE = re.compile(rb"^\W*[-.]|/|\.(whl|zip|gz)\b|\x00", re.MULTILINE)
 
 
 def model_packages(code: Path, lock: Lock) -> Path:
@@ -62,11 +68,10 @@ def stand_in_environment(code: Path, lock: Lock) -> Path:
 
 
 def _once(code: Path, lock: Lock, fill: Callable[[Path], None], *inputs: object) -> Path:
-    # An edit to the code calls for a new install only where the requirements may point into it.
-    own_files = code.name if MAY_NAME_A_FILE.search((code / lock.file).read_bytes()) else None
-    folder = cache_folder("packages", digest(repr((own_files, lock, sys.prefix, sys.version, inputs))))
+    folder = cache_folder("packages", digest(repr((basis(code, lock.file), lock, sys.prefix, sys.version, inputs))))
     with FileLock(f"{folder}.lock"):
         if not (folder / ".whole").exists():
+            print(f"Installing {lock.file}.", file=sys.stderr)
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             try:

@@ -48,6 +48,8 @@ GPU_EXTRAS = {"tensorflow": "tensorflow[and-cuda]", "jax": "jax[cuda12]"}
 WITH_TPU_EXTRA = re.compile(rf"^({'|'.join(TPU_EXTRAS)})\[[^\]]*\btpu\b", re.MULTILINE)
 NAMES_LIBTPU = re.compile(rb"^\s*libtpu\b", re.MULTILINE | re.IGNORECASE)
 """As `pip freeze` does, which drops the extra that brought it."""
+MAY_NAME_A_FILE = re.compile(rb"^\W*[-.]|/|\.(whl|zip|gz)\b|\x00", re.MULTILINE)
+COMMENT_OR_INDEX = re.compile(rb"(^|\s)#.*|^(-[fi]|--find-links|--(extra-)?index-url)[= ]+https?://\S+", re.MULTILINE)
 
 
 def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
@@ -57,12 +59,18 @@ def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
         return None
     device = accelerator(plan.job.rented.type).device
     provided = node_pins(plan.job.engine, device)
-    key = layout.requirements(digest(repr((plan.code, section.requirements, bool(plan.job.script), provided))))
+    file = RequirementsFile(cached_code(bucket, plan.code), section.requirements)
+    key = layout.requirements(digest(repr((basis(file.code, file.name), file.name, bool(plan.job.script), provided))))
     if (lock := bucket.find(key, Lock)) is None:
-        file = RequirementsFile(cached_code(bucket, plan.code), section.requirements)
         lock = file.for_script(device) if plan.job.script else file.for_model(provided)
         bucket.save(key, lock)
     return lock
+
+
+def basis(code: Path, name: str) -> str:
+    """What a requirements file's packages depend on: all the code only where the file may point into it."""
+    text = (code / name).read_bytes()
+    return code.name if MAY_NAME_A_FILE.search(COMMENT_OR_INDEX.sub(b"", text)) else digest(text)
 
 
 def node_pins(engine: str = "tensorflow", device: str = "TPU") -> Pins:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tpuline.cloud.folder import replacing
 from tpuline.cloud.masking import CHUNK_BYTES, holds_secret, masked, masked_stream
+from tpuline.job.errors import listed
 
 BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 """Control bytes that no log or other text has."""
@@ -32,28 +33,18 @@ class Leaks:
         self.withheld.add(masked(name))
         return False
 
-    def clean(self, folder: Path) -> None:
-        """Leaves in the folder only what can be stored."""
-        for file in [file for file in folder.rglob("*") if file.is_file()]:
-            if not self.admit(file, file.relative_to(folder.parent).as_posix()):
-                file.unlink()
-
     @property
     def warnings(self) -> list[str]:
-        opening = f"The script wrote a secret's value into {_listed(self.masked)}"
+        opening = f"The script wrote a secret's value into {listed(sorted(self.masked))}"
         return [f"{opening}. The bucket's copy has *** in its place."] if self.masked else []
 
     @property
     def refusal(self) -> str:
         return (
-            f"The script wrote a secret's value into {_listed(self.withheld)}, where it cannot be masked. That was "
-            "not stored, and the rest of the output was. Keep the value out of the arguments and settings that the "
-            "script saves. If it is no secret, move it to script.env."
+            f"The script wrote a secret's value into {listed(sorted(self.withheld))}, where it cannot be masked. "
+            "That was not stored, and the rest of the output was. Keep the value out of the arguments and settings "
+            "that the script saves. If it is no secret, move it to script.env."
         )
-
-
-def _listed(names: set[str]) -> str:
-    return ", ".join(sorted(names)[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
 def _chunks(file: Path) -> Iterator[bytes]:

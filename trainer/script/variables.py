@@ -26,12 +26,12 @@ CODE_SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml")
 
 
 def script_variables(
-    script: Script, host: Host, attempt: str, work: Path, environment: Path, device: str = "TPU"
+    script: Script, host: Host, meeting: str, work: Path, environment: Path, device: str = "TPU"
 ) -> dict[str, str]:
-    # By attempt, since stand-in nodes share one machine's ports.
-    coordinator = f"{host.addresses[0]}:{COORDINATOR_PORTS[int(digest(attempt), 16) % len(COORDINATOR_PORTS)]}"
+    """Beside those of this process."""
+    # Another for each attempt and trial, since stand-in nodes share one machine's ports.
+    coordinator = f"{host.addresses[0]}:{COORDINATOR_PORTS[int(digest(meeting), 16) % len(COORDINATOR_PORTS)]}"
     return {
-        **os.environ,
         **(_rented(device, environment) if host.stand_in is None else _stand_in(host.stand_in, coordinator)),
         "VIRTUAL_ENV": str(environment),
         **script.env,

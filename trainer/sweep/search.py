@@ -19,7 +19,7 @@ from tpuline.job.schema import Job
 from tpuline.job.space import BATCH
 from tpuline.job.sweep import described
 from tpuline.job.training import check_batch
-from tpuline.job.trials import Status, Trial, Trials
+from tpuline.job.trials import NOTE_CHARACTERS, Status, Trial, Trials
 from tpuline.models.usercode import blame
 from tpuline.trainer.code import open_code
 from tpuline.trainer.engine import Engine
@@ -32,7 +32,6 @@ from tpuline.trainer.sweep.study import Dimension, propose, pruner
 from tpuline.trainer.training import Control, Training, leave
 
 SUMMED = ("signs_of_life", "compile_seconds", "train_seconds", "input_seconds")
-NOTE_CHARACTERS = 500
 TRIALS_PER_PROCESS = 10
 """Only a process's end frees all that TensorFlow compiled, and whatever the model's own code kept."""
 

@@ -4,10 +4,12 @@ import pytest
 
 from support.runs import days, new_run, write_job
 from tpuline.components.convert.step import convert
-from tpuline.components.evaluate.step import publish
+from tpuline.components.evaluate.publish import publish
+from tpuline.components.evaluate.step import evaluate
 from tpuline.components.perform import attempt
 from tpuline.job import layout
-from tpuline.job.record import Evaluation
+from tpuline.job.origin import SCHEDULE
+from tpuline.job.record import Evaluation, Record
 from tpuline.serving.gate import Decision
 
 
@@ -105,3 +107,17 @@ def test_drift_in_a_column_that_the_model_does_not_use_stops_nothing(retrain):
     header, *rows = days(330)
     record = retrain([header, *([*row[:2], row[2] + 50, row[3]] for row in rows)], "data.features=[high]")
     assert (record.failure, [drift.column for drift in record.drift]) == (None, ["high"])
+
+
+@pytest.mark.parametrize(
+    ("user", "overrides", "status"),
+    [("ada", [], "unchanged"), (SCHEDULE, [], "running"), ("ada", ["schedule.cron=0 3 * * *"], "running")],
+)
+def test_a_script_with_no_data_is_never_unchanged_on_a_schedule(tmp_path, user, overrides, status):
+    job = write_job(tmp_path / "job", job={"name": "own", "script": {"run": "true"}})
+    for _ in range(2):
+        (run := new_run(job, *overrides)).note(user=user)
+        record = attempt(convert, run)
+        attempt(evaluate, run)
+        run.update(Record.fail_if_unfinished)  # Its turn is over.
+    assert record.status == status

@@ -199,7 +199,7 @@ def test_cancelling_waits_for_a_checkpoint_that_takes_long_to_upload():
 def test_cancelling_does_not_wait_long_for_a_node_that_has_gone_silent():
     run = pipeline(steps=9999, fates=[(200, "mute")])
     cloud = run.cloud
-    cloud.later(300, lambda: setattr(cloud, "strike_at", 0))
+    cloud.later(300, lambda: setattr(cloud.process, "strike_at", 0))
     run.execute(strike=KeyboardInterrupt, exit_handler=False)
     assert outcomes(run) == ["cancelled"]
     assert cloud.billed(cloud.history[0]) < 270

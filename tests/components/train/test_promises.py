@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -21,12 +22,15 @@ FATES = ["PREEMPTED"] * 4 + ["TERMINATED", "REPAIRING", "hang", "mute", "no boot
 @dataclass
 class Played:
     cloud: Cloud
-    pipeline: Pipeline
-    errors: list
+    errors: dict
+    """Of each execution, by its run's pipeline."""
 
 
 def play(seed, api="tpu", deadlines=True, time_limits=True):
-    """One run, executed up to three times. Nobody tidies up after the last."""
+    """One run, executed up to three times. If it leaves its node idle, two more follow, and may race for it.
+
+    Nobody tidies up after the last.
+    """
     draw = random.Random(seed)
 
     def sometimes(chance, value, otherwise):
@@ -64,32 +68,61 @@ def play(seed, api="tpu", deadlines=True, time_limits=True):
         tpu |= {"node": "mine", "after": draw.choice(["delete", "stop"])}
         # Until its first deadline, a declared node that is running is the stack's to answer for, and not the run's.
         cloud.declare("STOPPED")
-    played = Played(cloud, Pipeline(cloud, tpu=tpu, budget=budget), [])
-    for _ in range(3):
-        calls = sometimes(0.55, draw.randint(1, draw.choice([15, 120])), NEVER)
-        error = played.pipeline.execute(calls, sometimes(0.8, Killed, KeyboardInterrupt), draw.random() < 0.7)
-        played.errors.append(error)
-        if error is None or draw.random() < 0.4:
-            break
-        cloud.advance(draw.choice([1, 100, 1000]) * draw.random())
+    elif draw.random() < 0.25:
+        tpu |= {"idle_minutes": draw.choice([1, 5, 30])}
+    played = Played(cloud, {})
+
+    def run(name, **changes):
+        pipeline = Pipeline(cloud, name, tpu | changes, budget)
+        errors = played.errors[pipeline] = []
+        for _ in range(3):
+            calls = sometimes(0.55, draw.randint(1, draw.choice([15, 120])), NEVER)
+            errors.append(pipeline.execute(calls, sometimes(0.8, Killed, KeyboardInterrupt), draw.random() < 0.7))
+            if errors[-1] is None or draw.random() < 0.4:
+                break
+            cloud.advance(draw.choice([1, 100, 1000]) * draw.random())
+
+    run("run")
+    if "idle_minutes" in tpu:
+        # Soon, or about when the idle node's deadline fires.
+        delay = sometimes(0.25, 60 * tpu["idle_minutes"] + draw.uniform(-15, 5), draw.uniform(0, 50))
+        other = sometimes(0.3, draw.choice([{"idle_minutes": 0}, {"runtime": "another"}]), {})
+        apart = sometimes(0.6, draw.uniform(0, 0.1), draw.uniform(0, 600))
+        cloud.race((delay, partial(run, "second")), (delay + apart, partial(run, "third", **other)))
     cloud.advance(3600)
     return played
 
 
 def broken_promises(played):
-    cloud, budget = played.cloud, played.pipeline.job.budget
-    if any(earlier[1] > later[0] for earlier, later in pairwise(cloud.spells())):
-        yield "two nodes billed at once"
-    for machine in cloud.history:
-        if machine.orphaned_at and cloud.billed(machine, machine.orphaned_at, answering=True) > 300:
-            yield "a node outlived its controller"
+    cloud = played.cloud
     if any(left.state == "READY" or "tpuline-declared" not in left.labels for left in cloud.machines.values()):
         yield "a node or a request was left"
-    hours = [(machine, cloud.billed(machine, answering=True) / 3600) for machine in cloud.history]
+    if cloud.shared_nodes:
+        yield "two runs shared a node"
+    for pipeline, errors in played.errors.items():
+        yield from broken_by_run(cloud, pipeline)
+        if errors[-1] is None and cloud.checkpoint_step(pipeline.id) != cloud.weather.steps:
+            yield "unfinished work passed for finished"
+
+
+def broken_by_run(cloud, pipeline):
+    budget, idle_seconds = pipeline.job.budget, 60 * pipeline.job.tpu.idle_minutes
+    held = [
+        (machine, since, until)
+        for machine in cloud.history
+        for (since, payer), (until, _) in pairwise([*machine.payers, (NEVER, None)])
+        if payer == pipeline.id
+    ]
+    spells = [(max(start, since), min(end, until)) for machine, since, until in held for start, end in machine.spells]
+    if any(earlier[1] > later[0] for earlier, later in pairwise(sorted(each for each in spells if each[0] < each[1]))):
+        yield "two nodes billed at once"
+    for machine, since, until in held:
+        for (_, ended), (resumed, _) in pairwise([*pipeline.spans, (NEVER, NEVER)]):
+            if cloud.billed(machine, max(since, ended), True, min(until, resumed)) > max(300, idle_seconds + 60):
+                yield "a node outlived its controller"
+    hours = [(machine, cloud.billed(machine, since, True, until) / 3600) for machine, since, until in held]
     if sum(h for _, h in hours) > budget.hours or sum(h * machine.hourly for machine, h in hours) > budget.usd:
         yield "the spend passed the budget"
-    if played.errors[-1] is None and cloud.checkpoint_step() != cloud.weather.steps:
-        yield "unfinished work passed for finished"
 
 
 @pytest.mark.parametrize(
@@ -101,15 +134,21 @@ def test_no_schedule_breaks_a_promise(api, schedules):
     for seed in range(schedules):
         played = play(seed, api)
         assert list(broken_promises(played)) == [], f"seed {seed}"
-        met.update({rental.outcome for rental in played.pipeline.record.receipt.nodes})
-        met.update({rental.tier for rental in played.pipeline.record.receipt.nodes if rental.api == api})
-        met.update({type(error).__name__ for error in played.errors})
+        rentals = [rental for pipeline in played.errors for rental in pipeline.record.receipt.nodes]
+        met.update({rental.outcome for rental in rentals})
+        met.update({rental.tier for rental in rentals if rental.api == api})
+        met.update({"idle" for rental in rentals if rental.idle_until})
+        met.update({"reused" if rental.ready else "gone" for rental in rentals if rental.reused})
+        met.update({"raced" for key in played.cloud.bucket.conflicts if key.startswith("idle/")})
+        met.update({type(error).__name__ for errors in played.errors.values() for error in errors})
     # The schedules reach every ending, so the promises are not kept by doing nothing.
     assert met["finished"] > schedules / 2
     assert met["Killed"] > schedules / 4
     for outcome in ("preempted", "hung", "lost", "stockout", "budget", "abandoned", "cancelled", "failed"):
         assert met[outcome] > schedules / 200, outcome
     assert all(met[tier] > schedules / 50 for tier in ("on demand", "spot", "Flex-start", "reserved"))
+    assert all(met[event] > schedules / 25 for event in ("idle", "reused", "raced")), met
+    assert met["gone"] > schedules / 1000
 
 
 @pytest.mark.parametrize("promise", ["a node outlived its controller", "the spend passed the budget"])

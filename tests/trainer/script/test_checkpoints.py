@@ -7,22 +7,39 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tpuline.cloud.folder import FolderBucket
+from tpuline.trainer.node.host import Host
 from tpuline.trainer.script.checkpoints import OVERDUE_SECONDS, Mirror
 from tpuline.trainer.script.leaks import Leaks
+from tpuline.trainer.script.results import Results
 
 
-def mirror(root, worker=0, bucket=None):
-    """A host that has just started, with what it was given back."""
-    return Mirror(bucket or FolderBucket(root / "bucket"), "home", worker, Path(tempfile.mkdtemp(dir=root)), Leaks())
+def mirror(root, worker=0, bucket=None, hosts=1, code=None):
+    """A host that has just started, with what it was given back. `code` holds the job's own files."""
+    work = Path(tempfile.mkdtemp(dir=root))
+    for name in ("checkpoints", "output", "code"):
+        (work / name).mkdir()
+    for name, data in (code or {}).items():
+        (work / "code" / name).write_bytes(data)
+    host = Host("node", worker, ("127.0.0.1",) * hosts, stand_in=0)
+    return Mirror(bucket or FolderBucket(root / "bucket"), "run", host, repr(code), Results(work), Leaks())
 
 
-def content(host):
-    return {str(file.relative_to(host.folder)): file.read_bytes() for file in host.folder.rglob("*") if file.is_file()}
+def content(host, part="checkpoints"):
+    folder = host.folder.with_name(part)
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def write(host, name, data):
-    (host.folder / name).parent.mkdir(exist_ok=True)
-    (host.folder / name).write_bytes(data)
+def write(host, name, data, part="checkpoints"):
+    (file := host.folder.with_name(part) / name).parent.mkdir(exist_ok=True)
+    file.write_bytes(data)
+
+
+def look(host, step, after=0):
+    """As the node does, so many seconds later."""
+    host.watch()
+    for clock in ("changed_at", "current_at", "written_at", "asked_at"):
+        setattr(host, clock, getattr(host, clock) - after)
+    host.poll(step)
 
 
 @settings(max_examples=25)
@@ -38,7 +55,7 @@ def test_the_next_node_gets_the_folder_as_it_was_and_the_bucket_keeps_no_more(ch
                 os.utime(host.folder / name, (step, step))
             host.save(step)
         assert content(mirror(Path(root))) == content(host)
-        assert len(list(host.bucket.entries("home/host-0"))) == len(content(host))
+        assert len(list(host.bucket.entries("checkpoints/run/host-0"))) == len(content(host))
 
 
 def test_a_node_lost_in_mid_upload_leaves_the_snapshot_before(tmp_path):
@@ -63,17 +80,18 @@ def test_a_file_is_not_saved_while_it_grows(tmp_path):
     host = mirror(tmp_path)
     for size in (1, 2, 3):
         write(host, "weights", b"w" * size)
-        host.poll(size)
+        look(host, size, after=0.8)
         assert content(mirror(tmp_path)) == {}
-    host.poll(4)
+    look(host, 4, after=0.8)
     assert content(mirror(tmp_path)) == {"weights": b"www"}
 
 
 def test_a_folder_that_never_stands_still_is_saved_in_the_end(tmp_path):
     host = mirror(tmp_path)
     write(host, "events", b"more")
-    host.current_at -= OVERDUE_SECONDS + 1
-    host.poll(1)
+    host.current_at -= OVERDUE_SECONDS
+    host.written_at -= OVERDUE_SECONDS
+    look(host, 1, after=0.1)
     assert content(mirror(tmp_path)) == {"events": b"more"}
 
 
@@ -97,3 +115,56 @@ def test_files_come_back_with_the_times_at_which_they_were_written(tmp_path):
         os.utime(host.folder / name, (time, time))
         host.save(time)
     assert {file.name: file.stat().st_mtime for file in mirror(tmp_path).folder.iterdir()} == times
+
+
+def test_results_come_back_as_they_were_just_after_the_checkpoint(tmp_path):
+    host = mirror(tmp_path)
+    write(host, "best-1", b"w", "output")
+    write(host, "epoch", b"1")
+    host.watch()
+    write(host, "history", b"1,", "output")
+    write(host, "plot", b"p", "code")
+    host.watch()
+    write(host, "history", b"1,2,", "output")
+    (host.results.work / "output/best-1").rename(host.results.work / "output/best-2")
+    look(host, 1, after=2)
+    later = mirror(tmp_path)
+    assert (content(later, "output"), content(later, "code")) == ({"best-1": b"w", "history": b"1,"}, {"plot": b"p"})
+
+
+def test_a_checkpoint_that_is_caught_empty_as_it_is_rewritten_is_not_saved(tmp_path):
+    host = mirror(tmp_path)
+    for step, data in enumerate((b"1", b"")):
+        write(host, "epoch", data)
+        host.finish(step, halted=True)
+    assert content(mirror(tmp_path)) == {"epoch": b"1"}
+
+
+def test_a_file_that_the_script_changed_gives_way_to_the_users_edit(tmp_path):
+    host = mirror(tmp_path, code={"config": b"given"})
+    write(host, "config", b"the script's", "code")
+    write(host, "epoch", b"1")
+    host.save(1)
+    assert content(mirror(tmp_path, code={"config": b"given"}), "code") == {"config": b"the script's"}
+    assert content(mirror(tmp_path, code={"config": b"edited"}), "code") == {"config": b"edited"}
+
+
+def test_a_checkpoint_counts_once_every_host_has_saved_and_one_with_none_follows_host_0(tmp_path):
+    first, second = (mirror(tmp_path, worker, hosts=2) for worker in (0, 1))
+    write(first, "epoch", b"1")
+    write(second, "history", b"1,", "output")
+    first.save(1)
+    assert content(mirror(tmp_path, hosts=2)) == {}
+    look(second, 1, after=2)
+    write(second, "history", b"1,2,", "output")
+    look(second, 2, after=2)
+    later = mirror(tmp_path, 1, hosts=2)
+    assert (content(later), content(later, "output")) == ({"epoch": b"1"}, {"history": b"1,"})
+
+
+def test_a_snapshot_of_the_first_release_comes_back_on_every_host(tmp_path):
+    bucket = FolderBucket(tmp_path / "bucket")
+    bucket.write("checkpoints/run/host-0/a-0", b"7")
+    stored = b'{"format": 1, "step": 3, "objects": {"epoch": "checkpoints/run/host-0/a-0"}, "times": {"epoch": 5}}'
+    bucket.write("checkpoints/run/host-0.json", stored)
+    assert [content(mirror(tmp_path, worker, hosts=2)) for worker in (0, 1)] == [{"epoch": b"7"}] * 2

@@ -54,10 +54,10 @@ def test_a_file_that_cannot_be_masked_is_withheld_and_one_with_no_secret_is_left
     (tmp_path / "leaky").write_bytes(FILES[kind](TEXT))
     (tmp_path / "clean").write_bytes(clean := FILES[kind](TEXT.replace(b"horse", b"zebra")))
 
-    (leaks := Leaks()).clean(tmp_path)
+    leaks = Leaks()
 
-    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"clean": clean}
-    assert (leaks.withheld, leaks.warnings) == ({f"{tmp_path.name}/leaky"}, [])
+    assert [leaks.admit(tmp_path / name, name) for name in ("leaky", "clean")] == [False, True]
+    assert ((tmp_path / "clean").read_bytes(), leaks.withheld, leaks.warnings) == (clean, {"leaky"}, [])
 
 
 @pytest.fixture
@@ -81,6 +81,14 @@ def test_an_output_that_is_withheld_fails_the_run_and_the_rest_comes_home(run):
     assert (progress.phase, progress.retry) == ("failed", False)
     assert "output/***.txt, output/args.bin" in progress.error
     assert [key for key in stored if "/output/" in key] == [f"{layout.output('run-1')}/result.txt"]
+
+
+def test_a_key_or_a_secret_beside_the_code_stays_on_the_node_and_the_run_goes_on(run):
+    key = "printf -- '-----BEGIN %s KEY-----\\nMIIE' PRIVATE > key.pem"
+    progress, stored = run(f"{PICKLE} args.bin; {key}; echo $TOKEN > note; touch $TPULINE_CHECKPOINTS/state")
+    assert (progress.phase, "args.bin, key.pem beside its code" in progress.warnings[-1]) == ("finished", True)
+    assert {key.partition("/output/")[2]: stored[key] for key in stored if "/output/" in key} == {"code/note": b"***\n"}
+    assert not any(b"BEGIN PRIVATE KEY-----\nMIIE" in content for content in stored.values())
 
 
 def test_a_checkpoint_that_is_withheld_stops_the_script_and_leaves_the_one_before(run, tmp_path):

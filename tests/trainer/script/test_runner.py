@@ -100,9 +100,20 @@ time.sleep(900)
     assert node.output("state") == kept
 
 
-def test_a_result_left_beside_the_code_is_reported_as_lost(node):
-    node.assign_script("mkdir saved; touch saved/model.keras")
-    assert "wrote saved/model.keras beside its code" in node.wait_for().warnings[0]
+def test_what_is_written_beside_the_code_comes_home_up_to_the_limit(node):
+    command = (
+        "mkdir saved .cache; echo m | tee saved/model .cache/x >> scores; truncate -s 501M dump; python -c 'import a'"
+    )
+    node.assign_script(command, {"scores": "old\n", "a.py": ""})
+    assert "wrote dump beside its code" in node.wait_for().warnings[0]
+    stored = [entry.key.partition("/output/")[2] for entry in node.bucket.entries(layout.output("run-1"))]
+    assert {name: node.output(name) for name in stored} == {"code/saved/model": b"m\n", "code/scores": b"old\nm\n"}
+
+
+def test_output_can_be_watched_while_the_script_runs(node):
+    node.assign_script("echo 1 > $TPULINE_OUTPUT/events.out.tfevents.1; sleep 900")
+    until(lambda: node.bucket.exists(f"{layout.output('run-1')}/events.out.tfevents.1"))
+    assert (node.output("events.out.tfevents.1"), node.heartbeat().progress.phase) == (b"1\n", "training")
 
 
 @pytest.mark.parametrize("command", ["python count.py", "touch $TPULINE_CHECKPOINTS/state; seq 5"])

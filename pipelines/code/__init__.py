@@ -1,0 +1,1 @@
+"""Which files of a job's folder travel to the node."""
