@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 # `make bench TOPICS=convert` runs one.
-TOPICS ?= pipeline convert reading feeding training check preemption quality serving tables retraining forecasts sweep tuning transfer
+TOPICS ?= pipeline editing convert reading feeding training check preemption quality serving tables retraining forecasts sweep tuning transfer
 
 # uv then trusts the system's certificates, as pip does behind a company's proxy.
 export UV_NATIVE_TLS := 1

@@ -48,14 +48,21 @@ def resumed(
         print_notes(draft.notes)
     is_new = (draft.plan.code, job.as_set()) != (plan.code, plan.job.as_set())
     another_script = bool(job.script) and (draft.plan.code, job.script) != (plan.code, plan.job.script)
+    trials = read_trials(bucket, record)
+    if another_script and trials.winner:
+        raise BadInput(f"The sweep of run {record.run} has ended, so other code would not run. Start a new run.")
 
     def store() -> Record:
         if not bucket.exists(layout.record(record.run)):
             raise BadInput(f"`tpuline prune` has just deleted run {record.run}. Start a new run.")
         if is_new:
             draft.store(bucket)
-        if another_script and not read_trials(bucket, record).best:
-            bucket.delete(layout.trials(record.run))  # They failed for the code's sake, not their settings'.
+        if another_script and trials.trials and not trials.best:
+            # They failed for the code's sake. The new ones may have other settings, so they start from nothing.
+            for trial in (layout.trial(record.run, each.number) for each in trials.trials):
+                bucket.delete_folder(layout.checkpoints(trial))
+                bucket.delete_folder(layout.run(trial))
+            bucket.delete(layout.trials(record.run))
         return reopen(bucket, record.run, draft.digest if is_new else record.plan, another_script, **fields)
 
     return undisturbed(bucket, store), plan.replicas

@@ -103,7 +103,7 @@ def ssh(
     worker: Worker = 0,
     stack: Stack = None,
 ) -> None:
-    """Open a shell on a node, or run a command there. With idle_minutes, it has the script's folder and variables."""
+    """Open a shell on a node, or run a command there. After a script, it has that one's folder and variables."""
     with open_fleet(stack) as fleet:
         found, line = fleet.ready(node), " ".join(command or ())
     arguments = ["-c", line] if line else []

@@ -17,6 +17,7 @@ from tpuline.cloud.nodes import (
     Order,
     api_in,
     id_of,
+    is_by_hand,
     is_queued,
     new_order,
     node_labels,
@@ -91,7 +92,7 @@ class Holding:
     hourly_usd: float | None
     run: str | None
     job: str | None
-    """Known only for a node that runs may reuse."""
+    """Known only for a node that outlasts its runs, and that no stack declares."""
     idle: bool
     declared: str | None
     deadline: datetime | None
@@ -159,7 +160,8 @@ class Fleet:
         due, now = due_time(node.name, tasks or {}), self.clock.now()
         kind, flex = ACCELERATORS.get(node.type) or MACHINES.get(node.type), "tpuline-flex" in node.labels
         unguarded = tasks is not None and (due is None or due < now)
-        user = self.users().get(node.id) if "tpuline-run" in node.labels and not expires else None
+        reusable = "tpuline-run" in node.labels and not expires
+        user = self.users().get(node.id) if reusable or is_by_hand(node.id) else None
         return Holding(
             name=node.name,
             id=node.id,
@@ -170,7 +172,7 @@ class Fleet:
             api=api_in(node.name),
             state=node.state,
             hourly_usd=kind.hourly(node.zone, node.spot, flex) if kind else None,
-            run=user.run if user else node.labels.get("tpuline-run"),
+            run=user.run if user and reusable else node.labels.get("tpuline-run"),
             job=user.name if user else None,
             idle=any(each.node == node.id and each.is_idle(now) for each in (user.receipt.nodes if user else ())),
             declared=declared,

@@ -8,12 +8,15 @@ from tpuline.job.errors import BadInput
 
 WEB = re.compile(
     r"\b(?!gs:|hf:)(?P<scheme>\w{1,20}://)"
-    r"(?:(?P<user>[^/?#\s]*|[^/:\s]*:(?!\d+/)[^@\s]*)@)?"  # People paste passwords that hold a slash.
+    # People paste passwords that hold a slash. After a host's name, digits and a slash are its port.
+    r"(?:(?P<user>[^/?#\s]*|(?!(?:localhost|[\w-]*\.[\w.-]*):\d+/)[^/:\s]*:[^@\s]*)@)?"
     r"(?P<place>(?:(?!\w{1,20}://)[^?#\n])*)(?P<query>[?#]\S*)?"
 )
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
-SIGNING = re.compile(r"(sig|sign|signature|token|jwt|hmac|secret|pass|pwd|passw(or)?d|credentials?|auth|key)$", re.I)
-NAMING = re.compile(r"(id|ref|rev|revision|commit|version|sha|file|name|path)$", re.I)
+SIGNING = re.compile(
+    r"(sig|sign|signature|token|jwt|hmac|secret|pass|pwd|passw(or)?d|credentials?|auth|(?<!sort_)key)$", re.I
+)
+NAMING = re.compile(r"(id|ref|rev|revision|commit|version|sha|file|name|path|dataset|table|query)$", re.I)
 RANDOM = re.compile(r"(?=[A-Za-z]{0,99}\d)(?=\d{0,99}[A-Za-z])[A-Za-z0-9]{20}")
 PASSWORD_FORM = "https://USER:${DATA_PASSWORD}@HOST/FILE", "{DATA_PASSWORD: data-password}"
 SIGNATURE_FORM = "https://HOST/FILE?${DATA_QUERY}", "{DATA_QUERY: data-query}"
@@ -31,9 +34,11 @@ def exposure(source: str, secrets: Collection[str]) -> str | None:
     if unknown := [name for name in PLACEHOLDER.findall(source) if name not in secrets]:
         return f"${{{unknown[0]}}} is none of the job's secrets. Add `secrets: {{{unknown[0]}: SECRET}}`."
     user, _, password = (web["user"] or "").partition(":")
-    query = parse_qsl(PLACEHOLDER.sub("", web["query"] or "")[1:].replace("#", "&"), keep_blank_values=True)
+    query = parse_qsl(
+        PLACEHOLDER.sub("", web["query"] or "")[1:].replace("#", "&").replace(";", "&"), keep_blank_values=True
+    )
     # With no password, the user's name is a token.
-    if (password or user) and not PLACEHOLDER.fullmatch(password or user):
+    if ((password or user) and not PLACEHOLDER.fullmatch(password or user)) or RANDOM.search(PLACEHOLDER.sub("", user)):
         return _advice("a password", *PASSWORD_FORM)
     if any(map(_signs, query)):
         return _advice("a signature or a token", *SIGNATURE_FORM)

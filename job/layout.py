@@ -153,6 +153,15 @@ def output(run: str) -> str:
     return f"{RUNS}/{run}/output"
 
 
+def output_maker(run: str, worker: int) -> str:
+    """Holds the digest of the code and command that wrote a host's output."""
+    return f"{RUNS}/{run}/output-maker-{worker}"
+
+
+def earlier_output(run: str, maker: str) -> str:
+    return f"{RUNS}/{run}/earlier-output/{maker}"
+
+
 def export(run: str) -> str:
     """The SavedModel, with model.keras beside its files; or a Hugging Face folder."""
     return f"{RUNS}/{run}/export"

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from tpuline.cloud.bucket import Bucket, in_parallel
 from tpuline.components.run import read_trials
 from tpuline.job import layout
+from tpuline.job.damage import warn
 from tpuline.job.errors import BadInput, TpulineError, listed
 from tpuline.job.plan import Plan
 from tpuline.job.record import Record
@@ -102,3 +103,6 @@ def _move(names: list[str], scratch: Path, folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (scratch / name).replace(folder / name)
     note_written(folder / name for name in new)
+    beside = {file for parent in {(folder / name).parent for name in names} for file in ours(parent)}
+    if older := sorted({file.relative_to(folder).as_posix() for file in beside} - set(names)):
+        warn(f"{folder} still holds {listed(older)} from an earlier command. An empty folder gets this run's alone.")

@@ -105,8 +105,9 @@ def test_a_typo_in_the_last_line_fails_the_run_and_costs_neither_the_training_no
     assert (resumed["reused_node"], [each["node"] for each in resumed["nodes"]]) == (True, [node["id"]] * 2)
     assert (home / "runs" / failed["run"] / "output/history.csv").read_text() == HISTORY
 
+    assert not tpuline_json("run", job, "--force", TOKEN="another")["reused_node"]
     assert tpuline_json("cancel", "own")["nodes_left"] == 0
-    assert sum(each["seconds"]["idle"] for each in tpuline_json("show", "own")["nodes"]) < 60
+    assert sum(each["seconds"]["idle"] for run in tpuline_json("runs")["runs"] for each in run["nodes"]) < 60
     assert resources(home) == []
 
 
@@ -123,7 +124,9 @@ def test_a_job_runs_on_a_node_from_tpu_create_which_keeps_its_own_deadline(tmp_p
     [node] = tpuline_json("tpu", "create", "--hours", "1", "--type", "v5litepod-4")["nodes"]
     job = script_job(tmp_path, "", tpu={"node": node["id"]})
     [rental] = tpuline_json("run", job)["nodes"]
-    assert (rental["node"], rental["type"], tpuline_json("tpu", "list")["nodes"]) == (node["id"], "v5litepod-4", [node])
+    assert (rental["node"], rental["type"]) == (node["id"], "v5litepod-4")
+    assert tpuline_json("tpu", "list")["nodes"] == [node | {"job": "own"}]
+    assert tpuline("tpu", "ssh", node["id"], "--", "ls").stdout == "train.py\n"
     assert "never stopped" in tpuline("run", job, "--set", "tpu.after=stop", status=2).stderr
     tpuline("run", job, "--set", "tpu.after=delete", "--force")
     assert resources(home) == []

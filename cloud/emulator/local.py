@@ -74,7 +74,7 @@ def dispatch_tasks(home: Path) -> None:
             cloud = Cloud(home, state, Faults(), None)
             cloud.advance()
             tasks.dispatch(state, partial(_send, cloud))
-            if not state.has_timers():
+            if not state.has_timers() and not any("operation" in change for change in state.pending):
                 state.warden = None
                 return
         time.sleep(TICK)

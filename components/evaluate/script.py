@@ -1,6 +1,7 @@
 """What a script left, as a model version. Its figures are its own."""
 
 import math
+import re
 from pathlib import Path
 
 from tpuline.components.evaluate.publish import publish
@@ -15,6 +16,8 @@ from tpuline.serving import gate
 from tpuline.serving.gate import Decision
 from tpuline.serving.versions import can_answer
 
+NO_MODEL = re.compile(r"[./](log|out|err|csv|png|jpg|html|md)$|log\.txt$|\.tfevents\.")
+
 
 def evaluate_script(run: Run, scratch: Path) -> str:
     bucket, job, output = run.bucket, run.plan.job, layout.output(run.id)
@@ -23,7 +26,7 @@ def evaluate_script(run: Run, scratch: Path) -> str:
         return f"no version: that takes a model and a {METRICS} in $TPULINE_OUTPUT"
     evaluation = Evaluation(metrics=reported_metrics(bucket.read(reported), bucket.locate(reported)))
     run.note(evaluation=evaluation)
-    if keys == [reported]:
+    if all(key == reported or NO_MODEL.search(key) for key in keys):
         return f"no version: there is no model beside {METRICS}"
     # One beside the code may be a download.
     own = [key for key in keys if not key.startswith(f"{output}/{BESIDE_CODE}/")]

@@ -7,7 +7,7 @@ from tpuline.cloud.fleet import holdings, remove
 from tpuline.cloud.lease import Clock, moment
 from tpuline.cloud.nodes import Node, dataflow_prefix
 from tpuline.components.run import Run
-from tpuline.components.train.step import Controller
+from tpuline.components.train.renter import Renter
 from tpuline.job.base import now
 from tpuline.job.errors import TpulineError
 from tpuline.job.receipt import Listing
@@ -58,7 +58,7 @@ def clear(run: Run, apis: "Apis", clock: Clock) -> list[str]:
     try:
         for rental in rentals:
             if current and not rental.released:
-                Controller(run, apis, clock, record.receipt).settle(rental)
+                Renter(run, apis, clock, record.receipt).settle(rental)
     finally:
         found = look()
     # Asked after the listing, so that no node in it can be a later execution's.

@@ -1,8 +1,10 @@
 """Nodes that wait for their job's next run. The run that left one pays for it until another takes it."""
 
 from contextlib import suppress
+from hashlib import pbkdf2_hmac
 
 from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.secrets import from_variables
 from tpuline.components.run import read_records
 from tpuline.components.train import billing
 from tpuline.job import layout
@@ -69,10 +71,13 @@ def end_idle(receipt: Receipt, offer: Offer, now: float) -> None:
     billing.total(receipt)
 
 
-def setup_of(plan: Plan, disk_gb: int) -> str:
+def setup_of(plan: Plan, disk_gb: int, emulated: bool) -> str:
     """Names all that is fixed once a node is made, but for its zone. tpuline's bundle holds its packages' pins."""
     keys = {"type", "runtime", "api", "spot", "preemptible", "flex", "reservation", "disk_gb"}
-    return digest(repr((plan.job.rented.model_dump(include=keys), disk_gb, plan.tpuline, plan.replicas)))
+    setup = repr((plan.job.rented.model_dump(include=keys), disk_gb, plan.tpuline, plan.replicas)).encode()
+    # A stand-in node has the variables of the command that rented it. A slow hash keeps them from being guessed.
+    secrets = from_variables(plan.job.secrets) if emulated else {}
+    return digest(pbkdf2_hmac("sha256", ascii(secrets).encode(), setup, 200_000) if secrets else setup)
 
 
 def suits(offer: Offer, setup: str, zones: list[str], now: float, seconds: float) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -16,44 +16,81 @@ INCLUDE = "#!include:"
 
 
 @dataclass(frozen=True)
-class Ignores:
-    rules: tuple[tuple[Path, GitIgnoreSpec], ...] = ()
-    """With the file of each. A later one overrules an earlier."""
+class Rule:
+    """As in git, it holds for what it names. pathspec's own would let `!conf/` bring back all that lies in conf."""
 
-    @classmethod
-    def above(cls, folder: Path) -> Self:
-        """Less those that ignore the folder itself: a job in an ignored folder still needs its code."""
-        parents = []
-        for child in folder, *folder.parents[:-1]:
+    whole: Pattern
+    last_part: Pattern
+
+    def names(self, path: str, name: str) -> bool:
+        return bool(self.last_part.match_file(name) and self.whole.match_file(path))
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    name: str
+    rules: list[Rule]
+    folder: Path
+    way: Path = Path()
+    """From the file to that folder."""
+
+    def ignores(self, path: Path, is_folder: bool) -> bool | None:
+        """None if no rule names it."""
+        inside, end = self.way / path.relative_to(self.folder), "/" * is_folder
+        whole, name = inside.as_posix() + end, inside.name + end
+        return next((rule.whole.include for rule in reversed(self.rules) if rule.names(whole, name)), None)
+
+
+@dataclass(frozen=True)
+class Ignores:
+    files: tuple[RuleFile, ...] = ()
+    """A later one overrules an earlier."""
+
+    def arriving_at(self, folder: Path) -> Self:
+        """With the rules above the real place of the job's folder, or of a linked one."""
+        real, parents = folder.resolve(), []
+        for child in real, *real.parents[:-1]:
             if (child / ".git").exists():
                 break
             parents.append(child.parent)
-        rules = []
-        for file in (parent / name for parent in reversed(parents) for name in NAMES):
-            way = f"{folder.relative_to(file.parent).as_posix()}/"
-            rules.append((file, GitIgnoreSpec([each for each in _read(file).patterns if not each.match_file(way)])))
-        return cls(tuple(rule for rule in rules if rule[1].patterns))
+        files = []
+        for parent in reversed(parents):
+            for file in _rule_files(parent):
+                way = real.relative_to(parent)
+                # A job in a folder that is ignored whole, as by `*`, still needs its code.
+                if file.ignores(real, True):
+                    others = [rule for rule in file.rules if not rule.names(f"{way.as_posix()}/", f"{way.name}/")]
+                    file = replace(file, rules=others)
+                files.append(replace(file, folder=folder, way=way))
+        return type(self)((*files, *self.files))
 
     def inside(self, folder: Path) -> Self:
-        own = ((folder / name, _read(folder / name)) for name in NAMES)
-        return type(self)((*self.rules, *(rule for rule in own if rule[1].patterns)))
+        return type(self)((*self.files, *_rule_files(folder)))
 
     def source(self, path: Path, is_folder: bool) -> str | None:
-        """The name of the file that ignores this path, if one does."""
-        for file, spec in reversed(self.rules):
-            name = path.relative_to(file.parent).as_posix() + "/" * is_folder
-            if (ignored := spec.check_file(name).include) is not None:
+        """The name of the file that ignores this path, or the file that it links to."""
+        for file in reversed(self.files):
+            if (ignored := file.ignores(path, is_folder)) is not None:
                 return file.name if ignored else None
+        if path.is_symlink() and path.is_file():
+            real = path.resolve()
+            return Ignores().arriving_at(real.parent).inside(real.parent).source(real, False)
         return None
 
 
-def _read(file: Path) -> GitIgnoreSpec:
-    patterns: list[Pattern] = []
+def _rule_files(folder: Path) -> list[RuleFile]:
+    return [RuleFile(name, rules, folder) for name in NAMES if (rules := _rules(folder / name))]
+
+
+def _rules(file: Path) -> list[Rule]:
+    rules = []
     for line in _lines(file):
-        for rule in _lines(file.parent / line.removeprefix(INCLUDE).strip()) if line.startswith(INCLUDE) else [line]:
+        for text in _lines(file.parent / line.removeprefix(INCLUDE).strip()) if line.startswith(INCLUDE) else [line]:
+            last_part = "/" + re.sub(r".*/(?=\s*[^/\s])", "", text.removeprefix("!"))
             with suppress(ValueError, re.error):  # Git, too, passes over a line that is no pattern.
-                patterns += GitIgnoreSpec.from_lines([rule]).patterns
-    return GitIgnoreSpec(patterns)
+                whole, last = GitIgnoreSpec.from_lines([text, last_part]).patterns
+                rules += [Rule(whole, last)] if whole.include is not None else []
+    return rules
 
 
 def _lines(file: Path) -> list[str]:

@@ -8,12 +8,15 @@ from pathlib import Path
 
 from tpuline.cloud.bundle import Code, pack_code
 from tpuline.cloud.credentials import credentials_in
+from tpuline.job.addresses import PLACEHOLDER, exposure
 from tpuline.job.errors import BadInput, listed
 from tpuline.job.schema import Job
 from tpuline.job.verdict import size
 from tpuline.pipelines.code.selection import Selection
 
 PROGRAM = re.compile(r"(?<![^\s;&|(])[\w./-]+\.(?:py|sh)(?![^\s;&|)])")
+JOB_FILE = re.compile(r"^data:[\s\S]{0,9999}?\bsource:", re.MULTILINE)
+ADDRESS = re.compile(r"""https://[^\s"',]+""")
 IMPORT = re.compile(rb"^[ \t]*(?:import|from) +([\w.]+)", re.MULTILINE)
 
 
@@ -30,7 +33,7 @@ def pack_job(job: Job, job_file: Path, data: Iterable[Path]) -> tuple[Code | Non
         if (selection.folder / name).is_file() and (why := selection.why_left_out(os.path.normpath(name))):
             raise BadInput(f"{key}: {name} would be left out ({why}). Add `include: [{name}]` to the job.")
     _refuse_credentials(selection)
-    return pack_code(selection.sent), [*_account(selection), *_missed_imports(selection)]
+    return pack_code(selection.sent), [*_account(selection), *_missed_imports(selection), *_missed_job(job, selection)]
 
 
 def _named_files(job: Job, folder: Path) -> dict[str, str]:
@@ -50,11 +53,19 @@ def _named_files(job: Job, folder: Path) -> dict[str, str]:
 
 def _refuse_credentials(selection: Selection) -> None:
     files = {name: file for name, file in selection.sent.items() if file.is_file()}
-    if found := [f"{name} holds {what}" for name, file in files.items() if (what := credentials_in(file))]:
+    if found := [f"{name} holds {what}" for name, file in files.items() if (what := _secret_in(file))]:
         raise BadInput(
             f"{listed(found)}. Nothing was uploaded. Move such a file out of {selection.folder}, or list it in "
             ".gitignore and not in `include`. A node has an account of its own, and takes any other key from `secrets`."
         )
+
+
+def _secret_in(file: Path) -> str | None:
+    """An old copy of a job may still have what the job itself is refused for."""
+    text = file.read_text(errors="replace") if file.suffix in (".yaml", ".yml") else ""
+    if JOB_FILE.search(text) and any(exposure(each, PLACEHOLDER.findall(each)) for each in ADDRESS.findall(text)):
+        return "a password or a signature in an address"
+    return credentials_in(file)
 
 
 def _account(selection: Selection) -> list[str]:
@@ -84,3 +95,13 @@ def _missed_imports(selection: Selection) -> list[str]:
         f"Warning: {importer} imports {name}, which is left out. If it is needed, add `include: [{name}]` to the job."
         for name, importer in importers.items()
     ]
+
+
+def _missed_job(job: Job, selection: Selection) -> list[str]:
+    name = selection.job_file.name
+    sources = (file for file in selection.sent.values() if file.suffix == ".py" and file.is_file())
+    quoted = re.compile(rb"""["'/]%b["']""" % re.escape(os.fsencode(name)))
+    named = (job.script and name in job.script.run) or any(quoted.search(file.read_bytes()) for file in sources)
+    if not named or name in selection.sent:
+        return []
+    return [f"Warning: the code names {name}, which is left out. If it is needed, add `include: [{name}]` to the job."]

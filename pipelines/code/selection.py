@@ -34,7 +34,7 @@ class Selection:
         self._data: dict[Path, set[str]] = defaultdict(set)
         for file in data:
             self._data[real(file.parent)].add(file.name)
-        self._walk(self.folder, Ignores.above(self.folder), [])
+        self._walk(self.folder, Ignores().arriving_at(self.folder), [])
         for pattern in include:
             self._include(pattern)
 
@@ -57,7 +57,7 @@ class Selection:
             if why := known or _unwanted(path, rules, trail):
                 self.left_out[self._name(path) + "/" * path.is_dir()] = why
             elif path.is_dir():
-                self._walk(path, rules, trail)
+                self._walk(path, rules.arriving_at(path) if rules and path.is_symlink() else rules, trail)
             else:
                 self._send(path)
 

@@ -24,7 +24,10 @@ def read(folder, source, *overrides, key="source"):
         "https://ada:hush@host/a.csv",
         "https://ada:hu/hush#@host/a.csv",
         "https://ada:${PASSWORD}hush@host/a.csv",
+        "https://ada:1234/hush@host/a.csv",
         "https://hush@host/a.csv",
+        "https://hush0123456789abcdef0123:${PASSWORD}@host/a.csv",
+        "https://host/a.csv?id=1;sig=hush",
         "postgres://ada:hush@host/db",
         "https://host/a b.csv?X-Goog-Expires=60&X-Goog-Signature=hush",
         "https://host/a.csv?sv=2024&sig=hush",
@@ -52,7 +55,7 @@ def test_no_other_error_repeats_it(tmp_path, override):
 @pytest.mark.parametrize(
     "address",
     [
-        "https://host:8443/v@2/a.csv?format=csv&gid=0",
+        "https://example.com:8443/v@2/a.csv?format=csv&gid=0&sort_key=a",
         "https://host/a.csv?revision=0123456789abcdef0123456789abcdef01234567",
         "https://ada:${PASSWORD}@host/a.csv?token=${PASSWORD}",
         "https://host/a.csv?${PASSWORD}",

@@ -74,7 +74,7 @@ def assert_whole(bucket):
     """Every version that is listed serves and can be gated against, and every run that is listed can go on."""
     registry = read_registry(bucket, "days")
     for version in registry.versions:
-        for name in ("saved_model.pb", "variables/variables.data"):
+        for name in ("model.pt", "variables/variables.data"):
             assert bucket.read(f"{layout.version('days', version.version)}/{name}").decode() == version.run
         assert_startable(bucket, version.plan, version.dataset)
     served = re.search(r"versions: (\d+)", bucket.read(layout.serving_config("days")).decode())[1]
@@ -89,7 +89,7 @@ def assert_whole(bucket):
 def test_the_command_lists_and_with_yes_deletes_just_that(on_disk, home):
     made = [on_disk.finish(number) for number in (1, 2, 3, 4)]
     on_disk.bucket.write("datasets/mine/rows.csv", b"a person's own")
-    on_disk.bucket.write("models/mine/versions/1/saved_model.pb", b"a person's own")
+    on_disk.bucket.write("models/mine/versions/1/model.pt", b"a person's own")
     before = files_of(on_disk.bucket)
     listed = tpuline_json("prune", "--keep", 1)
     assert "Add --yes" in tpuline("prune", "--keep", 1).stdout

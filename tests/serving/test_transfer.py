@@ -94,8 +94,9 @@ def test_damage_is_named_and_nothing_is_promoted(dev, prod, part, lost):
 def test_a_version_with_no_checksums_is_held_against_its_runs_export_or_else_warned_of(dev, prod):
     for number in (1, 2):
         dev.delete(layout.checksums("days", number))
+        dev.write(f"{layout.version('days', number)}/saved_model.pb", b"as the first release's all have")
     assert "unchecked" in promote_from(dev, prod, "days", 1)[0]
-    dev.write(f"{layout.export(read_registry(dev, 'days').version(2).run)}/saved_model.pb", b"as it was")
+    dev.write(f"{layout.export(read_registry(dev, 'days').version(2).run)}/model.pt", b"as it was")
     with pytest.raises(TpulineError, match="does not match"):
         promote_from(dev, prod, "days", 2)
 
@@ -121,7 +122,7 @@ def test_a_kill_at_any_point_leaves_a_whole_model_in_service_and_a_retry_finishe
             break
         except Killed:
             current = read_registry(bucket, "days").current
-        assert set(below(bucket, layout.version("days", current.version)).values()) == {current.run.encode()}
+        assert [*below(bucket, layout.version("days", current.version)).values()].count(current.run.encode()) == 2
         assert bucket.exists(layout.manifest(current.dataset))
         promote_from(dev, bucket, "days", 2)
         assert [version.origin[-1] for version in read_registry(bucket, "days").versions] == ["1", "2"]

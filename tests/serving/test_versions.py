@@ -15,7 +15,7 @@ from support import tpuline, tpuline_json
 from tpuline.cloud.bucket import in_parallel, open_bucket
 from tpuline.cloud.emulator.storage import serve_storage
 from tpuline.cloud.folder import FolderBucket
-from tpuline.components.evaluate.step import publish
+from tpuline.components.evaluate.publish import publish
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import now

@@ -227,6 +227,16 @@ def test_schedule(stack, job):
         configure(stack)
 
 
+def test_idle_node(stack, job):
+    file = job("echo here > mark", tpu=TPU | {"idle_minutes": 10})
+    first, second = (ask(stack, "run", file, "--force") for _ in range(2))
+    assert (first["reused_node"], second["reused_node"]) == (False, True)
+    shown = tpuline("tpu", "ssh", second["run"], "--stack", stack.name, "--", "cat mark", cwd=stack.folder).stdout
+    assert ("here" in shown, ask(stack, "cancel", second["run"])["nodes_left"]) == (True, 0)
+    [node] = ask(stack, "tpu", "create", "--hours", "1", "--type", TPU["type"], "--zone", TPU["zones"][0])["nodes"]
+    succeeds(stack, job("true", tpu={"node": node["id"], "after": "delete"}), "local")
+
+
 def test_dataflow(stack, job):
     bucket = open_bucket(stack.deployment().bucket)
     bucket.write("smoke/rows.csv", ROWS.encode())

@@ -104,8 +104,8 @@ class History:
         run = self.train(self.start(number, *overrides))
         if run.record().status == "running":
             output = layout.output(run.id)
-            for name in ("saved_model.pb", "variables/variables.data"):
-                self.bucket.write(f"{output}/model/{name}", run.id.encode())
+            for name in ("model.pt", "variables/variables.data"):
+                self.bucket.write(f"{output}/{name}", run.id.encode())
             self.bucket.write(f"{output}/metrics.json", b'{"loss": %f}' % (loss or 1 / number))
             assert attempt(evaluate, run).failure is None
             run.note(status="succeeded")

@@ -60,7 +60,8 @@ def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
     device = accelerator(plan.job.rented.type).device
     provided = node_pins(plan.job.engine, device)
     file = RequirementsFile(cached_code(bucket, plan.code), section.requirements)
-    key = layout.requirements(digest(repr((basis(file.code, file.name), file.name, bool(plan.job.script), provided))))
+    wanted = (plan.job.name, basis(file.code, file.name), file.name, bool(plan.job.script), provided)
+    key = layout.requirements(digest(repr(wanted)))
     if (lock := bucket.find(key, Lock)) is None:
         lock = file.for_script(device) if plan.job.script else file.for_model(provided)
         bucket.save(key, lock)

@@ -1,11 +1,14 @@
 """Keeps the run's output in the bucket up to date while the script runs, so that it can be watched."""
 
+import re
 import shutil
 import time
 import uuid
 from contextlib import suppress
 
 from tpuline.cloud.bucket import Bucket, in_parallel
+from tpuline.job import layout
+from tpuline.job.errors import listed
 from tpuline.trainer.script.leaks import Leaks
 from tpuline.trainer.script.results import Listing, Results
 
@@ -14,16 +17,47 @@ PAUSE_FACTOR = 10
 """A pause lasts so many times as long as the sending before it."""
 GROWING_BYTES = 32 * 2**20
 """A larger file is sent only once it stands still."""
+OTHER_HOST = re.compile(r"/host-\d+/")
 
 
 class Delivery:
     """It deletes only what it saw the script delete. What an earlier node wrote after its last checkpoint stays."""
 
-    def __init__(self, bucket: Bucket, folder: str, results: Results) -> None:
-        self.bucket, self.folder, self.results = bucket, folder, results
+    def __init__(self, bucket: Bucket, run: str, worker: int, results: Results) -> None:
+        self.bucket, self.run, self.worker, self.results = bucket, run, worker, results
+        self.folder = layout.output(run) + (f"/host-{worker}" if worker else "")
+        self.earlier_folder, self.earlier = "", dict[str, int]()
         self.seen = results.listing()
         self.sent: Listing = dict.fromkeys(self.seen, (-1, -1))
         self.due = time.monotonic() + PAUSE_SECONDS
+
+    def begin(self, maker: str) -> None:
+        """Move aside what other code left beyond its checkpoint. It must not pass for this code's, nor be lost."""
+        bucket, key, output = self.bucket, layout.output_maker(self.run, self.worker), layout.output(self.run)
+        before = bucket.read(key).decode() if bucket.exists(key) else "first"
+        if before == maker:
+            return
+        self.earlier_folder, restored = layout.earlier_output(self.run, before), self._sizes()
+        self.earlier = {
+            entry.key: entry.size
+            for entry in bucket.entries(self.folder)
+            if entry.size != restored.get(entry.key) and not OTHER_HOST.match(entry.key.removeprefix(self.folder))
+        }
+
+        def move(key: str) -> None:
+            with bucket.filling(self.earlier_folder + key.removeprefix(output)) as file:
+                bucket.download(key, file)
+            bucket.delete(key)
+
+        in_parallel(move, self.earlier)
+        bucket.write(key, maker.encode())
+
+    @property
+    def warnings(self) -> list[str]:
+        sizes = self._sizes()
+        lost = [key.removeprefix(f"{self.folder}/") for key, size in self.earlier.items() if sizes.get(key, -1) < size]
+        place = self.bucket.locate(self.earlier_folder)
+        return [f"The run's earlier code left more in {listed(lost)}. That is kept in {place}."] if lost else []
 
     def poll(self) -> None:
         if (started := time.monotonic()) >= self.due:
@@ -52,6 +86,9 @@ class Delivery:
         in_parallel(self.bucket.delete, map(self._key, gone))
         self.sent = {name: stamp for name, stamp in self.sent.items() if name not in gone}
         in_parallel(send, [name for name in names if self.seen[name] != self.sent.get(name)])
+
+    def _sizes(self) -> dict[str, int]:
+        return {self._key(name): size for name, (size, _) in self.seen.items()}
 
     def _key(self, name: str) -> str:
         return f"{self.folder}/{name.removeprefix('output/')}"

@@ -14,7 +14,7 @@ from threading import Event
 
 from tpuline.cloud.accelerators import accelerator
 from tpuline.cloud.bucket import Bucket
-from tpuline.job import layout
+from tpuline.job.base import digest
 from tpuline.job.node import Assignment, Progress
 from tpuline.job.plan import Plan
 from tpuline.job.script import BESIDE_CODE, Script
@@ -64,8 +64,8 @@ class Execution:
         code = fetch_code(self.bucket, self.plan.code, self.work / BESIDE_CODE)
         results = Results(self.work)
         mirror = Mirror(self.bucket, run, self.host, self.plan.code, results, self.leaks)
-        own_folder = f"/host-{self.host.worker}" if self.host.worker else ""
-        delivery = Delivery(self.bucket, layout.output(run) + own_folder, results)
+        delivery = Delivery(self.bucket, run, self.host.worker, results)
+        delivery.begin(digest(f"{self.plan.code} {script.model_dump_json()}"))
         device = accelerator(self.plan.job.rented.type).device
         meeting = f"{self.assignment.id} {run}"
         variables = script_variables(script, self.host, meeting, self.work, self.environment, device)
@@ -82,7 +82,7 @@ class Execution:
         )
         ending = self._follow(process, mirror, delivery, device, lines)
         delivery.finish(self.leaks)
-        ending.warnings = [*ending.warnings, *self.leaks.warnings, *results.warnings]
+        ending.warnings = [*ending.warnings, *self.leaks.warnings, *results.warnings, *delivery.warnings]
         return ending.failed(self.leaks.refusal) if self.leaks.withheld else ending
 
     def _follow(

@@ -14,7 +14,7 @@ from support.checks import customers
 from support.runs import new_run, write_job
 from tpuline.components.convert import step
 from tpuline.components.convert.step import convert
-from tpuline.components.evaluate.step import publish
+from tpuline.components.evaluate.publish import publish
 from tpuline.components.perform import attempt
 from tpuline.components.report.page import render_report
 from tpuline.data.examples import read_examples

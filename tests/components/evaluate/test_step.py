@@ -63,12 +63,12 @@ def test_other_files_make_a_version_that_is_declined_with_the_reason(tmp_path, h
         assert "no SavedModel" in tpuline(*command, status=2).stderr
 
 
-def test_figures_alone_make_no_version(tmp_path):
-    evaluate(run := left(tmp_path / "job"))
+def test_figures_and_logs_alone_make_no_version(tmp_path):
+    evaluate(run := left(tmp_path / "job", {"code/train.log": b"", "history.csv": b""}))
     assert (run.record().model, run.record().evaluation.metrics) == (None, {"loss": 1})
 
 
 def test_a_model_that_can_be_served_is_not_replaced_by_one_that_cannot(tmp_path):
     evaluate(left(tmp_path / "job", saved_model="model"))
-    evaluate(run := left(tmp_path / "job", {"metrics.json": b'{"loss": 0.5}', "train.log": b""}))
+    evaluate(run := left(tmp_path / "job", {"metrics.json": b'{"loss": 0.5}', "model.pt": b""}))
     assert (run.record().model.version, read_registry(run.bucket, "own").current.version) == (2, 1)

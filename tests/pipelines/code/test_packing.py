@@ -40,6 +40,10 @@ def sent(draft):
         ({".gitignore": "*.env\ndump", ".gcloudignore": "!lib/dump"}, ["lib/dump/a"]),
         ({"../.gitignore": "*.env\njob/dump\n", "lib/.gitignore": "*"}, []),
         ({"../.gitignore": "job/\n*.env"}, ["dump/a", "lib/dump/a"]),
+        ({"../.gitignore": "*\n!*/\n!*.py"}, []),
+        ({"../.gitignore": "*"}, ["dump/a", "lib/dump/a", "prod.env"]),
+        ({"../.gitignore": "a", ".gitignore": "!dump/\n**/prod.env"}, []),
+        ({".gitignore": "# note\n\nlib/**\n/dump/*  \n"}, ["prod.env"]),
         ({"../../.gitignore": "*.env"}, ["dump/a", "lib/dump/a", "prod.env"]),
     ],
 )
@@ -74,6 +78,18 @@ def test_linked_folders_and_files_that_only_have_the_names_of_tpulines_own_trave
     (folder / "shared").symlink_to(write_files(folder.with_name("shared"), {"util.py": ""}))
     files = {"conf/pipeline.yaml": "steps: []", "web/site.json": "{}", "report-template.html": "<html>"}
     assert sent(plan(folder, files)) == sorted([*files, "shared/util.py"])
+
+
+def test_a_link_leads_to_nothing_that_is_ignored_where_it_really_lies(folder):
+    write_files(folder.parent, {".gitignore": "/lib/prod.env", "lib/prod.env": "", "lib/util.py": ""})
+    (folder / "shared").symlink_to("../lib")
+    (folder / "settings").symlink_to("../lib/prod.env")
+    assert sent(plan(folder)) == ["shared/util.py"]
+
+
+def test_code_that_reads_the_job_file_is_told_how_to_get_it(folder):
+    assert "include: [job.yaml]" in plan(folder, {"train.py": "open('job.yaml')"}).notes[-1]
+    assert (sent(draft := plan(folder, include="job.yaml")), len(draft.notes)) == (["job.yaml"], 1)
 
 
 def test_include_brings_back_what_it_names_and_no_more(folder):
@@ -117,6 +133,7 @@ def test_an_import_of_what_is_left_out_is_warned_of(folder):
         ("id_rsa", MADE_UP_KEY.replace("\n", "\r\n").encode("utf-16"), "a private key"),
         ("dump", bytes(2**20 - 20) + MADE_UP_KEY.encode(), "a private key"),
         ("old.gz", gzip.compress(MADE_UP_KEY.encode()), "a private key"),
+        ("old.yaml", "data:\n  source: https://ada:hush@host/a.csv", "a password or a signature in an address"),
         ("store.P12", b"0", "a private key"),
         ("account.txt", ACCOUNT, "Google credentials"),
         ("a.ipynb", json.dumps({"source": USER}), "Google credentials"),

@@ -33,6 +33,9 @@ def run(tmp_path):
         "train() { CRASH; echo on; }; train; echo on",
         "set -eu; CRASH; echo on",
         "yes | head -0; CRASH",
+        "CRASH | yes | head -0",
+        "CRASH & a=$!; true & wait $a $!",
+        "false || true\nCRASH &&\n echo --split test $((1 + 1))\necho on",
     ],
 )
 def test_a_crash_anywhere_ends_the_command_with_its_status(run, command):
@@ -45,6 +48,10 @@ def test_a_crash_anywhere_ends_the_command_with_its_status(run, command):
         "CRASH || echo end",
         "if CRASH; then echo no; fi; echo end",
         "[ -f absent ] && echo no\necho end",
+        "ls absent 2>/dev/null && echo no\ntrue && echo end",
+        "CRASH &&\n echo no ||\n echo end",
+        "true && true\nif CRASH\nthen :\nelse echo end\nfi",
+        "trap 'echo end' EXIT; true && true",
         "set +e; CRASH; echo end",
         "yes end | head -1",
         "word=$(yes end | head -1); true && echo $word",

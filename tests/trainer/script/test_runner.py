@@ -110,6 +110,20 @@ def test_what_is_written_beside_the_code_comes_home_up_to_the_limit(node):
     assert {name: node.output(name) for name in stored} == {"code/saved/model": b"m\n", "code/scores": b"old\nm\n"}
 
 
+def test_what_other_code_left_after_its_checkpoint_is_moved_aside_and_named(node):
+    epoch = "echo 1 > history; touch kept $TPULINE_CHECKPOINTS/state; sleep 0.5"
+    node.assign_script(f"cd $TPULINE_OUTPUT; {epoch}; echo 2 >> history; touch metrics.json; false")
+    node.wait_for()
+    node.assign_script("touch $TPULINE_OUTPUT/new")
+    assert "left more in history, metrics.json" in node.wait_for().warnings[0]
+    stored = {entry.key: entry.size for entry in node.bucket.entries(layout.run("run-1"))}
+    now, earlier = (
+        {key.rpartition("/")[2]: size for key, size in stored.items() if f"/{folder}/" in key}
+        for folder in ("output", "earlier-output")
+    )
+    assert (now, earlier) == ({"history": 2, "kept": 0, "new": 0}, {"history": 4, "metrics.json": 0})
+
+
 def test_output_can_be_watched_while_the_script_runs(node):
     node.assign_script("echo 1 > $TPULINE_OUTPUT/events.out.tfevents.1; sleep 900")
     until(lambda: node.bucket.exists(f"{layout.output('run-1')}/events.out.tfevents.1"))
