@@ -54,7 +54,7 @@ class Display:
         detail = record.steps[name].note if name in record.steps else ""
         if name == "train" and name in record.steps:
             detail = record.receipt.activity
-            if detail != self.activity:
+            if detail not in ("", self.activity):
                 self.activity = detail
                 self._line(f"       {name:<8} {detail}")
         counting = progress if progress and progress.phase == "training" else None

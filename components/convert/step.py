@@ -1,33 +1,16 @@
 """The convert step: make the dataset, then decide whether it is worth renting anything."""
 
 import time
+from collections.abc import Callable
 
-from tpuline.cloud.secrets import read_secrets
-from tpuline.components.convert.checks import check_data
 from tpuline.components.convert.turns import take_turn
 from tpuline.components.run import Run
-from tpuline.data.checks.sample import sample_of
-from tpuline.data.conversion import Progress
-from tpuline.data.pretrained.source import take_snapshot
-from tpuline.data.sources import SourceFile
 from tpuline.job import layout
-from tpuline.job.base import now
-from tpuline.job.card import CARD, Card
-from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Manifest
-from tpuline.job.origin import MAX_LISTED_FILES, SCHEDULE, ReadFile, Sources
+from tpuline.job.origin import SCHEDULE
 from tpuline.job.plan import fingerprint
 from tpuline.job.record import Record, Step
 from tpuline.job.registry import Registry
-from tpuline.job.schema import Job
-from tpuline.job.space import extremes, varied
-from tpuline.models.inheritance import with_classes_of
-from tpuline.models.tasks import task_of
-from tpuline.serving import precedent
-from tpuline.serving.parent import FROM_NOTHING, as_child_of, find_parent
-from tpuline.serving.precedent import Precedent
 from tpuline.serving.recovery import loss
-from tpuline.serving.slices import slice_columns
 from tpuline.serving.versions import propagate, read_registry
 
 PROGRESS_SECONDS = 2
@@ -37,7 +20,11 @@ TURN_SECONDS = 2
 def convert(run: Run) -> str:
     # A resumed run keeps its dataset: its checkpoints belong to that one, whatever the source holds now.
     record, job, show = run.record(), run.plan.job, _progress(run)
-    manifest = run.manifest() if record.dataset else _convert_source(run, show)
+    manifest = None
+    if job.data:  # A script with none is spared these imports, and so half a second of each edit.
+        from tpuline.components.convert.dataset import accept_data, convert_source
+
+        manifest = run.manifest() if record.dataset else convert_source(run, show)
     converted = manifest.digest if manifest else None
     # What a script with no `data` reads cannot be seen, so on a schedule it counts as new each time.
     unseen = not job.data and (job.schedule or record.user == SCHEDULE)
@@ -55,21 +42,10 @@ def convert(run: Run) -> str:
         return f"same data, code and job as run {earlier.run}"
     if manifest is None:
         return "no data to convert"
-    if job.model:
-        _check_fit(job, manifest)
-    # A repeated run keeps the start that it was given, and so do checkpoints.
-    if not record.again:
-        served = Precedent.find(run.bucket, job)
-        mended = check_data(run, read_registry(run.bucket, job.name), served, manifest, show) if served else set()
-        if not record.receipt.nodes:
-            _choose_start(run, manifest, served, mended)
-    if any(shard.in_place for shards in manifest.shards.values() for shard in shards):
-        sample_of(run.bucket, manifest, show)  # They are the user's, and may be gone by the next run.
-    counts = ", ".join(f"{count:,} {split}" for split, count in manifest.examples.items())
-    return counts + (f"; {manifest.skipped:,} skipped" if manifest.skipped else "")
+    return accept_data(run, record, manifest, show)
 
 
-def _progress(run: Run) -> Progress:
+def _progress(run: Run) -> Callable[[str], None]:
     shown = time.monotonic()
 
     def show(phrase: str) -> None:
@@ -79,59 +55,6 @@ def _progress(run: Run) -> Progress:
             run.update(lambda record: setattr(record.steps.setdefault("convert", Step()), "note", phrase))
 
     return show
-
-
-def _convert_source(run: Run, show: Progress) -> Manifest | None:
-    job, snapshot = run.plan.job, None
-    if not job.data:
-        return None
-    secrets = read_secrets(run.bucket, job.secrets)
-    if job.model and job.model.pretrained:
-        snapshot = take_snapshot(job, run.bucket, secrets.get("HF_TOKEN"), show)
-    if snapshot:
-        run.note(pretrained=snapshot.lineage, snapshot=snapshot.digest)
-
-    def listed(files: list[SourceFile]) -> None:
-        read = [
-            ReadFile(name=file.name, address=file.origin or file.address, bytes=file.size, crc32c=file.crc32c)
-            for file in files[-MAX_LISTED_FILES:]
-        ]
-        run.bucket.save(layout.sources(run.id), Sources(count=len(files), files=read))
-        run.note(data_time=now())
-
-    served = Precedent.find(run.bucket, job)
-    options = {"deployment": run.deployment, "progress": show, "owner": run.execution, "pretrained": snapshot}
-    manifest = precedent.convert(job, run.bucket, served, listed=listed, secrets=secrets, **options)
-    run.warn(*map(str, served.warnings if served else ()))
-    return manifest
-
-
-def _check_fit(job: Job, manifest: Manifest) -> None:
-    if not manifest.examples["test"]:
-        if manifest.kind == "tfrecords":
-            raise BadInput("data.source: no labelled record is left to score the model on. Name some under `test`.")
-        raise BadInput("data.split: no example is left to score the model on. Raise data.split.test, or add data.")
-    if job.sweep and not manifest.examples["validation"]:
-        raise BadInput("sweep: trials are ranked on the validation split, which is empty. Raise data.split.validation.")
-    for each in (job, *(varied(job, {key: value}) for key, value in extremes(job))):
-        task_of(manifest).check(each)
-    slice_columns(job, manifest)
-
-
-def _choose_start(run: Run, manifest: Manifest, served: Precedent | None, mended: set[str]) -> None:
-    job, seen = run.plan.job, manifest
-    if parent := find_parent(run.bucket, job):
-        run.note(parent=parent.version, inherited=parent.datasets)
-        seen = as_child_of(run.bucket, job.name, parent, manifest)
-    elif job.train.start_from:
-        run.warn(FROM_NOTHING)
-    elif job.model and served and served.same_job:
-        card = run.bucket.find(f"{layout.version(job.name, served.version.version)}/{CARD}", Card)
-        seen = with_classes_of(card.manifest, manifest, mended) if card else manifest
-    if seen == manifest:
-        run.bucket.delete(layout.inherited_manifest(run.id))
-    else:
-        run.bucket.save(layout.inherited_manifest(run.id), seen)
 
 
 def _earlier_run(run: Run, name: str) -> Record | None:

@@ -21,9 +21,19 @@ class Rule:
 
     whole: Pattern
     last_part: Pattern
+    depth: int | None
+    """How many folders lie above what it names, where that is fixed."""
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        text = re.sub(r"/\*\*\s*$", "/**/*", text)  # What lies inside, and not the folder.
+        *folders, last = re.split(r"/(?=\s*[^/\s])", text.removeprefix("!"))
+        whole, last_part = GitIgnoreSpec.from_lines([text, f"/{last}"]).patterns
+        return cls(whole, last_part, sum(map(bool, folders)) if folders and "**" not in folders else None)
 
     def names(self, path: str, name: str) -> bool:
-        return bool(self.last_part.match_file(name) and self.whole.match_file(path))
+        deep_enough = self.depth in (None, path.rstrip("/").count("/"))
+        return bool(deep_enough and self.last_part.match_file(name) and self.whole.match_file(path))
 
 
 @dataclass(frozen=True)
@@ -86,11 +96,9 @@ def _rules(file: Path) -> list[Rule]:
     rules = []
     for line in _lines(file):
         for text in _lines(file.parent / line.removeprefix(INCLUDE).strip()) if line.startswith(INCLUDE) else [line]:
-            last_part = "/" + re.sub(r".*/(?=\s*[^/\s])", "", text.removeprefix("!"))
             with suppress(ValueError, re.error):  # Git, too, passes over a line that is no pattern.
-                whole, last = GitIgnoreSpec.from_lines([text, last_part]).patterns
-                rules += [Rule(whole, last)] if whole.include is not None else []
-    return rules
+                rules.append(Rule.of(text))
+    return [rule for rule in rules if rule.whole.include is not None]
 
 
 def _lines(file: Path) -> list[str]:
