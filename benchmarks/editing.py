@@ -31,7 +31,7 @@ def first_line(command: list[str], folder: Path, edit: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     run, rounds = [*TPULINE, "run", "job.yaml"], []
     for _ in range(parser.parse_args().rounds):
         with tempfile.TemporaryDirectory() as scratch:

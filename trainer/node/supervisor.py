@@ -76,7 +76,8 @@ class Supervisor:
                 self.main.terminate()
 
     def progress(self) -> Progress:
-        if time.monotonic() - self.shipped_at > POLLS_PER_LOG_PART * self.host.poll_seconds:
+        first_words = self.log.last and not self.log.shipped
+        if first_words or time.monotonic() - self.shipped_at > POLLS_PER_LOG_PART * self.host.poll_seconds:
             self.shipped_at = time.monotonic()
             self.log.ship()
         progress = self._own_progress(self.main) if self.main else self._coordinator_progress()

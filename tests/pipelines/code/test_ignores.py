@@ -6,8 +6,8 @@ import pytest
 from support.runs import write_files
 from tpuline.pipelines.code.selection import Selection
 
-RULES = """* !*/ !*.py *.env a a/ /a !a !a/ a/* a/** **/b **/b/ b/x.env /job/a job/a/b !b/ !x.env a/**/x.env ?.py [ab] */b
-!a/b !/a/*.py #a b/*/""".split()  # noqa: SIM905
+RULES = """* !*/ !*.py *.env a a/ /a !a !a/ a/* a/** **/b **/b/ b/x.env /job/a job/a/b !b/ !x.env a/**/x.env ?.py
+[ab] */b !a/b !/a/*.py #a b/*/""".split()  # noqa: SIM905
 FILES = [folder + name for folder in ("", "a/", "b/", "a/b/", "b/a/", "a/a/") for name in ("x.env", "y.py")]
 
 
