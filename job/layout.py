@@ -108,6 +108,11 @@ def checkpoints(run: str) -> str:
     return f"{CHECKPOINTS}/{run}"
 
 
+def marker(checkpoint: str, host: int) -> str:
+    """In the folder of a model's checkpoint. Each host writes its own, last."""
+    return f"{checkpoint}/marker{f'-{host}' if host else ''}.json"
+
+
 def snapshot(run: str, worker: int) -> str:
     """Names the files of a script's newest checkpoint on one host."""
     return f"{checkpoints(run)}/host-{worker}.json"

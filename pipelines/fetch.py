@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from tpuline.cloud.bucket import Bucket, in_parallel
 from tpuline.components.run import read_trials
 from tpuline.job import layout
+from tpuline.job.base import Stored
 from tpuline.job.damage import warn
 from tpuline.job.errors import BadInput, TpulineError, listed
 from tpuline.job.plan import Plan
@@ -22,6 +23,13 @@ TRIES = 5
 
 Files = dict[str, str]
 """Each file's key, by its own name."""
+
+
+class Hosts(Stored):
+    """Of a checkpoint's marker, whose own class would load TensorFlow."""
+
+    format: int = 2
+    hosts: int = 1
 
 
 def fetch_run(bucket: Bucket, record: Record, folder: Path, checkpoint: bool, tell: Callable[[str], None]) -> list[str]:
@@ -64,9 +72,11 @@ def _checkpoint(bucket: Bucket, record: Record) -> Files:
             for worker, snapshot in enumerate(hosts)
             for name, key in (snapshot.objects if snapshot else {}).items()
         }
-    from tpuline.trainer.checkpoints import newest_whole
-
-    return _below(bucket, folder) if (folder := newest_whole(bucket, run)) else {}
+    for name in reversed(bucket.folders(layout.checkpoints(run))):
+        marker = bucket.find(layout.marker(folder := f"{layout.checkpoints(run)}/{name}", 0), Hosts)
+        if marker and all(bucket.exists(layout.marker(folder, host)) for host in range(marker.hosts)):
+            return _below(bucket, folder)
+    return {}
 
 
 def _below(bucket: Bucket, folder: str) -> Files:

@@ -100,7 +100,7 @@ class Checkpoints:
 
     def _marker(self, folder: str, host: int) -> Marker:
         try:
-            marker = self.bucket.find(_marker_key(folder, host), Marker)
+            marker = self.bucket.find(layout.marker(folder, host), Marker)
         except Damaged:
             raise Unusable("it is damaged") from None
         if not marker:
@@ -119,7 +119,7 @@ class Checkpoints:
             for name, file in files.items():
                 upload_checked(self.bucket, file, f"{folder}/{name}")
             marker.files = {name: _sha256(file) for name, file in files.items()}
-        self.bucket.save(_marker_key(folder, share.host), marker)
+        self.bucket.save(layout.marker(folder, share.host), marker)
         self.step = history.step
         if share.host == 0:
             for name in set(self.bucket.folders(self.folder)) - set(kept):
@@ -127,23 +127,10 @@ class Checkpoints:
             then()
 
 
-def newest_whole(bucket: Bucket, run: str) -> str | None:
-    """The folder of the run's newest checkpoint that every host has written."""
-    for name in reversed(bucket.folders(layout.checkpoints(run))):
-        marker = bucket.find(_marker_key(folder := f"{layout.checkpoints(run)}/{name}", 0), Marker)
-        if marker and all(bucket.exists(_marker_key(folder, host)) for host in range(marker.hosts)):
-            return folder
-    return None
-
-
 def upload_checked(bucket: Bucket, file: Path, key: str) -> None:
     bucket.upload(file, key)
     if not bucket.exists(key):
         raise NodeFault(f"{bucket.locate(key)} was uploaded, and is not there.")
-
-
-def _marker_key(folder: str, host: int) -> str:
-    return f"{folder}/marker{f'-{host}' if host else ''}.json"
 
 
 def _sha256(file: Path) -> str:

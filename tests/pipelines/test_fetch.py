@@ -1,11 +1,10 @@
-import json
-
 import pytest
 
 from support.runs import new_run, write_files, write_job
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.script import Snapshot
 from tpuline.pipelines.fetch import fetch_run
+from tpuline.trainer.checkpoints import Marker
 from tpuline.trainer.history import History
 
 
@@ -45,7 +44,7 @@ def test_a_scripts_checkpoint_comes_under_its_own_names_and_stays_in_the_folder(
 
 def test_a_model_gives_its_export_or_its_newest_whole_checkpoint(tmp_path, home):
     run = new_run(write_job(tmp_path / "job"))
-    marker = json.dumps({"dataset": "d", "history": History().model_dump(mode="json")})
+    marker = Marker(dataset="d", history=History()).model_dump_json()
     files = {"1/arrays.npz": "old", "1/marker.json": marker, "2/arrays.npz": "whole", "2/marker.json": marker}
     write_files(home / "checkpoints" / run.id, files | {"3/arrays.npz": "on its way"})
     write_files(home / "runs" / run.id / "export", {"saved_model.pb": "model"})
