@@ -314,8 +314,11 @@ class Lease:
 class Takeover(Lease):
     """Of a node that an earlier run left idle. That run's deadline holds until this one has made its own."""
 
-    def _move_deadline(self, due: float) -> None:
+    def acquire(self) -> None:
         self.ordered = True
+        super().acquire()
+
+    def _move_deadline(self, due: float) -> None:
         if not self.deadline.due:
             self.deadline.adopt()
         super()._move_deadline(due)

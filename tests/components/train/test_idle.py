@@ -85,3 +85,10 @@ def test_a_cancelled_run_leaves_no_node():
     cloud = Cloud(Weather())
     Pipeline(cloud, tpu=IDLE).execute(250, KeyboardInterrupt)
     assert (cloud.machines, cloud.due) == ({}, {})
+
+
+def test_a_run_that_is_cancelled_as_it_takes_a_node_over_deletes_that_too():
+    for calls in range(2, 12):
+        ran(cloud := Cloud(Weather(steps=20)), "first")
+        Pipeline(cloud, "second", IDLE).execute(calls, KeyboardInterrupt)
+        assert cloud.machines == {}, calls
