@@ -46,6 +46,8 @@ class Snapshot(Stored):
     """When each was written, in nanoseconds: many scripts resume from their newest file."""
     results: dict[str, str] = {}
     """The keys of what else the script had written by then, by output/PATH or code/PATH."""
+    deleted: list[str] = []
+    """Results that it had deleted by then, and that the run's output may still hold."""
     code: str | None = None
     hosts: int = 1
 

@@ -99,6 +99,7 @@ class Mirror:
         # A file of the job's that the script changed gives way to the user's own edit.
         edited = self.results.given if own.code != self.code else ()
         own.results = {name: key for name, key in own.results.items() if name not in edited}
+        self.results.deleted.extend(own.deleted)
         files = {self.folder / name: key for name, key in (self.leader.objects | own.objects).items()}
         files |= {self.results.work / name: key for name, key in own.results.items()}
         in_parallel(lambda file: self.bucket.download(files[file], file), files)
@@ -160,6 +161,7 @@ class Mirror:
             objects=objects,
             times={name: listing[name][1] for name in objects},
             results=stored(before.results, copies, results),
+            deleted=sorted(set(self.results.deleted.copy()) - results.keys()),
             code=self.code,
             hosts=len(self.host.addresses),
         )

@@ -28,20 +28,22 @@ class Delivery:
         self.folder = layout.output(run) + (f"/host-{worker}" if worker else "")
         self.earlier_folder, self.earlier = "", dict[str, int]()
         self.seen = results.listing()
+        self.found = {entry.key: entry.size for entry in bucket.entries(self.folder)}
+        """What earlier nodes delivered."""
         self.sent: Listing = dict.fromkeys(self.seen, (-1, -1))
         self.due = time.monotonic() + PAUSE_SECONDS
 
     def begin(self, maker: str) -> None:
         """Move aside what other code left beyond its checkpoint. It must not pass for this code's, nor be lost."""
-        bucket, key, output = self.bucket, layout.output_maker(self.run, self.worker), layout.output(self.run)
-        before = bucket.read(key).decode() if bucket.exists(key) else "first"
+        bucket, note, output = self.bucket, layout.output_maker(self.run, self.worker), layout.output(self.run)
+        before = bucket.read(note).decode() if bucket.exists(note) else "first"
         if before == maker:
             return
         self.earlier_folder, restored = layout.earlier_output(self.run, before), self._sizes()
         self.earlier = {
-            entry.key: entry.size
-            for entry in bucket.entries(self.folder)
-            if entry.size != restored.get(entry.key) and not OTHER_HOST.match(entry.key.removeprefix(self.folder))
+            key: size
+            for key, size in self.found.items()
+            if size != restored.get(key) and not OTHER_HOST.match(key.removeprefix(self.folder))
         }
 
         def move(key: str) -> None:
@@ -50,7 +52,7 @@ class Delivery:
             bucket.delete(key)
 
         in_parallel(move, self.earlier)
-        bucket.write(key, maker.encode())
+        bucket.write(note, maker.encode())
 
     @property
     def warnings(self) -> list[str]:
@@ -82,8 +84,11 @@ class Delivery:
                         self.sent[name] = self.seen[name]
             copy.unlink(missing_ok=True)
 
-        gone = self.sent.keys() - self.seen.keys()
+        stale = {name for name in self.results.deleted.copy() if self._key(name) in self.found}
+        gone = (self.sent.keys() | stale) - self.seen.keys()
         in_parallel(self.bucket.delete, map(self._key, gone))
+        for name in gone:
+            self.found.pop(self._key(name), None)
         self.sent = {name: stamp for name, stamp in self.sent.items() if name not in gone}
         in_parallel(send, [name for name in names if self.seen[name] != self.sent.get(name)])
 

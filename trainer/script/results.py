@@ -1,6 +1,7 @@
 """What a script has written: in its output folder, and beside its code."""
 
 import os
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tpuline.job.script import BESIDE_CODE
 from tpuline.trainer.script.leaks import Leaks
 
 NOT_RESULTS = ("__pycache__", ".egg-info", "node_modules")
+REMEMBERED = 1000
 
 Listing = dict[str, tuple[int, int]]
 """Each file's size and time, by its path in a folder."""
@@ -24,6 +26,9 @@ class Results:
         self.given = self._code()
         self.too_large: list[str] = []
         self.secret: set[str] = set()
+        self.deleted: deque[str] = deque(maxlen=REMEMBERED)
+        """The last that the script was seen to delete."""
+        self._last: Listing = {}
 
     def listing(self) -> Listing:
         """Of what lies beside the code, the smallest files, up to the limit."""
@@ -34,7 +39,9 @@ class Results:
             if (room := room - stamp[0]) >= 0:
                 kept[name] = stamp
         self.too_large = [name for _, name in reversed(written) if name not in kept]
-        return kept | output
+        before, self._last = self._last, (listing := kept | output)
+        self.deleted.extend(before.keys() - listing.keys())
+        return listing
 
     def admit(self, copy: Path, name: str, leaks: Leaks | None = None) -> bool:
         """Whether a copy of a result, which this may mask, can be stored. `leaks` hears of the output's."""

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tpuline.cloud.folder import FolderBucket
 from tpuline.trainer.node.host import Host
 from tpuline.trainer.script.checkpoints import OVERDUE_SECONDS, Mirror
+from tpuline.trainer.script.delivery import Delivery
 from tpuline.trainer.script.leaks import Leaks
 from tpuline.trainer.script.results import Results
 
@@ -130,6 +131,33 @@ def test_results_come_back_as_they_were_just_after_the_checkpoint(tmp_path):
     look(host, 1, after=2)
     later = mirror(tmp_path)
     assert (content(later, "output"), content(later, "code")) == ({"best-1": b"w", "history": b"1,"}, {"plot": b"p"})
+
+
+def test_a_lost_node_leaves_in_the_output_what_came_after_its_checkpoint_and_nothing_that_was_deleted(tmp_path):
+    def start():
+        host = mirror(tmp_path)
+        return host, Delivery(host.bucket, "run", 0, host.results)
+
+    def epoch(host, number):
+        (host.results.work / f"output/best-{number - 1}").unlink(missing_ok=True)
+        write(host, f"best-{number}", b"w", "output")
+        write(host, "epoch", bytes(number))
+        host.save(number)
+
+    host, delivery = start()
+    epoch(host, 1)
+    for name in ("sample", "best-3"):
+        write(host, name, b"later", "output")
+    delivery.finish(Leaks())
+    for name in ("best-1", "sample", "best-3"):
+        assert host.bucket.exists(f"runs/run/output/{name}")
+    host, _ = start()
+    epoch(host, 2)
+    host, delivery = start()
+    for number in (3, 4):
+        epoch(host, number)
+    delivery.finish(Leaks())
+    assert [entry.key.rpartition("/")[2] for entry in host.bucket.entries("runs/run/output")] == ["best-4", "sample"]
 
 
 def test_a_checkpoint_that_is_caught_empty_as_it_is_rewritten_is_not_saved(tmp_path):
