@@ -1,6 +1,7 @@
 """A script as TPU tutorials write them, through the whole pipeline."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -56,7 +57,7 @@ print(resolver._tpu, repr(resolver.master()))
 
 def variables_on_a_node(python, folder):
     host = Host("node", 0, ("127.0.0.1",), stand_in=None)
-    return script_variables(Script(run="true"), host, "attempt", folder, python.parents[1])
+    return os.environ | script_variables(Script(run="true"), host, "attempt", folder, python.parents[1])
 
 
 def test_the_usual_opening_means_this_hosts_tpu_and_asks_no_api(tmp_path):

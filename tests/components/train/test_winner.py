@@ -91,7 +91,7 @@ def test_what_ten_trials_kept_is_freed_on_the_same_node_and_the_receipt_counts_t
         record = train_job(write_job(tmp_path, job=job, files={"model.py": LINEAR + HOARDING}), home)
 
     log = "".join(file.read_text() for file in sorted((home / layout.logs(record.run)).iterdir()))
-    assert re.findall(r"(?m)^models kept: (\d+)", log) == [*map(str, range(1, 11)), "1", "2"]
+    assert re.findall(r"(?m)^\S+Z models kept: (\d+)", log) == [*map(str, range(1, 11)), "1", "2"]
     [rental] = record.receipt.nodes
     assert (rental.outcome, rental.progress.first_step, record.receipt.steps) == ("finished", 0, 120)
     assert rental.seconds["redone"] == 0
