@@ -31,7 +31,7 @@ def cancel(
         while is_live(find_record(bucket, record.run), deployment) and time.monotonic() < deadline:
             time.sleep(0.5)
         record = settle(bucket, record.run, stack)
-    if delete_idle(stack, record.name, record.run):
+    if delete_idle(stack, deployment, record.name, record.run):
         record = find_record(bucket, record.run)
     print_summary(bucket, record, as_json, stack)
     if record.listing is None or record.listing.left:

@@ -10,6 +10,7 @@ from tpuline.job.errors import BadInput, TpulineError
 
 if TYPE_CHECKING:
     from tpuline.cloud.fleet import Fleet, Holding
+    from tpuline.job.deployment import Deployment
     from tpuline.job.record import Record
     from tpuline.job.tpu import Tpu
 
@@ -73,12 +74,12 @@ def delete_nodes(fleet: "Fleet", doomed: Sequence["Holding"]) -> None:
                 idle.end(offer, fleet.clock.now())
 
 
-def delete_idle(stack: str | None, job: str, run: str | None = None) -> bool:
+def delete_idle(stack: str | None, deployment: "Deployment", job: str, run: str | None = None) -> bool:
     """The job's idle nodes, or those that one run left. Whether there were any."""
-    from tpuline.cli.place import find_bucket, find_deployment
+    from tpuline.cloud.bucket import open_bucket
     from tpuline.components.train.idle import IdleNodes
 
-    idle = IdleNodes(find_bucket(stack), find_deployment(stack).stack, job)
+    idle = IdleNodes(open_bucket(deployment.bucket), deployment.stack, job)
     if offers := [offer for offer in idle.listed() if run in (None, offer.run) and idle.take(offer)]:
         with open_fleet(stack) as fleet:
             fleet.delete([held for held in fleet.holdings() if held.id in {offer.rental.node for offer in offers}])

@@ -1,6 +1,7 @@
 """What `run --resume` accepts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tpuline.cli.output import err, print_notes
@@ -8,6 +9,7 @@ from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.by_hand import named_nodes
 from tpuline.cloud.lock import undisturbed
 from tpuline.components.run import read_trials
+from tpuline.data.sources import local_files
 from tpuline.job import layout
 from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput
@@ -15,7 +17,7 @@ from tpuline.job.plan import Plan
 from tpuline.job.reading import overridden, read_job, unknown_keys
 from tpuline.job.record import Record
 from tpuline.job.schema import Job
-from tpuline.pipelines.plan import Draft, check_machine, refuse_inert_keys, with_code
+from tpuline.pipelines.plan import Draft, check_machine, local_sources, refuse_inert_keys, with_code
 from tpuline.pipelines.submit import find_record, is_live, reopen
 
 # The rest of the job shaped the checkpoints.
@@ -40,11 +42,14 @@ def resumed(
     plan = bucket.load(layout.plan(record.plan), Plan)
     if replicas and replicas != (plan.replicas or 1):
         raise BadInput(f"Run {record.run} began with {plan.replicas or 1} replicas, and resumes so. Drop --replicas.")
-    job = _job(record, plan.job, job_file, overrides)
+    changed = _changed_job(record, plan.job, job_file, overrides)
+    job = plan.job.model_copy(update={key: getattr(changed, key) for key in MAY_CHANGE}, deep=True)
+    if job.rented != plan.job.rented:
+        refuse_inert_keys(job)
     check_machine(job, plan.replicas, named_nodes(bucket, deployment))
     draft = Draft(plan.model_copy(update={"job": job}))
     if job_file and plan.code:
-        draft = with_code(draft.plan, job_file, read_job(job_file, overrides).data)
+        draft = with_code(draft.plan, job_file, _data_files(changed))
         print_notes(draft.notes)
     is_new = (draft.plan.code, job.as_set()) != (plan.code, plan.job.as_set())
     another_script = bool(job.script) and (draft.plan.code, job.script) != (plan.code, plan.job.script)
@@ -68,8 +73,8 @@ def resumed(
     return undisturbed(bucket, store), plan.replicas
 
 
-def _job(record: Record, stored: Job, job_file: Path | None, overrides: Sequence[str]) -> Job:
-    """The stored job, with the sections that may change."""
+def _changed_job(record: Record, stored: Job, job_file: Path | None, overrides: Sequence[str]) -> Job:
+    """The job as the file and the overrides now have it."""
     changed = overridden(stored, overrides)
     if fixed := [key for key in _differences(stored, changed) if key not in MAY_CHANGE]:
         raise BadInput(f"--set {fixed[0]}: a resumed run can change only {', '.join(MAY_CHANGE)}. Start a new run.")
@@ -83,11 +88,15 @@ def _job(record: Record, stored: Job, job_file: Path | None, overrides: Sequence
             err.print(f"Warning: the run keeps its own {' and '.join(kept)}, which shaped its checkpoints.")
     if unknown := ", ".join(".".join(place) for place in unknown_keys(stored)):
         err.print(f"Warning: a newer tpuline planned this run. This one keeps {unknown}, and does not act on it.")
-    job = stored.model_copy(update={key: getattr(changed, key) for key in MAY_CHANGE}, deep=True)
-    if job.rented != stored.rented:
-        refuse_inert_keys(job)
-    return job
+    return changed
+
+
+def _data_files(job: Job) -> Iterator[Path]:
+    for source in local_sources(job.data):
+        with suppress(BadInput):  # The run has its dataset, and needs its source no more.
+            yield from local_files(source)[1]
 
 
 def _differences(one: Job, other: Job) -> list[str]:
-    return [key for key in Job.model_fields if one.as_set().get(key) != other.as_set().get(key)]
+    before, after = one.as_set(), other.as_set()
+    return [key for key in Job.model_fields if before.get(key) != after.get(key)]

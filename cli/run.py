@@ -95,7 +95,7 @@ def run(
         raise BadInput("Name a job file, as in `tpuline run job.yaml`. `tpuline init` writes an example.")
 
     if faults:  # They strike only nodes that are rented from now on.
-        delete_idle(None, record.name)
+        delete_idle(None, deployment, record.name)
     backend = open_backend(on, deployment, host, namespace)
     if on is On.local:
         emulation = Emulation(str(home()), faults or (), replicas) if stack is None else None

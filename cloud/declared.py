@@ -65,14 +65,7 @@ class Claim:
 
 class DeclaredLease(Lease):
     def __init__(
-        self,
-        apis: "Apis",
-        clock: Clock,
-        order: Order,
-        term: float,
-        allowance: float,
-        claim: Claim,
-        after: After,
+        self, apis: "Apis", clock: Clock, order: Order, term: float, allowance: float, claim: Claim, after: After
     ) -> None:
         super().__init__(apis, clock, order, term, allowance)
         self.claim, self.after = claim, after

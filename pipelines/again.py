@@ -26,7 +26,8 @@ def repeated(bucket: Bucket, run: str, **fields: Any) -> tuple[Record, int | Non
         raise BadInput(f"Run {record.run} did not get past its data, so there is nothing to repeat. Use --resume.")
     manifest = bucket.find(layout.manifest(str(record.dataset)), Manifest)
     needed = [key for name in (plan.tpuline, plan.code) if name for key in keys_of(bucket, name)]
-    lost = [key for key in needed if not bucket.exists(key)]
+    files = {entry.key for entry in bucket.entries(layout.FILES)}
+    lost = [key for key in needed if key not in files and not bucket.exists(key)]
     if plan.job.data and not (manifest and is_whole(manifest, bucket)):
         lost.append(layout.dataset(str(record.dataset)))
     if lost:

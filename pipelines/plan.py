@@ -2,8 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -117,22 +116,15 @@ def make_plan(
     try:
         refuse_inert_keys(job)
         check_machine(job, replicas, nodes)
-        for source in _local_sources(job.data):
-            local_files(source)
-        return with_code(Plan(job=job, tpuline="", replicas=replicas, force=force, pins=True), job_file, job.data)
+        data_files = [file for source in local_sources(job.data) for file in local_files(source)[1]]
+        return with_code(Plan(job=job, tpuline="", replicas=replicas, force=force, pins=True), job_file, data_files)
     except BadInput as error:
         raise BadInput(f"{job_file}: {error}") from None
 
 
-def with_code(plan: Plan, job_file: Path, data: Data | None) -> Draft:
-    """The plan with this tpuline, and with the job's code as it is now. `data` tells which files are no code."""
-
-    def data_files() -> Iterator[Path]:
-        for source in _local_sources(data):
-            with suppress(BadInput):  # A resumed run has its dataset, and needs its source no more.
-                yield from local_files(source)[1]
-
-    own, (code, notes) = bundle.pack_tpuline(), pack_job(plan.job, job_file, data_files())
+def with_code(plan: Plan, job_file: Path, data_files: Iterable[Path]) -> Draft:
+    """The plan with this tpuline, and with the job's code as it is now."""
+    own, (code, notes) = bundle.pack_tpuline(), pack_job(plan.job, job_file, data_files)
     return Draft(plan.model_copy(update={"tpuline": digest(own), "code": code and code.name}), own, code, notes)
 
 
@@ -189,7 +181,7 @@ def _adopt_declared_node(job: Job, nodes: Mapping[str, DeclaredNode]) -> None:
     job.tpu = node.tpu.model_copy(update=asked | machine)
 
 
-def _local_sources(data: Data | None) -> list[str]:
+def local_sources(data: Data | None) -> list[str]:
     return [source for source in (data.sources() if data else []) if "://" not in source]
 
 

@@ -144,9 +144,8 @@ class Controller:
         self.renter.hold(order, move, self._allowance(move))
 
     def _allowance(self, move: Rent) -> billing.Allowance:
-        if not (
-            allowed := billing.allowance(self.job.budget, self.receipt.nodes, self.renter.price(move.zone, move.spot))
-        ):
+        hourly = self.renter.price(move.zone, move.spot)
+        if not (allowed := billing.allowance(self.job.budget, self.receipt.nodes, hourly)):
             raise self._over_budget()
         admit(self.run, self.clock.now())  # Again, since a hold lapses during a long check or a laptop's sleep.
         return allowed

@@ -7,6 +7,7 @@ import numpy as np
 from tpuline.data.checks.rows import FEW, SURGE
 from tpuline.data.columns import ROW_NUMBERS
 from tpuline.job.data import KINDS
+from tpuline.job.errors import listed
 from tpuline.job.manifest import Column, Manifest
 
 NAMED_CLASSES = 5
@@ -86,5 +87,4 @@ def nature(column: Column) -> str:
 
 
 def _listed(names: set[str]) -> str:
-    more = f" and {len(names) - NAMED_CLASSES:,} more" * (len(names) > NAMED_CLASSES)
-    return ", ".join(repr(name[:40]) for name in sorted(names)[:NAMED_CLASSES]) + more
+    return listed([repr(name[:40]) for name in sorted(names)], NAMED_CLASSES)

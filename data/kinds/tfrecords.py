@@ -19,7 +19,7 @@ from tpuline.data.rows.batch import MAX_LINE
 from tpuline.data.rows.files import named_columns
 from tpuline.data.sources import SourceFile
 from tpuline.job.data import Split
-from tpuline.job.errors import BadInput, suggest
+from tpuline.job.errors import BadInput, listed, suggest
 from tpuline.job.manifest import SPLITS, Manifest, Shard
 from tpuline.job.verdict import Problem
 
@@ -61,7 +61,7 @@ def convert(conversion: Conversion) -> Manifest:
             splits["test"], splits["validation"] = splits["validation"], []
             examples["test"], examples["validation"] = examples["validation"], 0
             why += " The validation records are the test split instead, and the last weights are kept."
-        where = next(iter(unlabelled)) + (f" and {len(unlabelled) - 1:,} more" if len(unlabelled) > 1 else "")
+        where = listed([*unlabelled], most=1)
         fix = "Name labelled files in data.source.test, and give the others to `tpuline predict`."
         fields["warnings"].append(Problem(where=where, why=why, fix=fix))
     return conversion.manifest(Skipped(), **fields, shards=splits, examples=examples)

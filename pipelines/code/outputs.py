@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tpuline.job import layout
 from tpuline.job.base import digest
+from tpuline.pipelines.retention import DIGEST
 from tpuline.trainer.cache import cache_folder
 
 OPENING_BYTES = 1024
@@ -41,7 +42,7 @@ def written_in(folder: Path) -> set[Path]:
 def shows_it_is_output(path: Path) -> bool:
     """A report, a compiled pipeline, a local bucket or a converted dataset."""
     if path.is_dir():
-        dataset = path.parent.name == layout.DATASETS and re.fullmatch("[0-9a-f]{24}", path.name)
+        dataset = path.parent.name == layout.DATASETS and re.fullmatch(DIGEST, path.name)
         return bool(dataset) or b'"deadline_account"' in _opening(path / layout.DEPLOYMENT, 8 * OPENING_BYTES)
     return path.suffix in OPENINGS and bool(OPENINGS[path.suffix].match(_opening(path, OPENING_BYTES)))
 

@@ -52,8 +52,7 @@ def _named_files(job: Job, folder: Path) -> dict[str, str]:
 
 
 def _refuse_credentials(selection: Selection) -> None:
-    files = {name: file for name, file in selection.sent.items() if file.is_file()}
-    if found := [f"{name} holds {what}" for name, file in files.items() if (what := _secret_in(file))]:
+    if found := [f"{name} holds {what}" for name, file in selection.files.items() if (what := _secret_in(file))]:
         raise BadInput(
             f"{listed(found)}. Nothing was uploaded. Move such a file out of {selection.folder}, or list it in "
             ".gitignore and not in `include`. A node has an account of its own, and takes any other key from `secrets`."
@@ -72,7 +71,7 @@ def _account(selection: Selection) -> list[str]:
     reasons = defaultdict(list)
     for name, why in selection.left_out.items():
         reasons[why].append(name)
-    count = sum(file.is_file() for file in selection.sent.values())
+    count = len(selection.files)
     sent = f"Code: {count:,} file{'s' * (count != 1)}, {size(selection.bytes)}, from {selection.folder}"
     return [sent, *(f"Left out ({why}): {listed(names)}" for why, names in sorted(reasons.items()))]
 
@@ -83,11 +82,11 @@ def _missed_imports(selection: Selection) -> list[str]:
     for name in selection.left_out:
         if name.endswith(".py") or (name.endswith("/") and any((selection.folder / name).glob("*.py"))):
             modules[name.removesuffix(".py").rstrip("/").replace("/", ".")] = name
-    sources = {name: file for name, file in selection.sent.items() if modules and name.endswith(".py")}
+    sources = {name: file for name, file in selection.files.items() if modules and name.endswith(".py")}
     importers = {
         modules[module]: name
         for name, file in sources.items()
-        for imported in (IMPORT.findall(file.read_bytes()) if file.is_file() else ())
+        for imported in IMPORT.findall(file.read_bytes())
         for module in modules
         if f"{imported.decode()}.".startswith(f"{module}.")
     }
@@ -99,7 +98,7 @@ def _missed_imports(selection: Selection) -> list[str]:
 
 def _missed_job(job: Job, selection: Selection) -> list[str]:
     name = selection.job_file.name
-    sources = (file for file in selection.sent.values() if file.suffix == ".py" and file.is_file())
+    sources = (file for file in selection.files.values() if file.suffix == ".py")
     quoted = re.compile(rb"""["'/]%b["']""" % re.escape(os.fsencode(name)))
     named = (job.script and name in job.script.run) or any(quoted.search(file.read_bytes()) for file in sources)
     if not named or name in selection.sent:

@@ -3,7 +3,7 @@
 import glob
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from tpuline.cloud.bundle import MAX_BYTES, MAX_FILES
@@ -37,6 +37,11 @@ class Selection:
         self._walk(self.folder, Ignores().arriving_at(self.folder), [])
         for pattern in include:
             self._include(pattern)
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        """What is sent, less the empty folders."""
+        return {name: path for name, path in self.sent.items() if path.is_file()}
 
     def why_left_out(self, name: str) -> str | None:
         """Of a file, by itself or with its folder."""

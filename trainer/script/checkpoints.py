@@ -12,6 +12,7 @@ from pathlib import Path
 from tpuline.cloud.bucket import Bucket, in_parallel
 from tpuline.cloud.folder import replacing
 from tpuline.job import layout
+from tpuline.job.base import digest
 from tpuline.job.script import Snapshot
 from tpuline.trainer.node.host import Host
 from tpuline.trainer.script.leaks import Leaks
@@ -178,7 +179,7 @@ class Mirror:
         return time.monotonic() - self.current_at > OVERDUE_SECONDS
 
     def _copy_of(self, name: str) -> Path:
-        return self.aside / str(uuid.uuid5(uuid.NAMESPACE_URL, ascii(name)))
+        return self.aside / digest(ascii(name))
 
     def _find(self, worker: int) -> Snapshot | None:
         return self.bucket.find(layout.snapshot(self.run, worker), Snapshot)
