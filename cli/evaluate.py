@@ -1,7 +1,6 @@
 """`tpuline evaluate`."""
 
 import math
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,10 +44,9 @@ def evaluate(
     found: dict[int, Assessment] = {}
     with (
         TemporaryDirectory() as scratch,
-        on_disk([file], Path(scratch)) as (paths, copies),
+        on_disk([file], Path(scratch)) as ((source,), _),
         err.working("Scoring") as tell,
     ):
-        source = paths[0] if len(paths) == 1 else _gathered(copies, Path(scratch, "files"))
         for key in keys:
             number = int(key.rpartition("/")[2])
             bucket.download_folder(key, folder := Path(scratch, f"version-{number}"))
@@ -60,26 +58,15 @@ def evaluate(
         _print(found)
 
 
-def _gathered(copies: dict[str, str], folder: Path) -> Path:
-    """A bucket's folder as it lies there, since a folder's name may be a class."""
-    root = os.path.commonpath(list(copies.values()))
-    for copy, address in copies.items():
-        (file := folder / os.path.relpath(address, root)).parent.mkdir(parents=True, exist_ok=True)
-        file.hardlink_to(copy)
-    return folder
-
-
 def _assess(
     folder: Path, number: int, source: Path, by: list[str], scratch: Path, tell: "Callable[[str], None]"
 ) -> "Assessment":
     from tpuline.cli.loading import load
-    from tpuline.data.sources import local_files
     from tpuline.job.card import CARD, read_card
     from tpuline.models.tasks import task_of
 
     if not (folder / CARD).exists():
         raise BadInput(f"A script made version {number}, so its target is unknown. Score what `tpuline predict` gives.")
-    local_files(str(source))  # A model is slow to load, so a wrong name is found first.
     card, model = read_card(folder), load(folder)
     from tpuline.serving.assessment import assess
     from tpuline.serving.labelled import LabelledFiles

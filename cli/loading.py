@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tpuline.job.addresses import without_secrets
 from tpuline.job.errors import BadInput
 
 
@@ -17,34 +18,42 @@ def job_name(name_or_file: str) -> str:
 
 @contextmanager
 def on_disk(sources: list[str], scratch: Path) -> Iterator[tuple[list[Path], dict[str, str]]]:
-    """The paths to read. What lies elsewhere is copied, and a copy goes by its address, in errors too."""
-    from tpuline.data.sources import BadSource
+    """A path for each source. What lies elsewhere or in an archive is copied, and is shown by its address."""
+    from tpuline.data.archives import holds_archives
+    from tpuline.data.sources import BadSource, local_files
 
     paths, copies = list[Path](), dict[str, str]()
     try:
         for number, source in enumerate(sources):
-            fetched = dict(_fetched(source, scratch / str(number))) if "://" in source else {}
-            paths += fetched or [Path(source)]
-            copies |= {str(copy): address for copy, address in fetched.items()}
+            if "://" not in source and not holds_archives([file.name for file in local_files(source)[1]]):
+                paths.append(Path(source))
+                continue
+            copies |= (fetched := dict(_fetched(source, folder := scratch / str(number) / "files")))
+            alone = len(fetched) == 1 and Path(min(fetched)).parent == folder
+            paths.append(Path(min(fetched)) if alone else folder)
         yield paths, copies
     except BadInput as error:
         message = error.args[0] if isinstance(error, BadSource) else str(error)
-        for path, address in copies.items():
+        for path, address in [*copies.items(), *zip(map(str, paths), map(without_secrets, sources), strict=False)]:
             message = message.replace(path, address)
         raise BadInput(message) from None
 
 
-def _fetched(source: str, scratch: Path) -> Iterator[tuple[Path, str]]:
+def _fetched(source: str, folder: Path) -> Iterator[tuple[str, str]]:
+    """Under their own names, since a folder's may be a class or a column."""
+    from tpuline.data.archives import unpacked
     from tpuline.data.sources import list_files
 
-    scratch.mkdir()
-    for index, file in enumerate(list_files(source, scratch)):
-        *folders, name = Path(file.name).parts  # One such as year=2024 is a column.
-        copy = scratch.joinpath(str(index), *(folder for folder in folders if "=" in folder), name)
-        copy.parent.mkdir(parents=True)
+    folder.mkdir(parents=True)
+    for file in unpacked(list_files(source, folder.parent), folder.parent):
+        copy = folder.joinpath(*filter(None, file.name.split("/")))
         with file.on_disk() as fetched:
-            copy.hardlink_to(fetched)
-        yield copy, file.origin or file.address
+            try:
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.hardlink_to(fetched)
+            except OSError as error:
+                raise BadInput(f"{file.origin or file.address}: {error.strerror}. Give it another name.") from None
+        yield str(copy), file.origin or file.address
 
 
 def load(folder: Path) -> Any:

@@ -58,7 +58,7 @@ def predict(
         folder = _find(model, version, stack, Path(scratch, "model"))
         card = read_card(folder) if (folder / CARD).exists() else None  # A script's model has none.
         task = card and task_of(card.manifest, card.noise_shape)
-        options = [each.name for each in fields(Request) if each.name != "files"]
+        options = [each.name for each in fields(Request) if each.name not in ("files", "unknown")]
         _refuse_idle_options(context, options, task.options if task else ("out",))
         if out and "://" in out and card and card.noise_shape:
             raise BadInput(f"--out takes a file on this machine, not {out}. Write it here, and then copy it.")
@@ -72,8 +72,10 @@ def predict(
                 result = _write(iter([result]), out, paths, copies)
     if (written := result.get("samples") or result.get("out")) and "://" not in str(written):
         note_written([Path(written)])
+    for warning in (warnings := request.unknown.take()):
+        output.err.print(f"Warning: {warning}")
     if as_json:
-        output.print_json(result)
+        output.print_json(result | {"warnings": warnings})
     elif "samples" in result:
         output.out.print(f"Wrote {count} images to {result['samples']}")
     elif "out" in result:

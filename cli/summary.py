@@ -28,6 +28,7 @@ def summarise(bucket: Bucket, record: Record) -> dict[str, object]:
         "failed_step": record.failure and record.failure.step,
         "metrics": record.evaluation.metrics,
         "baseline": record.evaluation.baseline,
+        "unseen_groups": (unseen := record.evaluation.unseen_groups) and unseen.model_dump(),
         "model": record.model,
         "parent": record.parent,
         "trials": [trial.model_dump(exclude={"curve"}) for trial in trials.trials],
@@ -77,6 +78,7 @@ def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, 
     emulated, where = stack is None, f" --stack {shlex.quote(stack)}" if stack else ""
     on = f" --on {record.submission.on}" if record.submission and record.submission.on != "local" else ""
     receipt, evaluation, model = record.receipt, record.evaluation, record.model
+    unseen = evaluation.unseen_groups
     if record.status == "running":
         return [("Follow", f"tpuline logs {record.run} --follow{where}"), ("Output", summary["output"])]
     device = f"{receipt.replicas} x {receipt.device}" if receipt.replicas else receipt.device
@@ -98,6 +100,10 @@ def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, 
         ("Same as", record.same_as and f"run {record.same_as}; --force trains again"),
         ("Repeats", record.again and f"run {record.again}"),
         ("Score", figures(evaluation.metrics)),
+        (
+            "Unseen groups",
+            unseen and unseen.examples and f"{figures(unseen.metrics)} ({unseen.groups:,} of '{unseen.column}')",
+        ),
         ("Baseline", evaluation.baseline and f"{figures(evaluation.baseline)} ({evaluation.baseline_name})"),
         ("Model", model and model.path),
         ("Version", model and f"{model.version}, {'' if model.promoted else 'not '}promoted: {model.reason}"),

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tpuline.data import pitfalls
+from tpuline.data.categories import MAX_CATEGORIES
 from tpuline.data.own_splits import untrained_classes
-from tpuline.data.statistics import MAX_CATEGORIES, MAX_IDS, Statistics
+from tpuline.data.statistics import MAX_IDS, Statistics
 from tpuline.job.data import ColumnType, Data
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import Column
@@ -49,7 +50,7 @@ def describe(
         and name not in apart
     ]
     suspects = [name for name in usable if not (data.named and columns[name].type == "category")]
-    ids = [name for name in suspects if name.casefold() in ROW_NUMBERS and name not in data.targets]
+    ids = [name for name in suspects if name.casefold() in ROW_NUMBERS and name not in (*data.targets, time)]
     counters = [name for name in suspects if name not in ids and counts_rows(data, name, statistics[name])]
     if len(ids) + len(counters) == len(usable):  # With nothing else to learn from, it is meant.
         counters = []

@@ -1,6 +1,6 @@
 """What each kind of data is given, and its account of what it leaves out."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tpuline.cloud.bucket import Bucket
+from tpuline.data.categories import MAX_CATEGORIES
 from tpuline.data.sources import SourceFile
 from tpuline.job import layout
 from tpuline.job.addresses import without_secrets
@@ -65,7 +66,7 @@ class Findings:
 
     doubted: set[str] = field(default_factory=set)
     """The columns that may have been read in the wrong way."""
-    signs: Counter[tuple[str, str]] = field(default_factory=Counter)
+    signs: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """By column and sign, how many cells show it."""
     examples: dict[tuple[str, str], str] = field(default_factory=dict)
     """The first such cell."""
@@ -73,11 +74,22 @@ class Findings:
     """The first of each cause."""
     excluded: set[str] = field(default_factory=set)
     """Those of `data.exclude` that were there."""
+    values: dict[str, Counter[str] | None] = field(default_factory=dict)
+    """By column of text, as they were spelt. None where there are too many for a category."""
+    zones: dict[str, set[tuple[str, int]]] = field(default_factory=dict)
+    """By column of times, some zones that its cells name, each with a time at which it did."""
 
     def merge(self, other: "Findings") -> None:
         self.doubted |= other.doubted
         self.excluded |= other.excluded
-        self.signs.update(other.signs)
+        for name, signs in other.signs.items():
+            self.signs[name].update(signs)
+        for name, sightings in other.zones.items():
+            self.zones.setdefault(name, set()).update(sightings)
+        for name, counts in other.values.items():
+            if (own := self.values.setdefault(name, Counter())) is not None:
+                own.update(counts)
+                self.values[name] = None if counts is None or len(own) > MAX_CATEGORIES else own
         self.examples = other.examples | self.examples
         self.warnings = other.warnings | self.warnings
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 import google_crc32c
 
 from tpuline.cloud.bucket import Bucket
+from tpuline.data.archives import unpacked
 from tpuline.data.conversion import Conversion, Progress
 from tpuline.data.runners import explaining_full_disk
 from tpuline.data.sources import SourceFile, list_files
@@ -56,6 +58,9 @@ def _stored(conversion: Conversion, pretrained: Snapshot | None) -> Manifest:
         if is_whole(found, bucket):
             return found
         bucket.delete(key)
+    listings = {source: unpacked(files, conversion.scratch) for source, files in conversion.listings.items()}
+    if listings != conversion.listings:  # No other machine has the unpacked files.
+        conversion = replace(conversion, listings=listings, data=conversion.data.model_copy(update={"engine": "local"}))
     if pretrained:
         from tpuline.data.pretrained.conversion import convert_for
 

@@ -14,7 +14,7 @@ from tpuline.data.columns import measure
 from tpuline.data.examples import FEATURE_LIST, TENSOR, Features
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pitfalls import SAMPLE_ROWS, sample_of
-from tpuline.data.pixels import BadImage, Shape, measured
+from tpuline.data.pixels import BadImage, Shape, measured, needs_viewing
 from tpuline.data.rows.batch import MAX_COLUMNS
 from tpuline.data.rows.files import named_columns
 from tpuline.data.statistics import Statistics
@@ -46,6 +46,7 @@ class Feature:
     statistics: Statistics = field(default_factory=Statistics)
     present: int = 0
     shapes: Counter[Shape] = field(default_factory=Counter)
+    as_viewed: bool = False
     flaw: str = ""
     """Where and why it cannot be given to a model."""
 
@@ -83,6 +84,7 @@ class Feature:
             return pa.array(floats)
         if self.type == "image":
             self.shapes.update(ordered_map(_shape, zip(rows, values, strict=True)))
+            self.as_viewed = self.as_viewed or any(map(needs_viewing, values))
             return pa.array(values, pa.binary())
         try:
             return pa.array(values, pa.string()).dictionary_encode()

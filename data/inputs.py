@@ -1,59 +1,68 @@
 """Reads what a person gives a trained model, exactly as conversion read its training data."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tpuline.data.arrays import absent, numbers_of
-from tpuline.data.conversion import Findings
+from tpuline.data.categories import Unknown
 from tpuline.data.decoding import text_blocks
-from tpuline.data.pixels import BadImage, Shape, check_bytes, normalised
+from tpuline.data.pixels import BadImage, check_bytes, normalised
 from tpuline.data.rows.batch import Batch, folded
-from tpuline.data.rows.cells import read_cells
+from tpuline.data.rows.dates import ORDERS
 from tpuline.data.rows.dialect import WrongWidth
-from tpuline.data.rows.files import read_file, require
+from tpuline.data.rows.files import read_file, require, row_files
 from tpuline.data.rows.inference import infer_readings
-from tpuline.data.rows.schema import Schema
-from tpuline.data.rows.special import Plain, Special, count_signs
+from tpuline.data.sources import local_files
+from tpuline.data.trained import ColumnReader
 from tpuline.job.data import SPELLING_KEYS, Data
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.manifest import Column, Manifest
 
-Cells = dict[str, pa.Array]
+Values = dict[str, np.ndarray]
+"""By column, as an export takes them."""
+MOMENT = " moment"
+"""Beside them: a series' time, with its fractions of a second."""
 PART = 8192
 """The rows that become Python objects at once."""
 
 
-def whole_rows(path: Path, manifest: Manifest, data: Data | None, keep: Sequence[str] = ()) -> tuple[Cells, list[Any]]:
+def files_of_rows(paths: Iterable[Path]) -> list[Path]:
+    """Of each folder, those that conversion would read."""
+    found = []
+    for root, files in map(local_files, map(str, paths)):
+        found += [root / name for name in row_files([str(file.relative_to(root)) for file in files], str)]
+    return found
+
+
+def whole_rows(
+    path: Path, manifest: Manifest, data: Data | None, keep: Sequence[str] = (), unknown: Unknown | None = None
+) -> tuple[Values, list[Any]]:
     """All of `typed_rows`, in order of time, and the kept cells of each row."""
-    parts = list(typed_rows(path, manifest, data, keep))
-    rows, kept = pa.concat_tables(pa.table(each) for each, _ in parts), [row for _, each in parts for row in each]
-    if manifest.time in rows.column_names:
-        order = pc.sort_indices(rows[manifest.time])
-        rows, kept = rows.take(order), kept and [kept[row] for row in order.to_numpy()]
-    return {name: rows[name].combine_chunks() for name in rows.column_names}, kept
+    parts = list(typed_rows(path, manifest, data, keep, unknown))
+    rows = {name: np.concatenate([values[name] for values, _ in parts]) for name in parts[0][0]}
+    kept = [row for _, each in parts for row in each]
+    if MOMENT not in rows:
+        return rows, kept
+    order = rows.pop(MOMENT).argsort(kind="stable")
+    return {name: values[order] for name, values in rows.items()}, kept and [kept[row] for row in order]
 
 
 def typed_rows(
-    path: Path, manifest: Manifest, data: Data | None, keep: Sequence[str] = ()
-) -> Iterator[tuple[Cells, list[dict[str, Any]]]]:
+    path: Path, manifest: Manifest, data: Data | None, keep: Sequence[str] = (), unknown: Unknown | None = None
+) -> Iterator[tuple[Values, list[dict[str, Any]]]]:
     """Batch by batch: the model's columns and, if some are to be kept, those cells of each row as the file has them.
 
-    `data` is the job's section, for how its files spell things. No row is skipped: a bad one is an error.
+    `data` is the job's section, for how its files are laid out. No row is skipped: a bad one is an error.
     """
     names = list(dict.fromkeys([*manifest.features, *filter(None, [manifest.time])]))
-    joined = {"time": data.time} if data and data.time_parts else {}
-    asked = _spelling(data).model_copy(update={"features": [*(name for name in keep if name not in names), *names]})
-    asked = _fitted(path, asked.model_copy(update=joined), manifest)
+    asked = Data(kind="table", source="-", **(data.model_dump(include=SPELLING_KEYS) if data else {}))
+    asked = asked.model_copy(update={"features": [*(name for name in keep if name not in names), *names]})
+    asked = _fitted(path, asked.model_copy(update={"time": data.time} if data and data.time_parts else {}), manifest)
 
     def parsed() -> Iterator[Batch]:
         return (block({}) for block in read_file(path, str(path), asked))
@@ -61,74 +70,98 @@ def typed_rows(
     present = _header(parsed(), {*names, *keep})
     require(present, asked, dict.fromkeys(manifest.features, ", which the model needs"))
     kept = {name: _kept(present, name) for name in keep}
-    columns = [manifest.column(name) for name in names if name in present.columns]
-    typed = _typed(data, columns)
-    schema = _schema(lambda: (_narrowed(batch, typed) for batch in parsed()), typed, columns)
+    columns = _settled([manifest.column(name) for name in names if name in present.columns], parsed, asked)
+    readers, doubts = [ColumnReader(column, unknown) for column in columns], _Doubts()
     for batch in parsed():
-        cells, lines = {name: _cells(batch, spelt) for name, spelt in kept.items()}, batch.lines
-        schema.apply(_narrowed(batch, typed), keep_empty=manifest.time is None)
-        if manifest.time in batch.columns:
-            timeless = absent(batch.columns[manifest.time])
-            batch.skipped.add(int(timeless.sum()), batch.places(timeless, f"'{manifest.time}' is missing"))
         if batch.skipped.count:
             raise BadInput(f"{batch.skipped.notes[0]}. Mend it, or remove the row.")
-        beside = pa.table(cells).filter(np.isin(lines, batch.lines)) if keep else None
-        for first in range(0, len(batch) or 1, PART):
-            part = {name: values[first : first + PART] for name, values in batch.columns.items()}
+        values = {each.column.name: doubts.checked(batch, each) for each in readers}
+        beside = pa.table({name: _cells(batch, spelt) for name, spelt in kept.items()}) if keep else None
+        if manifest.time in values:
+            filled = _timed(batch, values, str(manifest.time))
+            values = {name: each[filled] for name, each in values.items()}
+            values[MOMENT], beside = values[str(manifest.time)], beside and beside.filter(filled)
+        values |= {each.name: np.floor(values[each.name]) for each in columns if each.type == "time"}
+        for first in range(0, len(values[columns[0].name]) or 1, PART):
+            part = {name: each[first : first + PART] for name, each in values.items()}
             yield part, beside[first : first + PART].to_pylist() if beside else []
 
 
-def read_numbers(texts: list[str], column: Column, data: Data | None) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers or times, as a file's cells would be read, and which of them cannot be. Raises Ambiguous."""
-    columns = [column.model_copy(update={"length": 1, "special": column.special.replace("vector", "")})]
-    batch = Batch("", {column.name: pa.array(texts, pa.string())}, np.arange(len(texts)))
-    unreadable = _schema(lambda: [batch], _typed(data, columns), columns).apply(batch, keep_empty=True)
-    return RawValues(columns[0])(batch.columns[column.name]), unreadable
+def read_image(path: Path, manifest: Manifest) -> bytes:
+    """The encoded image that a record would hold."""
+    assert manifest.image_shape
+    try:
+        check_bytes(path.stat().st_size)
+        return normalised(path.read_bytes(), manifest.image_shape, manifest.image_levels).content
+    except BadImage as reason:
+        raise BadInput(f"{path}: {reason}. Give another image.") from None
 
 
-class RawValues:
-    """Gives a typed column as an export takes it: float64 or strings. A missing value is NaN, or empty."""
-
-    def __init__(self, column: Column) -> None:
-        self.column = column
-
-    def __call__(self, values: pa.Array) -> np.ndarray:
-        if self.column.type in ("category", "text"):
-            coded = values.dictionary_encode()
-            distinct = [*map(self.spelt, coded.dictionary.cast(pa.string()).to_pylist()), ""]
-            return np.array(distinct, object)[coded.indices.fill_null(len(distinct) - 1).to_numpy()]
-        numbers = numbers_of(values).astype(np.float64)
-        numbers[absent(values)] = np.nan
-        return numbers
-
-    def spelt(self, value: str | None) -> str:
-        """A category as the model knows it."""
-        if not value or self.column.type != "category":
-            return value or ""
-        if self.column.numbered:  # A spreadsheet, or pandas beside a missing value, writes 7 as 7.0.
-            return re.sub(r"^\+?(-?)0*(\d+)(\.0*)?$", r"\1\2", value)
-        return self.known.get(value) or self.known.get(normalize("NFC", value), value)
-
-    @cached_property
-    def known(self) -> dict[str, str]:
-        """The vocabulary, under its accents' composed forms too."""
-        vocabulary = self.column.vocabulary
-        return {normalize("NFC", value): value for value in vocabulary} | {value: value for value in vocabulary}
+def read_text(path: Path, encoding: str = "utf-8") -> str:
+    return "".join(text_blocks(path, str(path), encoding))
 
 
-def _spelling(data: Data | None) -> Data:
-    return Data(kind="table", source="-", **(data.model_dump(include=SPELLING_KEYS) if data else {}))
+class _Doubts:
+    """Refuses a file that is written otherwise than the training data was, where that leaves a cell in doubt."""
+
+    def __init__(self) -> None:
+        self.first: dict[tuple[str, str], str] = {}
+
+    def checked(self, batch: Batch, reader: ColumnReader) -> np.ndarray:
+        name, spelling = reader.column.name, reader.spelling
+        read = reader(cells := _cells(batch, name), batch.separator)
+
+        def shown(rows: np.ndarray) -> str:
+            return f"{batch.place(row := int(rows.argmax()))}: {str(cells[row].as_py())[:40]!r} in '{name}'"
+
+        for fault, rows in read.faults.items():
+            if rows.any():
+                raise BadInput(f"{shown(rows)} {fault}. {reader.advice}")
+        convention = spelling.date_order or spelling.decimal
+        for kind, found in ("two-way", read.two_way), ("foreign", read.foreign):
+            if found is not None and found.any():
+                self.first.setdefault((convention, kind), shown(found))
+        if all(cases := [self.first.get((convention, kind)) for kind in ("two-way", "foreign")]):
+            what = f"dates in the order {convention}" if convention in ORDERS else f"the decimal mark '{convention}'"
+            raise BadInput(
+                f"{cases[0]} can be read in two ways. The training data has {what}, and this file has another "
+                f"({cases[1]}). Write the whole file as the training data is written."
+            )
+        return read.values
 
 
-def _typed(data: Data | None, columns: list[Column]) -> Data:
-    types = {column.name: kind for column in columns if (kind := _wanted(column))}
-    return _spelling(data).model_copy(update={"features": [column.name for column in columns], "types": types})
+def _settled(columns: list[Column], batches: Callable[[], Iterable[Batch]], data: Data) -> list[Column]:
+    """Where the training data showed no date order, as ISO dates do not, the file may show its own."""
+    kinds = {"time": "time", "float": "float", "integer": "float"}
+    unsettled = (each for each in columns if not each.spelling.date_order and not each.spelling.decimal)
+    types = {each.name: kinds[each.type] for each in unsettled if each.type in kinds and each.length == 1}
+    if not types:
+        return columns
+    narrowed = (replace(batch, columns={name: _cells(batch, name) for name in types}) for batch in batches())
+    readings = infer_readings(narrowed, data.model_copy(update={"types": types}), asks=False)
+
+    def settled(column: Column) -> Column:
+        shown = readings[column.name].convention.replace("unix", "")
+        spelling = column.spelling.model_copy(update={"date_order" if column.type == "time" else "decimal": shown})
+        return column.model_copy(update={"spelling": spelling})
+
+    return [settled(column) if column.name in readings else column for column in columns]
+
+
+def _timed(batch: Batch, values: Values, time: str) -> np.ndarray:
+    """Which rows hold anything. Each of those must have its time."""
+    lacking = [each == "" if each.dtype == object else np.isnan(each) for each in values.values()]
+    filled = ~np.all(lacking, axis=0)
+    if (timeless := filled & np.isnan(values[time])).any():
+        raise BadInput(f"{batch.place(int(timeless.argmax()))}: '{time}' is missing. Mend it, or remove the row.")
+    return filled
 
 
 def _fitted(path: Path, data: Data, manifest: Manifest) -> Data:
     """New rows with no header come with the columns that only training needs, or without them."""
     try:
-        next(read_file(path, str(path), data))
+        if data.columns:
+            next(read_file(path, str(path), data))
     except WrongWidth:
         for absent_names in manifest.targets, [*manifest.targets, manifest.weight or "", manifest.split.column or ""]:
             others = [name for name in data.columns or () if folded(name) not in map(folded, absent_names)]
@@ -159,50 +192,3 @@ def _kept(header: Batch, name: str) -> str:
 
 def _cells(batch: Batch, name: str) -> pa.Array:
     return batch.columns[name] if name in batch.columns else pa.nulls(len(batch), pa.string())
-
-
-def _narrowed(batch: Batch, data: Data) -> Batch:
-    batch.columns = {name: _cells(batch, name) for name in data.features or ()}
-    return batch
-
-
-def _schema(batches: Callable[[], Iterable[Batch]], data: Data, columns: list[Column]) -> Schema:
-    """A time may be written in any way. What other cells mean is settled by the training data."""
-    schema, findings = Schema(data, infer_readings(batches(), data)), Findings()
-    for batch in batches() if "time" in data.types.values() else ():
-        times = {name: cells for name, cells in batch.columns.items() if data.types.get(name) == "time"}
-        for name, cells in times.items():
-            reading = schema.readings[name]
-            count_signs(Plain(name, reading, cells, *read_cells(cells, reading, data.missing)), data, findings)
-    special = dict(schema.refined(findings).special)
-    for column in columns:
-        if column.special == "vector" or column.length > 1:
-            special[column.name] = Special("vector", column.length)
-        elif column.special == "NA":
-            special[column.name] = Special("NA")
-        elif column.special == "infinities":
-            special[column.name] = Special("infinities")
-    return replace(schema, special=special)
-
-
-def read_image(path: Path, shape: Shape) -> bytes:
-    """The encoded image that a record would hold."""
-    try:
-        check_bytes(path.stat().st_size)
-        return normalised(path.read_bytes(), shape)[0]
-    except BadImage as reason:
-        raise BadInput(f"{path}: {reason}. Give another image.") from None
-
-
-def read_text(path: Path, encoding: str = "utf-8") -> str:
-    return "".join(text_blocks(path, str(path), encoding))
-
-
-def _wanted(column: Column) -> str | None:
-    """None leaves the type to inference, which reads True and TRUE as the training data's true."""
-    if column.type == "category" and set(column.vocabulary) <= {"false", "true"}:
-        return None
-    if column.special == "vector" or column.length > 1:
-        return "text"
-    # New values of a whole-number column may have fractions.
-    return "float" if column.type == "integer" else column.type

@@ -1,6 +1,7 @@
 """A table that labels images: a row for each file, with its targets and perhaps its split."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -18,7 +19,8 @@ from tpuline.data.rows.schema import Schema, blocks, with_schema
 from tpuline.data.sources import SourceFile
 from tpuline.job.data import SPELLING_KEYS, ColumnType, Data
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.manifest import SPLITS
+from tpuline.job.manifest import SPLITS, Column
+from tpuline.job.spelling import Spelling
 from tpuline.job.verdict import Problem
 
 FILE_COLUMNS = ("file", "file name", "filename", "path", "image")
@@ -36,6 +38,8 @@ class Labels:
     """Each file has the split that the table gives it."""
     skipped: Skipped = field(default_factory=Skipped)
     warnings: list[Problem] = field(default_factory=list)
+    spellings: dict[str, Spelling] = field(default_factory=dict)
+    precise: Sequence[str] = ()
 
 
 def read_labels(conversion: Conversion, images: list[SourceFile]) -> Labels:
@@ -51,10 +55,15 @@ def read_labels(conversion: Conversion, images: list[SourceFile]) -> Labels:
         return (batches, findings), findings
 
     schema, (batches, findings) = with_schema(tables, data, attempt)
+    columns = [Column(name=name, type=schema.types[name]) for name in data.targets]
+    read: dict[str, Any] = {"columns": columns, "features": [], "warnings": []}
+    schema.annotate(read, findings)
     labels = Labels(
         {name: schema.types[name] for name in data.targets},
         {name: batches[0].columns[name].type for name in data.targets},
-        warnings=[*findings.warnings.values()],
+        warnings=read["warnings"],
+        spellings={column.name: column.spelling for column in columns},
+        precise=[column.name for column in columns if column.precise],
     )
     by_name, given = _by_name(images), dict[SourceFile, tuple[SourceFile, Row] | None]()
     for batch in batches:
@@ -78,7 +87,9 @@ def read_labels(conversion: Conversion, images: list[SourceFile]) -> Labels:
 
 def _as_table(data: Data, tables: list[SourceFile]) -> tuple[Data, str]:
     """How to read the table, and its column of files' names."""
-    keys = data.model_dump(include=SPELLING_KEYS | {"separator", "target", "types", "split"}, exclude_defaults=True)
+    keys = data.model_dump(
+        include=SPELLING_KEYS | {"separator", "target", "types", "split", "settled"}, exclude_defaults=True
+    )
     table = Data(kind="table", source=str(data.labels), **keys)
     first = next(blocks(tables, table))({})
     columns = {folded(name): name for name in first.columns}
@@ -102,11 +113,14 @@ def _drop_incomplete(batch: Batch, data: Data, names: str) -> None:
 
 
 def _by_name(images: list[SourceFile]) -> dict[str, list[SourceFile]]:
-    """By its path or, where that is no other's path, by its path with no suffix."""
+    """By its path or, where that is no other's path, without its suffix or the one folder that holds them all."""
     exact, short = defaultdict(list), defaultdict(list)
+    tops = {file.name.partition("/")[0] for file in images if "/" in file.name}
     for file in images:
         exact[name := _spelled(file.name)].append(file)
-        short[name.removesuffix(PurePosixPath(name).suffix)].append(file)
+        for path in {name, name.partition("/")[2] or name} if len(tops) == 1 else [name]:
+            for other in {path, path.removesuffix(PurePosixPath(path).suffix)} - {name}:
+                short[other].append(file)
     return {**short, **exact}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tpuline.data.arrays import absent, checksums_of, numbers_of, texts_of
+from tpuline.data.categories import plain
 from tpuline.data.rows.batch import folded
 from tpuline.data.rows.dates import PART_NAMED
 from tpuline.data.statistics import Statistics
@@ -45,7 +46,8 @@ def of_text_column(data: Data, name: str, statistics: Statistics, used: bool) ->
 
 
 def _of_numbers(data: Data, column: Column, statistics: Statistics) -> Iterator[Advice]:
-    if column.type == "float" and column.std and abs(column.mean or 0) * FLOAT32_STEP > column.std / 100:
+    blurred = column.type == "float" and column.std and abs(column.mean or 0) * FLOAT32_STEP > column.std / 100
+    if blurred and data.kind == "tfrecords":
         yield "It varies too little for 32-bit floats.", "Subtract a constant, or use whole numbers."
     low, high = statistics.ordinary
     for value, count in statistics.sentinels.items() if low < high else ():
@@ -61,8 +63,7 @@ def _of_numbers(data: Data, column: Column, statistics: Statistics) -> Iterator[
 def _of_category(data: Data, column: Column, statistics: Statistics) -> Iterator[Advice]:
     spellings: dict[str, str] = {}
     for value in column.vocabulary:
-        plain = unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
-        if (other := spellings.setdefault(plain, value)) != value:
+        if (other := spellings.setdefault(plain(unicodedata.normalize("NFKC", value)), value)) != value:
             yield f"It holds both {other!a} and {value!a}, which count as two categories.", "Spell them alike."
             break
     if column.name in data.targets:
@@ -89,19 +90,21 @@ def _of_category(data: Data, column: Column, statistics: Statistics) -> Iterator
 
 
 def sample_of(columns: Mapping[str, pa.Array]) -> dict[str, np.ndarray]:
-    """Some rows, evenly spaced. A text becomes a number that stands for it, and a missing value infinity."""
-    count, sample = len(next(iter(columns.values()))), {}
-    rows = pa.array(np.linspace(0, count - 1, min(count, SAMPLE_ROWS)).astype(np.int64))
-    for name, values in columns.items():
-        if pa.types.is_dictionary(values.type):
-            values = values.take(rows)
-            numbers = checksums_of(texts_of(values.dictionary_decode())[0])
-        elif pa.types.is_primitive(values.type):
-            numbers = numbers_of(values := values.take(rows))
-        else:
-            continue
-        sample[name] = np.where(absent(values), np.inf, numbers)
-    return sample
+    """Some pairs of neighbouring rows, evenly spaced. A group's rows often lie together."""
+    count = len(next(iter(columns.values())))
+    firsts = np.linspace(0, count - 2, SAMPLE_ROWS // 2).astype(np.int64)
+    rows = np.arange(count) if count <= SAMPLE_ROWS else np.stack([firsts, firsts + 1], axis=1).ravel()
+    single = (
+        name for name, each in columns.items() if pa.types.is_dictionary(each.type) or pa.types.is_primitive(each.type)
+    )
+    return {name: stand_ins(columns[name].take(rows)) for name in single}
+
+
+def stand_ins(values: pa.Array) -> np.ndarray:
+    """A text becomes a number that stands for it, and a missing value infinity."""
+    coded = pa.types.is_dictionary(values.type)
+    numbers = checksums_of(texts_of(values.dictionary_decode())[0]) if coded else numbers_of(values)
+    return np.where(absent(values), np.inf, numbers)
 
 
 def leaks(samples: Sequence[Mapping[str, np.ndarray]], fields: Mapping[str, Any]) -> Iterator[Problem]:
@@ -189,8 +192,8 @@ def _interleaved(groups: np.ndarray, target: pa.Array) -> bool:
 
 def _codes(values: pa.Array) -> np.ndarray:
     """Each value's number, counted from 0 as values first appear."""
-    plain = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-    return plain.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    return values.dictionary_encode(null_encoding="encode").indices.to_numpy()
 
 
 def _problem(name: str, why: str, fix: str) -> Problem:

@@ -1,52 +1,78 @@
 """From an image file of any format to the encoded image that a record holds."""
 
 import io
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
+import google_crc32c
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
+from pillow_heif import register_heif_opener
 
 from tpuline.job.data import Data
 
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 128 * 2**20
 MAX_USUAL_SIDE = 512
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF", "HEIF")
 JPEG_QUALITY = 95
 SIDEWAYS = (5, 6, 7, 8)
+SIGNED, GDAL_NO_DATA = 2, 42113
+NO_DATA = 1e30
+FAINT = 0.25
+"""Numbers that fill less of a usual scale get one of their own."""
 
 Shape = tuple[int, int, int]
 """Height, width and channels."""
+Levels = tuple[float, float]
 
 # Pillow warns of sizes that are refused here by name, and of damaged metadata that does no harm.
 warnings.filterwarnings("ignore", module=r"PIL\.")
+register_heif_opener()
 
 
 class BadImage(Exception):
     """The message is the reason, to follow the file's name."""
 
 
-def normalised(content: bytes, shape: Shape) -> tuple[bytes, Shape]:
-    """The image upright, opaque, in 8 bits and of this shape; and the shape that it had.
+class Normalised(NamedTuple):
+    content: bytes
+    had: Shape
+    pixels: int
+    """Their checksum."""
+    span: Levels | None = None
+    """The lowest and highest of the numbers that it had, if they were floats or signed."""
+
+
+def normalised(content: bytes, shape: Shape, levels: Levels | None = None) -> Normalised:
+    """The image upright, opaque, in 8 bits and of this shape. `levels` is the dataset's scale.
 
     A JPEG stays a JPEG. All else becomes a PNG, which loses nothing more.
     """
     size, mode = (shape[1], shape[0]), "L" if shape[2] == 1 else "RGB"
     with _opened(content) as image:
-        found, orientation = _shape(image), image.getexif().get(ExifTags.Base.Orientation, 1)
+        found, orientation = _shape(image), _orientation(image)
         lossy = image.format in ("JPEG", "MPO")
-        plain = image.format in ("JPEG", "PNG") and orientation == 1 and not image.has_transparency_data
-        if plain and (image.size, image.mode) == (size, mode):
-            image.load()
-            return content, found
+        if image.format in ("JPEG", "PNG") and not _needs_viewing(image) and (image.size, image.mode) == (size, mode):
+            return Normalised(content, found, _checksum(image))
         # A JPEG can be decoded at a half, a quarter or an eighth of its size, for a part of the work.
         image.draft(mode, size[::-1] if orientation in SIDEWAYS else size)
         ImageOps.exif_transpose(image, in_place=True)
-        resized = _opaque(image, mode).resize(size, Image.Resampling.BILINEAR)
-    return encoded(resized, lossy), found
+        gray, span = _in_eight_bits(image, levels)
+        resized = _opaque(gray, mode).resize(size, Image.Resampling.BILINEAR)
+    return Normalised(encoded(resized, lossy), found, _checksum(resized), span)
+
+
+def levels_for(low: float, high: float) -> Levels:
+    """The scale for numbers of this span: 0 to 1 or to 255 where they fit, and else from 0 or their lowest."""
+    if low >= 0 and (FAINT <= high <= 1 or FAINT * 255 <= high <= 255 or high == 0):
+        return 0, 1 if high <= 1 else 255
+    step = 10.0 ** (math.floor(math.log10(max(-low, high))) - 1)
+    return min(0, math.floor(low / step) * step), max(0, math.ceil(high / step) * step)
 
 
 def encoded(image: Image.Image, lossy: bool = False) -> bytes:
@@ -66,6 +92,12 @@ def measured(content: bytes) -> Shape:
         image.draft(None, (1, 1))
         image.load()
     return shape
+
+
+def needs_viewing(content: bytes) -> bool:
+    """Whether it must be turned upright, or laid on white."""
+    with _opened(content) as image:
+        return _needs_viewing(image)
 
 
 def usual_shape(shapes: Counter[Shape], data: Data) -> Shape:
@@ -91,29 +123,59 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise BadImage(f"it is over the limit of {MAX_PIXELS // 10**6} million pixels") from None
     except Image.UnidentifiedImageError:
-        raise BadImage(f"it is no {', '.join(FORMATS[:-1])} or {FORMATS[-1]} image") from None
+        if content[:4] in (b"II*\0", b"MM\0*"):
+            raise BadImage(
+                "it is a TIFF of a kind that cannot be read: floats must be 32-bit, in one channel"
+            ) from None
+        raise BadImage(f"it is no {', '.join(FORMATS[:-1])} or HEIC image") from None
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders answer damage with errors of many types.
         raise BadImage(f"it is damaged ({error})") from None
 
 
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _needs_viewing(image: Image.Image) -> bool:
+    return _orientation(image) != 1 or image.has_transparency_data
+
+
 def _shape(image: Image.Image) -> Shape:
-    sideways = image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
-    height, width = image.size if sideways else image.size[::-1]
+    height, width = image.size if _orientation(image) in SIDEWAYS else image.size[::-1]
     return height, width, 1 if image.mode != "P" and Image.getmodebase(image.mode) == "L" else 3
 
 
+def _checksum(image: Image.Image) -> int:
+    """In 64 bits: one for each half."""
+    pixels = image.tobytes()
+    half = len(pixels) // 2
+    return google_crc32c.value(pixels[:half]) << 32 | google_crc32c.value(pixels[half:])
+
+
+def _in_eight_bits(image: Image.Image, levels: Levels | None) -> tuple[Image.Image, Levels | None]:
+    """Pillow's own conversion clips deep gray to white, and takes no notice of a TIFF's sign."""
+    tags = getattr(image, "tag_v2", {})
+    signed = tags.get(TiffImagePlugin.SAMPLEFORMAT) == (SIGNED,)
+    if not image.mode.startswith(("I", "F")) and not (signed and image.mode == "L"):
+        return image, None
+    numbers, span = np.asarray(image), None
+    if image.mode == "F" or (tags and not image.mode.startswith("I;16")):
+        if image.mode != "F":
+            numbers = numbers.view(f"{'i' if signed else 'u'}{numbers.itemsize}")
+        known = (abs(numbers) < NO_DATA) & (numbers != float(tags.get(GDAL_NO_DATA, "nan")))
+        span = (float(numbers[known].min()), float(numbers[known].max())) if known.any() else (0, 0)
+        low, high = levels or levels_for(*span)
+        scaled = (np.where(known, numbers, low).astype(np.float64) - low) * (255 / (high - low))
+    else:
+        scaled = np.where(numbers == image.info.get("transparency"), 255, numbers * np.float32(255 / 65535))
+    return Image.fromarray(np.rint(scaled.clip(0, 255)).astype(np.uint8)), span
+
+
 def _opaque(image: Image.Image, mode: str) -> Image.Image:
-    """In 8 bits, on white."""
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips deep gray to white.
-        levels = np.asarray(image)
-        full = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else max(255, levels.max())
-        gray = np.rint(np.clip(levels * np.float32(255 / full), 0, 255)).astype(np.uint8)
-        gray[levels == image.info.get("transparency")] = 255
-        image = Image.fromarray(gray)
-    elif image.has_transparency_data:
+    """On white."""
+    if image.has_transparency_data:
         layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
     return image if image.mode == mode else image.convert(mode)

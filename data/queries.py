@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tpuline.data.categories import Unknown
 from tpuline.data.examples import Features, compression, read_examples
-from tpuline.data.inputs import RawValues, read_image, typed_rows, whole_rows
+from tpuline.data.inputs import files_of_rows, read_image, typed_rows, whole_rows
+from tpuline.data.series.calendar import spelled
 from tpuline.data.sources import local_files
+from tpuline.data.trained import ColumnReader
 from tpuline.job.card import Card
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.manifest import Column
@@ -22,16 +25,18 @@ RECORDS = 64
 """So many are held at once."""
 
 
-def read_queries(card: Card, paths: Sequence[Path], size: int, keep: Sequence[str] = ()) -> Iterator[Queries]:
+def read_queries(
+    card: Card, paths: Sequence[Path], size: int, keep: Sequence[str], unknown: Unknown
+) -> Iterator[Queries]:
     """One for each image, for each row of a table, or for what follows each series: `size` at a time, or fewer."""
     if not paths:
         wanted = "images" if card.manifest.image_shape else f"a file with the columns {', '.join(card.inputs)}"
         raise BadInput(f"Give {wanted} after the model's name.")
     files = [file for path in paths for file in local_files(str(path))[1]]
-    raw = {name: RawValues(card.manifest.column(name)) for name in card.inputs}
+    files = files if card.manifest.kind in ("images", "tfrecords") else files_of_rows(paths)
     places, parts, empty = list[Place](), list[dict[str, np.ndarray]](), True
     for file in files:
-        for found, columns in _read(card, file, raw, keep):
+        for found, columns in _read(card, file, keep, unknown):
             places, empty = places + found, empty and not found
             parts.append(columns)
             if len(places) >= size:
@@ -49,25 +54,28 @@ def _cut(places: list[Place], parts: list[dict[str, np.ndarray]], size: int) -> 
         yield places[first : first + size], {name: each[first : first + size] for name, each in columns.items()}
 
 
-def _read(card: Card, file: Path, raw: dict[str, RawValues], keep: Sequence[str]) -> Iterator[Queries]:
+def _read(card: Card, file: Path, keep: Sequence[str], unknown: Unknown) -> Iterator[Queries]:
     if card.manifest.kind == "tfrecords" and compression(file) is not None:
         records = (features for features, _ in read_examples(file, str(file)))
+        readers = [ColumnReader(card.manifest.column(name), unknown) for name in card.inputs]
         for first, some in zip(count(1, RECORDS), iter(lambda: list(islice(records, RECORDS)), [])):
-            yield _records(card, file, some, first, keep)
+            yield _records(readers, file, some, first, keep)
     elif card.manifest.image_shape:
         if other := [name for name in keep if name != "file"]:
             raise BadInput(f"--keep: an image has no column '{other[0]}'. Its answer names its `file`.")
-        encoded = np.array([read_image(file, card.manifest.image_shape)], object)
+        encoded = np.array([read_image(file, card.manifest)], object)
         yield [{"file": str(file)}], dict.fromkeys(card.inputs, encoded)
     elif card.manifest.window:
-        yield _series(card, file, raw, keep)
+        yield _series(card, file, keep, unknown)
     else:
-        yield from _table(card, file, raw, keep)
+        yield from _table(card, file, keep, unknown)
 
 
-def _records(card: Card, file: Path, records: list[Features], first: int, keep: Sequence[str]) -> Queries:
+def _records(
+    readers: list[ColumnReader], file: Path, records: list[Features], first: int, keep: Sequence[str]
+) -> Queries:
     columns = {}
-    for column in map(card.manifest.column, card.inputs):
+    for reader, column in ((reader, reader.column) for reader in readers):
         numbers = column.type not in ("category", "image")
         cells: list[Any] = []
         for number, features in enumerate(records, first):
@@ -79,6 +87,10 @@ def _records(card: Card, file: Path, records: list[Features], first: int, keep: 
                     "as in training."
                 )
             cells += [*map(str, values)] if column.numbered and kind else values
+        if column.type == "category":
+            cells = [
+                reader.text(each.decode(errors="replace") if isinstance(each, bytes) else each or "") for each in cells
+            ]
         columns[column.name] = _raw(column, cells).reshape(len(records), *[column.length] * (column.length > 1))
     places = [
         {"file": str(file), "row": row}
@@ -95,28 +107,26 @@ def _kept_feature(features: Features, name: str, place: str) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _table(card: Card, file: Path, raw: dict[str, RawValues], keep: Sequence[str]) -> Iterator[Queries]:
+def _table(card: Card, file: Path, keep: Sequence[str], unknown: Unknown) -> Iterator[Queries]:
     for column in map(card.manifest.column, card.inputs):
         if column.length > 1 and column.type == "category":
             raise BadInput(f"'{column.name}' holds several categories a row, and a cell holds one. Give TFRecords.")
     shown, rows = str(file), count(1)
-    for cells, kept in typed_rows(file, card.manifest, card.data, keep):
+    for cells, kept in typed_rows(file, card.manifest, card.data, keep, unknown):
         kept = kept or [{}] * len(cells[card.manifest.features[0]])
         places = [{"file": shown, "row": row, **own} for own, row in zip(kept, rows, strict=False)]
-        yield places, {name: raw[name](cells[name]) for name in card.inputs}
+        yield places, {name: cells[name] for name in card.inputs}
 
 
-def _series(card: Card, file: Path, raw: dict[str, RawValues], keep: Sequence[str]) -> Queries:
+def _series(card: Card, file: Path, keep: Sequence[str], unknown: Unknown) -> Queries:
     manifest, window = card.manifest, card.manifest.window or 0
-    rows, kept = whole_rows(file, manifest, card.data, keep)
+    rows, kept = whole_rows(file, manifest, card.data, keep, unknown)
     if (found := len(rows[manifest.features[0]])) < window:
         raise BadInput(f"{file} has {found} rows, and the model forecasts from the last {window}. Add earlier rows.")
     place: Place = {"file": str(file)}
     if manifest.time in rows:
-        last = rows[manifest.time][-1].as_py()
-        dated = manifest.column(manifest.time).type == "time"
-        place["after"] = f"{last:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00") if dated else last
-    columns = {name: raw[name](rows[name][-window:])[None] for name in card.inputs}
+        (place["after"],) = spelled(rows[str(manifest.time)][-1:], manifest.column(str(manifest.time)).type == "time")
+    columns = {name: rows[name][None, -window:] for name in card.inputs}
     return [place | (kept[-1] if kept else {})], columns
 
 

@@ -51,6 +51,8 @@ class Tally:
     samples: list[dict[str, np.ndarray]] = field(default_factory=list)
     """Some rows of some batches, by column."""
     keys: Keys = field(default_factory=Keys)
+    pictures: list[np.ndarray] = field(default_factory=list)
+    """What tells one image from another, batch by batch."""
     examples: Counter[Split] = field(default_factory=Counter)
     bytes: Counter[Split] = field(default_factory=Counter)
     """About how large the records will be."""
@@ -63,6 +65,7 @@ class Tally:
         self.findings.merge(other.findings)
         self.samples += other.samples[: MAX_SAMPLES - len(self.samples)]
         self.keys.merge(other.keys)
+        self.pictures += other.pictures
         self.examples.update(other.examples)
         self.bytes.update(other.bytes)
         self.slot = other.slot

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -24,6 +24,7 @@ BLOCK = 2**20
 WILDCARD = re.compile(r"[*?[]")
 # What operating systems and office programs leave beside people's files.
 LITTER = re.compile(r"(?i)(^|/)(\.|~\$|__MACOSX/|_SUCCESS$|thumbs\.db$|desktop\.ini$)|/$")
+TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 class BadSource(BadInput):
@@ -46,7 +47,7 @@ class SourceFile:
     split: Split = "train"
     """Whose source it is. Splits with none are cut from the training files."""
     origin: str = ""
-    """For a download, where it came from."""
+    """For a download, or a file from an archive, where it came from."""
 
     def read(self) -> bytes:
         if self.address.startswith("gs://"):
@@ -62,12 +63,12 @@ class SourceFile:
         """Fails if what was read there may not be the content that was listed."""
         if not self.address.startswith("gs://"):
             yield Path(self.address)
-            self._confirm(_checksummed(self.name, Path(self.address)))
+            self._confirm(checksummed(self.name, Path(self.address)))
             return
         bucket, key = _object(self.address)
         with TemporaryDirectory(prefix="tpuline-") as folder:
             bucket.download(key, copy := Path(folder, "source"))
-            self._confirm(replace(_checksummed(self.name, copy), stamp=()))
+            self._confirm(replace(checksummed(self.name, copy), stamp=()))
             yield copy
 
     def _confirm(self, now: "SourceFile") -> None:
@@ -85,12 +86,12 @@ def list_files(source: str, scratch: Path, secrets: Mapping[str, str] | None = N
     shown = without_secrets(source)
     if source.startswith("https://"):
         file = _download(with_secrets(source, secrets or {}), shown, scratch / uuid.uuid4().hex)
-        found = _checksummed(PurePosixPath(unquote(urlsplit(shown).path)).name or "download", file)
+        found = checksummed(PurePosixPath(unquote(urlsplit(shown).path)).name or "download", file)
         return [replace(found, origin=shown)]
     if "://" in source:
         raise BadSource(f"{shown}: a source is a path, or starts with gs:// or https://.", "Change data.source.")
     root, files = local_files(source)
-    return [_checksummed(file.relative_to(root).as_posix(), file) for file in files]
+    return [checksummed(file.relative_to(root).as_posix(), file) for file in files]
 
 
 def local_files(source: str) -> tuple[Path, list[Path]]:
@@ -107,12 +108,21 @@ def local_files(source: str) -> tuple[Path, list[Path]]:
         raise BadSource(f"{source} does not exist. {hint}", "data.source is relative to the job file.")
     # Unlike Path.glob, this follows linked folders.
     found = glob.glob("**" if root == path else pattern, root_dir=root, recursive=True)  # noqa: PTH207
+    refuse_table_logs(source, [*found, *(f"{log}/" for log in TABLE_LOGS if (root / log).is_dir())])
     if files := [root / name for name in sorted(found) if not LITTER.search(name) and (root / name).is_file()]:
         return root, files
     raise BadSource(f"{source} holds no files.", "Point data.source, which is relative to the job file, at the data.")
 
 
-def _checksummed(name: str, file: Path) -> SourceFile:
+def refuse_table_logs(source: str, names: Iterable[str]) -> None:
+    if log := next((folder for name in names for folder in name.split("/")[:-1] if folder in TABLE_LOGS), None):
+        raise BadSource(
+            f"{source} is a {TABLE_LOGS[log]} table, whose files also hold deleted and replaced rows. "
+            "Export it as plain Parquet."
+        )
+
+
+def checksummed(name: str, file: Path) -> SourceFile:
     size = crc32c = 0
     try:
         with file.open("rb", buffering=0) as stream:
@@ -142,9 +152,11 @@ def _bucket_files(source: str) -> list[SourceFile]:
     folder = WILDCARD.split(key)[0].rpartition("/")[0] if WILDCARD.search(key) else key
     start = len(folder) + bool(folder)
     pattern = (key[start:] or "**").split("/")
+    entries = list(bucket.entries(folder))
+    refuse_table_logs(source, (entry.key[start:] for entry in entries))
     files = [
         SourceFile(name, bucket.locate(entry.key), entry.size, entry.crc32c or 0)
-        for entry in bucket.entries(folder)
+        for entry in entries
         if (name := entry.key[start:]) and not LITTER.search(name) and _matches(name.split("/"), pattern)
     ]
     if not files:

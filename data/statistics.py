@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from tpuline.data.arrays import numbers_of
+from tpuline.data.categories import MAX_CATEGORIES
 from tpuline.data.splits import mixed
 
-MAX_CATEGORIES = 10_000
 MAX_IDS = 2_000_000
 SENTINEL = re.compile(
     r"-[19]|-?9{2,}(\.9+)?|9{2,}[78]|-(77+|88+|[1-9]00+)|-?(3276[78]|214748364[78])|65535|.*e\+[23]\d"

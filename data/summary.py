@@ -66,9 +66,10 @@ def _values(column: Column, manifest: Manifest) -> str:
     if column.type == "time":
         moments = (datetime(1970, 1, 1) + timedelta(seconds=seconds) for seconds in (column.min, column.max))
         return " to ".join(str(moment).removesuffix(" 00:00:00") for moment in moments)
-    digits = ".0f" if column.type == "integer" else ".6g"
-    lately = "" if column.recent is None else f"; lately {column.recent:.6g}"
-    return f"{column.min:{digits}} to {column.max:{digits}}, mean {column.mean:.6g}{lately}"
+    figures = ".14g" if column.precise else ".6g"
+    digits = ".0f" if column.type == "integer" else figures
+    lately = "" if column.recent is None else f"; lately {column.recent:{figures}}"
+    return f"{column.min:{digits}} to {column.max:{digits}}, mean {column.mean:{figures}}{lately}"
 
 
 def _shares(column: Column, shown: int) -> str:

@@ -11,38 +11,40 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic_core import to_json
 
-from tpuline.data.inputs import RawValues, read_numbers
-from tpuline.data.pixels import BadImage, Shape, normalised
-from tpuline.data.rows.cells import FLOAT32_MAX, MISSING
-from tpuline.data.rows.inference import Ambiguous
+from tpuline.data.categories import Unknown
+from tpuline.data.pixels import BadImage, normalised
+from tpuline.data.rows.cells import FLOAT32_MAX
+from tpuline.data.trained import ColumnReader
 from tpuline.job.card import Card
-from tpuline.job.manifest import Column
+from tpuline.job.manifest import Column, Manifest
 
 Reader = Callable[[list[Any]], list[Any]]
 
 PLAIN = (float, int)
 YEAR_FIRST = re.compile(r"\d{4}[-/]\d\d[-/]\d\d")
-NUMBER = re.compile(r"-?\d++\.?\d*+(e[-+]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d++\.?\d*+(e[-+]?\d+)?", re.ASCII)
+"""One that every decimal mark reads alike."""
 
 
 class BadValue(Exception):
     """Which of the values it is, and what is wrong with it."""
 
 
-def reader_of(card: Card | None, name: str, dtype: str) -> Reader:
+def reader_of(card: Card | None, name: str, dtype: str, unknown: Unknown | None = None) -> Reader:
     """For an input that is no column, such as noise, the tensor's type alone says what it takes."""
     column = next((each for each in card.manifest.columns if each.name == name), None) if card else None
     if dtype.startswith(("int", "uint", "bool")):
         return partial(_exact, np.dtype(dtype))
     if dtype != "string":
-        return _Numbers(column if column and column.type != "category" else None, card)
+        return _Numbers(column if column and column.type != "category" else None)
     if not card or not column or card.manifest.kind == "text":
         return lambda values: [_string(index, value) for index, value in enumerate(values)]
-    if column.type == "image" and card.manifest.image_shape:
-        return partial(_images, card.manifest.image_shape)
-    return _Categories(column, card)
+    if column.type == "image":
+        return partial(_images, card.manifest)
+    return partial(_texts, ColumnReader(column, unknown))
 
 
 def shown(value: object) -> str:
@@ -51,33 +53,32 @@ def shown(value: object) -> str:
 
 
 class _Numbers:
-    def __init__(self, column: Column | None, card: Card | None) -> None:
-        self.column, self.data = column, card.data if card else None
-        markers = self.data.missing or () if column and self.data else ()
-        self.sentinels = {float(marker) for marker in markers if NUMBER.fullmatch(marker)}
+    def __init__(self, column: Column | None) -> None:
+        special = column.special.replace("vector", "") if column else ""
+        self.reader = ColumnReader(column.model_copy(update={"length": 1, "special": special})) if column else None
+        self.sentinels = self.reader.sentinels if self.reader else ()
         self.dated = bool(column and column.type == "time")
-        self.pointed = bool(column) and not self.dated and not (self.data and self.data.decimal == ",")
-        # Small numbers then count a spreadsheet's days, not seconds.
-        self.least = 10**5 if column and column.special == "serials" else -FLOAT32_MAX
+        self.zoned = bool(column and column.spelling.zone)
+        # Such numbers are not Unix seconds.
+        self.as_spelt = special in ("serials", "digits")
 
     def __call__(self, values: list[Any]) -> list[Any]:
         numbers, texts = values.copy(), {}
         for index, value in enumerate(values):
-            if type(value) in PLAIN and self.least <= value <= FLOAT32_MAX and value not in self.sentinels:
-                continue
-            if isinstance(value, bool | list | dict):
+            if type(value) in PLAIN and abs(value) <= FLOAT32_MAX and not self.as_spelt:
+                if value in self.sentinels:
+                    numbers[index] = math.nan
+            elif isinstance(value, list | dict) or (type(value) is bool and not (self.reader and self.reader.is_flag)):
                 raise self._refusal(index, value)
-            if value is None or value != value or value in self.sentinels:
+            elif value is None or value != value:
                 numbers[index] = math.nan
             elif isinstance(value, str) and (number := self._at_once(value)) is not None:
                 numbers[index] = number
             else:
                 texts[index] = str(value)
         if texts:
-            for index, number, unreadable in zip(texts, *self._read(texts), strict=True):
-                if unreadable:
-                    raise self._refusal(index, values[index])
-                numbers[index] = number
+            for index, number in zip(texts, self._read(texts, values), strict=True):
+                numbers[index] = number // 1 if self.dated else number
         return numbers
 
     def _at_once(self, text: str) -> float | None:
@@ -85,54 +86,38 @@ class _Numbers:
         with suppress(ValueError):
             if self.dated and YEAR_FIRST.match(text):
                 time = datetime.fromisoformat(text.replace("/", "-"))
-                return time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1
-            if self.pointed and NUMBER.fullmatch(text) and abs(number := float(text)) <= FLOAT32_MAX:
+                return (
+                    time.replace(tzinfo=time.tzinfo or UTC).timestamp() // 1 if time.tzinfo or not self.zoned else None
+                )
+            if self.reader and not self.dated and NUMBER.fullmatch(text) and abs(number := float(text)) <= FLOAT32_MAX:
                 return math.nan if number in self.sentinels else number
         return None
 
-    def _read(self, texts: dict[int, str]) -> tuple[np.ndarray, np.ndarray]:
-        first, text = next(iter(texts.items()))
-        if not self.column:
-            raise self._refusal(first, text)
-        try:
-            return read_numbers(list(texts.values()), self.column, self.data)
-        except Ambiguous:
-            raise BadValue(first, f"{shown(text)} can be read in more than one way. {self._advice}") from None
+    def _read(self, texts: dict[int, str], values: list[Any]) -> list[float]:
+        places = [*texts]
+        if not self.reader:
+            raise self._refusal(places[0], values[places[0]])
+        read = self.reader(pa.array(texts.values(), pa.string()))
+        for fault, rows in read.faults.items():
+            if rows.any():
+                raise self._refusal(index := places[rows.argmax()], values[index], fault)
+        return read.values.tolist()
 
-    def _refusal(self, index: int, value: object) -> BadValue:
-        return BadValue(index, f"{shown(value)} is not {'a date' if self.dated else 'a number'}. {self._advice}")
-
-    @property
-    def _advice(self) -> str:
+    def _refusal(self, index: int, value: object, fault: str = "") -> BadValue:
         form = 'a date such as "2024-01-31", Unix seconds' if self.dated else "a JSON number that fits 32 bits"
-        return f"Send {form}, or null."
+        fault = fault or f"is not {'a date' if self.dated else 'a number'}"
+        return BadValue(index, f"{shown(value)} {fault}. Send {form}, or null.")
 
 
-class _Categories:
-    def __init__(self, column: Column, card: Card) -> None:
-        self.raw = RawValues(column)
-        self.known = self.raw.known
-        markers = card.data.missing if card.data and card.data.missing is not None else MISSING
-        self.missing = {marker.strip().lower() for marker in markers}
-
-    def __call__(self, values: list[Any]) -> list[Any]:
-        return [
-            (type(value) is str and self.known.get(value)) or self._other(index, value)
-            for index, value in enumerate(values)
-        ]
-
-    def _other(self, index: int, value: Any) -> str:
+def _texts(reader: ColumnReader, values: list[Any]) -> list[Any]:
+    def other(index: int, value: Any) -> str:
         if value is None or value != value:
             return ""
-        if isinstance(value, float) and value.is_integer() and str(value) not in self.known:
-            value = int(value)
         text = str(value) if isinstance(value, int | float) else _string(index, value)
-        text = (text.decode(errors="replace") if isinstance(text, bytes) else text).strip()
-        if text in self.known:
-            return self.known[text]
-        if text.lower() in ("true", "false"):
-            return next((each for each in (text.lower(), text.title(), text.upper()) if each in self.known), text)
-        return "" if text.lower() in self.missing else self.raw.spelt(text)
+        return reader.text(text.decode(errors="replace") if isinstance(text, bytes) else text)
+
+    known = reader.categories.exact
+    return [(type(value) is str and known.get(value)) or other(index, value) for index, value in enumerate(values)]
 
 
 def _string(index: int, value: Any) -> str | bytes:
@@ -146,13 +131,14 @@ def _string(index: int, value: Any) -> str | bytes:
         raise BadValue(index, "its b64 is not Base64. Encode the bytes of the whole file.") from None
 
 
-def _images(shape: Shape, values: list[Any]) -> list[Any]:
+def _images(manifest: Manifest, values: list[Any]) -> list[Any]:
+    assert manifest.image_shape
     images = []
     for index, value in enumerate(values):
         if not isinstance(value, dict) or not isinstance(content := _string(index, value), bytes):
             raise BadValue(index, f"""{shown(value)} is no image. Send the file in Base64, as {{"b64": "..."}}.""")
         try:
-            images.append(normalised(content, shape)[0])
+            images.append(normalised(content, manifest.image_shape, manifest.image_levels).content)
         except BadImage as reason:
             raise BadValue(index, f"{reason}. Send another image.") from None
     return images

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv, parquet
 from pydantic_core import to_json
 
@@ -19,6 +20,7 @@ Batches = Iterator[list[Row]]
 
 BATCH_BYTES = 2**22
 """Of the rows that are held at once, as JSON."""
+FORMULA, SIGNED_NUMBER = r"^\s*[-+=@]", r"^\s*[-+][\d.,]*([eE][-+]?\d+)?%?\s*$"
 
 
 def write_rows(rows: Iterable[Row], address: str, tell: Callable[[int], None]) -> int:
@@ -53,7 +55,16 @@ def _csv(batches: Batches, file: Path, compression: str | None) -> None:
     with pa.output_stream(file, compression) as stream:
         for number, table in enumerate(_tables(batches)):
             cells = [as_text(each.to_pylist()) if pa.types.is_nested(each.type) else each for each in table]
-            csv.write_csv(pa.table(cells, table.column_names), stream, csv.WriteOptions(include_header=not number))
+            names = _inert(pa.array(table.column_names)).to_pylist()
+            csv.write_csv(pa.table([*map(_inert, cells)], names), stream, csv.WriteOptions(include_header=not number))
+
+
+def _inert(cells: pa.Array) -> pa.Array:
+    """A spreadsheet runs a cell that begins like a formula, quoted or not, and shows one after an apostrophe."""
+    if not pa.types.is_string(cells.type):
+        return cells
+    risky = pc.and_not(pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, SIGNED_NUMBER))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)
 
 
 def _parquet(batches: Batches, file: Path, compression: None) -> None:

@@ -1,8 +1,9 @@
 """What lies beside a SavedModel to say what it takes and what it answers."""
 
 from pathlib import Path
+from typing import Self
 
-from pydantic import field_serializer
+from pydantic import field_serializer, model_validator
 
 from tpuline.job.base import Stored
 from tpuline.job.damage import parse
@@ -10,6 +11,7 @@ from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import Manifest
 from tpuline.job.pretrained import CONFIG
+from tpuline.job.spelling import Spelling
 
 CARD = "tpuline.json"
 SAVED_MODEL = "saved_model.pb"
@@ -26,6 +28,15 @@ class Card(Stored):
     """Set for a generator, which takes noise in place of columns."""
     data: Data | None = None
     """How the training files were read."""
+
+    @model_validator(mode="after")
+    def _with_spellings(self) -> Self:
+        """Before the third revision of the readers, a version kept only what its job said of them."""
+        if (data := self.data) and self.manifest.revision < 3:
+            given = Spelling(decimal=data.decimal or "", date_order=data.date_order or "", missing=data.missing)
+            columns = [column.model_copy(update={"spelling": given}) for column in self.manifest.columns]
+            self.manifest = self.manifest.model_copy(update={"columns": columns})
+        return self
 
     @field_serializer("data")
     def _as_set(self, data: Data | None) -> object:

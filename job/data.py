@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tpuline.job.base import Section
+from tpuline.job.spelling import Spelling
 
 Split = Literal["train", "validation", "test"]
 ColumnType = Literal["float", "integer", "time", "category", "text", "image"]
@@ -28,16 +29,16 @@ class DataKind(NamedTuple):
     """The default."""
 
 
-SPELLING_KEYS = {"encoding", "columns", "decimal", "date_order", "missing", "rename"}
+SPELLING_KEYS = {"encoding", "columns", "decimal", "date_order", "missing", "rename", "sheet"}
 """How files of rows spell things. They hold for what `predict` is given, too."""
-_ROW_KEYS = SPELLING_KEYS | {"target", "features", "types", "separator", "max_bad", "exclude"}
+_ROW_KEYS = SPELLING_KEYS | {"target", "features", "types", "separator", "max_bad", "exclude", "settled"}
 _LABEL_KEYS = SPELLING_KEYS | {"target", "types", "separator"}
 KINDS = {
     "timeseries": DataKind("rows", _ROW_KEYS | {"time", "window", "series", "horizon", "known", "named"}, window=8),
-    "table": DataKind("rows", _ROW_KEYS | {"key", "seed", "engine", "weight", "named", "window", "hashed"}),
+    "table": DataKind("rows", _ROW_KEYS | {"key", "groups", "seed", "engine", "weight", "named", "window", "hashed"}),
     "text": DataKind("characters", {"window", "encoding"}, window=64),
     "chat": DataKind("conversations", {"window", "encoding", "max_bad", "seed"}, window=TOKEN_WINDOW),
-    "images": DataKind("images", _LABEL_KEYS | {"labels", "size", "channels", "max_bad", "seed", "engine"}),
+    "images": DataKind("images", _LABEL_KEYS | {"labels", "size", "channels", "max_bad", "seed", "engine", "settled"}),
     "tfrecords": DataKind("records", {"target", "features", "types", "size", "channels", "named"}),
 }
 """Each is converted by data/kinds/NAME.py, with `convert(Conversion) -> Manifest`."""
@@ -113,6 +114,9 @@ class Data(Section):
     """The shares held out from training."""
     key: list[str] | None = Field(None, min_length=1)
     """The columns whose hash chooses a table row's split. By default, all."""
+    groups: list[str] | None = Field(None, max_length=1)
+    """A column that names groups of rows, such as patients. Some are kept whole for the test split, and scored
+    apart. By default, one whose values carry the target; [] for none."""
     seed: int = Field(0, ge=0)
     """Fixes the shuffle. It never moves an example to another split."""
     types: dict[str, ColumnType] = {}
@@ -121,6 +125,8 @@ class Data(Section):
     """The encoding of text files, such as cp1252 or utf-16."""
     separator: str | None = Field(None, pattern=r"^[\t !#-~]$")
     """The character between cells. By default, the one that the file shows."""
+    sheet: str | None = None
+    """Of a workbook. By default, the only one that has the job's columns."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for when the numbers fit both."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
@@ -137,6 +143,8 @@ class Data(Section):
     """Follows from the job's model: it takes columns by name, so ids are counted and numbers are ranked."""
     hashed: SkipJsonSchema[list[str] | None] = None
     """Follows from the model in service: with no `key`, the columns whose hash split its rows."""
+    settled: SkipJsonSchema[dict[str, Spelling]] = {}
+    """Follows from a model: by column, how to read what the files themselves leave open."""
 
     @field_validator("source", mode="before")
     @classmethod
@@ -164,7 +172,9 @@ class Data(Section):
             raise ValueError("give a column, or a list such as [price, sold]")
         return names[0] if len(names) == 1 else names
 
-    @field_validator("series", "known", "exclude", mode="before", json_schema_input_type=str | list[str] | None)
+    @field_validator(
+        "series", "known", "exclude", "groups", mode="before", json_schema_input_type=str | list[str] | None
+    )
     @classmethod
     def _one_or_several(cls, names: object) -> object:
         return [names] if isinstance(names, str | int) else names
@@ -267,12 +277,14 @@ class Data(Section):
             )
         if fold in (*self.targets, *(self.features or ())) or (fold and fold == self.weight):
             raise ValueError(f"'{fold}' names the splits, and can serve for nothing else: choose another column")
+        if self.groups and (self.groups[0] in self.targets or self.key):
+            raise ValueError("groups is for a column beside the target, in a table with no key: remove it")
         if self.weight in self.targets:
             raise ValueError(f"the target '{self.weight}' cannot be its own weight: copy it to another column")
 
     def _check_exclusions(self) -> None:
         needed = [*self.targets, *(self.features or ()), *(self.series or ()), *(self.known or ()), *self.time_parts]
-        needed += filter(None, [self.time_column, self.weight, self.split.column])
+        needed += filter(None, [self.time_column, self.weight, self.split.column, *(self.groups or ())])
         if both := {*needed, *self.types.keys() - (self.key or ())} & set(self.exclude):
             raise ValueError(f"'{min(both)}' is excluded, and another key names it: remove it from one of the two")
 
@@ -287,7 +299,7 @@ class Data(Section):
                 return {named(name): value for name, value in names.items()}
             return [*map(named, names)] if isinstance(names, list) else back.get(names, names)
 
-        keys = ("time", "target", "features", "series", "known", "key", "types", "weight", "exclude")
+        keys = ("time", "target", "features", "series", "known", "key", "groups", "types", "weight", "exclude")
         rename = {old: named(new) for old, new in self.rename.items() if old != named(new)} | back
         split = self.split.model_copy(update={"column": named(self.split.column)})
         return self.model_copy(

@@ -11,9 +11,10 @@ from tpuline.job.data import ColumnType, Kind, Split, Splits
 from tpuline.job.panel import Panel
 from tpuline.job.parent import Parent
 from tpuline.job.pretrained import Snapshot
+from tpuline.job.spelling import Spelling
 from tpuline.job.verdict import Problem
 
-REVISION = 2
+REVISION = 3
 """Of the readers. Raise it when the same input would give other records, so that older datasets are not reused."""
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 Task = Literal["regression", "classification", "language", "next_token", "unlabelled"]
@@ -22,7 +23,11 @@ TEXT_RUN = 1024
 """The characters in each record of a text. Only a split's last record has fewer."""
 ONE_HOT_CATEGORIES = 100
 """How many of a feature's commonest values a model tells apart."""
-SpecialCase = Literal["", "codes", "NA", "accents", "infinities", "serials", "periods", "vector"]
+SpecialCase = Literal[
+    "", "codes", "declared", "currencies", "NA", "infinities", "vector", "serials", "unix", "digits", "periods", "dates"
+]
+REST = ":rest"
+"""After a column's name: the feature that holds what 32 bits leave of its numbers."""
 EXAMPLE = re.compile(r"(?:(?<=like )|(?<=such as ))'.*'")
 CELL = re.compile(r"""(.*? \d+): ['"].*['"]( in '(.*)' is not .*)""")
 ROW = re.compile(r"""(?<=\d: )['"].*['"](?= is not a JSON object| does not have the header's)""")
@@ -61,6 +66,11 @@ class Column(Part):
     """For named inputs: a number's distinct values, or evenly spaced quantiles of them, from `min` to `max`."""
     special: SpecialCase | str = ""
     """Set where the cells were not taken at face value. A later release may know more cases."""
+    spelling: Spelling = Field(default_factory=Spelling, exclude_if=not_)
+    precise: bool = Field(default=False, exclude_if=not_)
+    """Its floats are the sum of its own feature and the one with REST after its name."""
+    as_viewed: bool = Field(default=False, exclude_if=not_)
+    """Some of its images, in a user's own records, must be turned upright or laid on white."""
 
 
 class Shard(Part):
@@ -102,6 +112,10 @@ class Manifest(Stored):
     """The columns whose hash chose each row's split. The lowest hashes are the test split."""
     repeated_rows: int = Field(default=0, exclude_if=not_)
     """Those whose `data.key` an earlier row has."""
+    groups: str | None = Field(default=None, exclude_if=not_)
+    """A column whose values repeat across the splits, and carry the target."""
+    groups_held_out: bool = Field(default=False, exclude_if=not_)
+    """Whether the test split also has all the rows of some of them."""
     weight: str | None = None
     named: bool = False
     """The model takes its columns by name. A feature's vocabulary then leaves out the rare values."""
@@ -130,6 +144,10 @@ class Manifest(Stored):
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
+
+    @property
+    def image_levels(self) -> tuple[float, float] | None:
+        return next((column.spelling.levels for column in self.columns if column.type == "image"), None)
 
     @property
     def of_characters(self) -> bool:

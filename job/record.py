@@ -48,11 +48,33 @@ class Drift(Part):
     detail: str
 
 
+class UnseenGroups(Part):
+    """The test examples whose value in a column of groups, such as patients, is not among those that were learned."""
+
+    column: str
+    groups: int
+    examples: int
+    metrics: dict[str, float]
+    seen_metrics: dict[str, float]
+    """On the other test examples."""
+
+    def warning(self, metric: str) -> str:
+        opening, fix = f"column '{self.column}': ", f"To split by it, set data.key to [{self.column}]."
+        if metric not in self.metrics:
+            return f"{opening}The test split gives no {metric} on values of it that training never saw. {fix}"
+        seen = f", and {self.seen_metrics[metric]:.4g} on the others" if metric in self.seen_metrics else ""
+        return (
+            f"{opening}{metric} is {self.metrics[metric]:.4g} on the {self.examples:,} test examples of the "
+            f"{self.groups:,} values that training never saw{seen}. {fix}"
+        )
+
+
 class Evaluation(Part):
     metrics: dict[str, float] = {}
     baseline: dict[str, float] = {}
     baseline_name: str = ""
     examples: int = 0
+    unseen_groups: UnseenGroups | None = Field(default=None, exclude_if=lambda found: found is None)
 
 
 class Published(Part):

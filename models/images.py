@@ -6,6 +6,7 @@ from functools import partial
 import tensorflow as tf
 
 from tpuline.data.pixels import JPEG_QUALITY, Shape
+from tpuline.models.viewing import as_viewed, is_sideways, orientation, upright
 
 REDUCTIONS = (1, 2, 4, 8)
 LUMA = (19595, 38470, 7471)
@@ -24,25 +25,25 @@ def as_converted(files: tf.Tensor, shape: Shape) -> tf.Tensor:
 
 
 def _jpeg(file: tf.Tensor, shape: Shape) -> tf.Tensor:
-    found = tf.image.extract_jpeg_shape(file)
+    found, turn = tf.image.extract_jpeg_shape(file), orientation(file)
 
     def stored_anew() -> tf.Tensor:
         decode = partial(tf.io.decode_jpeg, file, shape[2], dct_method="INTEGER_ACCURATE")
-        halvings = tf.reduce_sum(tf.cast(tf.reduce_min(found[:2] // shape[:2]) >= REDUCTIONS[1:], tf.int32))
+        size = tf.where(is_sideways(turn), shape[1::-1], shape[:2])
+        halvings = tf.reduce_sum(tf.cast(tf.reduce_min(found[:2] // size) >= REDUCTIONS[1:], tf.int32))
         image = tf.switch_case(halvings, [partial(decode, ratio=ratio) for ratio in REDUCTIONS])
-        return tf.io.encode_jpeg(_resized(image, shape), quality=JPEG_QUALITY)
+        return tf.io.encode_jpeg(_resized(upright(image, turn), shape), quality=JPEG_QUALITY)
 
-    return _decoded(tf.cond(tf.reduce_all(found == shape), lambda: file, stored_anew), shape)
+    stored = tf.cond(tf.reduce_all(found == shape) & (turn == 1), lambda: file, stored_anew)
+    return _in_channels(tf.io.decode_jpeg(stored, 3), shape)
 
 
 def _lossless(file: tf.Tensor, shape: Shape) -> tf.Tensor:
-    image = _decoded(file, shape)
+    image = _in_channels(as_viewed(file), shape)
     return tf.cond(tf.reduce_all(tf.shape(image) == shape), lambda: image, lambda: _resized(image, shape))
 
 
-def _decoded(file: tf.Tensor, shape: Shape) -> tf.Tensor:
-    # In colour, since TensorFlow reads no GIF as gray.
-    image = tf.ensure_shape(tf.io.decode_image(file, 3, expand_animations=False), [None, None, 3])
+def _in_channels(image: tf.Tensor, shape: Shape) -> tf.Tensor:
     if shape[2] == 3:
         return image
     return tf.cast((tf.reduce_sum(tf.cast(image, tf.int32) * LUMA, -1, keepdims=True) + 2**15) // 2**16, tf.uint8)

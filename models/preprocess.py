@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tpuline.job.manifest import Column
 from tpuline.models.spec import HASHED_WORDS, INPUT, categories, cycles, width
+from tpuline.models.viewing import as_viewed
 
 Raw = Mapping[str, tf.Tensor]
 """By column: numbers and times as float64, NaN where missing; categories and encoded images as strings."""
@@ -51,7 +52,7 @@ class Preprocessor:
         if first.type == "text" and first.vocabulary:
             return {INPUT: self.tables[first.name].lookup(raw[first.name])}
         if self.image_shape:
-            return {INPUT: _pixels(raw[first.name], *self.image_shape)}
+            return {INPUT: _pixels(raw[first.name], first.as_viewed, *self.image_shape)}
         return {INPUT: tf.concat([self._column(column, raw[column.name]) for column in self.features], axis=-1)}
 
     @property
@@ -149,10 +150,11 @@ def _one_hot(column: Column, encoded: tf.Tensor) -> tf.Tensor:
     return tf.reshape(rows, tf.concat([tf.shape(encoded)[:-1], [width(column)]], axis=0))
 
 
-def _pixels(files: tf.Tensor, height: int, width: int, channels: int) -> tf.Tensor:
+def _pixels(files: tf.Tensor, viewed: bool, height: int, width: int, channels: int) -> tf.Tensor:
     def decode(file: tf.Tensor) -> tf.Tensor:
         # In colour, since TensorFlow reads no GIF as gray.
-        image = tf.ensure_shape(tf.io.decode_image(file, 3, expand_animations=False), [None, None, 3])
+        image = as_viewed(file) if viewed else tf.io.decode_image(file, 3, expand_animations=False)
+        image = tf.ensure_shape(image, [None, None, 3])
         return tf.cond(
             tf.reduce_all(tf.shape(image)[:2] == [height, width]),
             lambda: image,

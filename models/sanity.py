@@ -7,7 +7,9 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain, product
 from typing import Any
 
 import keras
@@ -20,6 +22,7 @@ from tpuline.models.heads import for_each_head
 from tpuline.models.spec import Field, Spec
 
 ROWS = 4
+FEW_TRIES = 12
 ROUNDING = 0.02
 """Enough for bfloat16."""
 FAINT = 0.02
@@ -28,11 +31,22 @@ FAINT = 0.02
 Measure = Callable[[np.ndarray, np.ndarray], float | None]
 """A loss or a metric, of targets and outputs. None where it raises."""
 
+Answer = Callable[..., np.ndarray]
+"""The model's outputs, with other `weights`, `state` or `x` if they are given."""
+
 STATEFUL = (
     "It keeps state from one batch to the next. Batches are shuffled, and the export answers each example by itself.",
     "Remove stateful=True and the Input's batch_size. For a longer memory, raise data.window.",
 )
 LOGITS_LOSS = "keras.losses.{}Crossentropy(from_logits=True)"
+
+
+@dataclass
+class Call:
+    layer: keras.Layer
+    given: Any
+    """Its first argument."""
+    output: Any = None
 
 
 def name_layer(layer: keras.Layer) -> str:
@@ -84,10 +98,11 @@ def check_outputs(model: keras.Model, spec: Spec) -> list[Problem]:
         *_rescaling(calls, spec),
         *_carried_state(model, answer, first[1]),
         *_output_range(model, spec, outputs),
+        *_batch_dependence(model, answer, x),
     ]
-    if problems:
+    if problems := problems or [*_out_of_reach(model, spec, answer, outputs, calls)]:
         raise Refusal(problems)
-    return [*_output_warnings(model, spec, outputs), *_batch_warnings(answer, x), *_standardised_ids(calls, spec)]
+    return [*_output_warnings(model, spec, outputs), *_standardised_ids(calls, spec)]
 
 
 # The loss and the metrics.
@@ -262,12 +277,6 @@ def _loss_takes(model: keras.Model, spec: Spec, outputs: np.ndarray) -> str | No
 def _output_warnings(model: keras.Model, spec: Spec, outputs: np.ndarray) -> Iterator[Problem]:
     if len(outputs) < 2 or len(spec.targets) != 1:
         return
-    if spec.target_dtype != "int32" and outputs.min() >= 0 and _ends_in_activation(model):
-        yield Problem(
-            where=_name_last(model),
-            why="It never answers below 0, and the target is standardised: every value below its origin is negative.",
-            fix="Give the last layer no activation.",
-        )
     several = outputs.ndim > 2 and outputs.shape[-1] > 1
     if several and not _sum_to_one(outputs) and _loss_takes(model, spec, outputs[0]) == "probabilities":
         yield Problem(
@@ -277,15 +286,36 @@ def _output_warnings(model: keras.Model, spec: Spec, outputs: np.ndarray) -> Ite
         )
 
 
-def _ends_in_activation(model: keras.Model) -> bool:
-    last = _last_layer(model)
-    return isinstance(last, keras.layers.ReLU) or getattr(last, "activation", None) not in (
-        None,
-        keras.activations.linear,
-    )
+def _out_of_reach(
+    model: keras.Model, spec: Spec, answer: Answer, outputs: np.ndarray, calls: list[Call]
+) -> Iterator[Problem]:
+    """Weights are changed ever more, until the outputs have gone past both ends of the target."""
+    if len(spec.targets) != 1 or spec.target_dtype == "int32" or len(outputs) < 2:
+        return
+    (least, most), low, high, tried = spec.y.reach, outputs.min(), outputs.max(), 0
+    for weights in chain.from_iterable(_perturbed(model, force, 4) for force in (2, 4, 16, 64)):
+        if low <= least and high >= most:
+            return
+        if np.isfinite(found := answer(weights)).all():
+            low, high, tried = min(low, found.min()), max(high, found.max()), tried + 1
+    if tried >= FEW_TRIES and (low > least or high < most):
+        ends = [
+            f"{side} {round(float(end), 1) + 0:g}"
+            for side, end, short in (("below", low, low > least), ("above", high, high < most))
+            if short
+        ]
+        shaping = (call.layer for call in reversed(calls) if not _same_values(call.given, call.output))
+        yield Problem(
+            where=name_layer(layer)
+            if (layer := next(shaping, None)) and _same_values(calls[-1].output, outputs[0])
+            else _name_last(model),
+            why=f"It never answers {' or '.join(ends)}, and the target is standardised: its mean, or for a series its "
+            "last value, is 0, and every lower value is negative. So the model could not give those.",
+            fix="Give the last layer no activation. The export turns its answer back into the target's own units.",
+        )
 
 
-def _carried_state(model: keras.Model, answer: Callable[..., np.ndarray], after: list[Any]) -> Iterator[Problem]:
+def _carried_state(model: keras.Model, answer: Answer, after: list[Any]) -> Iterator[Problem]:
     """A random state moves too, but carries nothing of the examples."""
     variables = model.non_trainable_variables
     state = [
@@ -297,19 +327,52 @@ def _carried_state(model: keras.Model, answer: Callable[..., np.ndarray], after:
         yield Problem(where=f"variable '{moved[0].path}'", why=STATEFUL[0], fix=fix)
 
 
-def _batch_warnings(answer: Callable[..., np.ndarray], x: Any) -> Iterator[Problem]:
-    others = keras.tree.map_structure(lambda rows: ops.take(rows, [0] * ROWS, axis=0), x)
-    usual, alone = answer()[:1], answer(x=others)[:1]
-    if _same(usual, answer()[:1]) and not np.allclose(usual, alone, ROUNDING, ROUNDING / 10, equal_nan=True):
-        yield Problem(
-            where="the model",
-            why="Its answer for an example depends on the others in the batch, so the export's will too.",
-            fix="Pass `training` on to each layer instead of True, and reduce over no batch axis.",
-        )
+def _batch_dependence(model: keras.Model, answer: Answer, x: Any) -> Iterator[Problem]:
+    """The first row is asked among others, and among copies of itself."""
+    copies = keras.tree.map_structure(lambda rows: ops.take(rows, [0] * ROWS, axis=0), x)
+    # New weights may hide a layer: a residual branch can start at zero.
+    for options in {}, {"weights": next(_perturbed(model))}:
+        with _watched(model) as among:
+            usual = answer(**options)[:1]
+        with _watched(model) as alone:
+            other = answer(x=copies, **options)[:1]
+        if _same(usual, answer(**options)[:1]) and not np.allclose(
+            usual, other, ROUNDING, ROUNDING / 10, equal_nan=True
+        ):
+            first = next(
+                (
+                    pair
+                    for pair in zip(among, alone, strict=False)
+                    if _first_rows_differ(pair[0].output, pair[1].output)
+                ),
+                None,
+            )
+            before = "the code before " if first and _first_rows_differ(first[0].given, first[1].given) else ""
+            yield Problem(
+                where=before + name_layer(first[0].layer) if first else "the model's output",
+                why="Its answer for an example depends on the others in the batch, so the export's would too.",
+                fix="Pass `training` on to each layer instead of True, and reduce over no batch axis.",
+            )
+            return
 
 
-def _standardised_ids(calls: list[tuple[keras.Layer, Any]], spec: Spec) -> Iterator[Problem]:
-    for layer, given in calls:
+def _first_rows_differ(one: Any, other: Any) -> bool:
+    pairs = zip(keras.tree.flatten(one), keras.tree.flatten(other), strict=False)
+    rows = ([_attempt(_array, each) for each in pair] for pair in pairs if all(map(ops.is_tensor, pair)))
+    return any(
+        not np.allclose(a[:1], b[:1], 1e-3, 1e-5, equal_nan=True)
+        for a, b in rows
+        if a is not None and b is not None and a.shape == b.shape and a.shape[:1] == (ROWS,)
+    )
+
+
+def _same_values(one: Any, other: Any) -> bool:
+    """In whatever shape."""
+    return bool(_attempt(lambda: np.array_equal(_array(one).ravel(), _array(other).ravel())))
+
+
+def _standardised_ids(calls: list[Call], spec: Spec) -> Iterator[Problem]:
+    for layer, given in ((call.layer, call.given) for call in calls):
         values = _attempt(_array, given) if isinstance(layer, keras.layers.Embedding) else None
         if values is not None and ((values < 0) | (values % 1 != 0)).any():
             yield Problem(
@@ -319,12 +382,12 @@ def _standardised_ids(calls: list[tuple[keras.Layer, Any]], spec: Spec) -> Itera
             )
 
 
-def _rescaling(calls: list[tuple[keras.Layer, Any]], spec: Spec) -> Iterator[Problem]:
+def _rescaling(calls: list[Call], spec: Spec) -> Iterator[Problem]:
     """Follows the range of the pixels up to the first layer that learns from them."""
     if len(spec.inputs) != 1 or not spec.x.pixels:
         return
     before = None
-    for layer, given in calls:
+    for layer, given in ((call.layer, call.given) for call in calls):
         values = _attempt(_array, given) if ops.is_tensor(given) else None
         if values is None or values.shape[:1] != (ROWS,) or not (spread := np.ptp(values, axis=0).max()):
             continue
@@ -342,13 +405,14 @@ def _rescaling(calls: list[tuple[keras.Layer, Any]], spec: Spec) -> Iterator[Pro
 
 
 @contextmanager
-def _watched(model: keras.Model) -> Iterator[list[tuple[keras.Layer, Any]]]:
-    """Each layer's first argument, in the order of the calls."""
-    calls: list[tuple[keras.Layer, Any]] = []
+def _watched(model: keras.Model) -> Iterator[list[Call]]:
+    """In the order in which they began."""
+    calls: list[Call] = []
 
     def call(layer: keras.Layer, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        calls.extend((layer, first) for first in arguments[:1])
-        return original(*arguments, **options)
+        calls.append(own := Call(layer, next(iter(arguments), None)))
+        own.output = original(*arguments, **options)
+        return own.output
 
     layers = [
         each for each in model._flatten_layers() if not isinstance(each, keras.Model) and "call" not in vars(each)
@@ -368,9 +432,9 @@ def _learns(layer: keras.Layer) -> bool:
     return isinstance(layer, keras.layers.RNN) or (bool(own) and not isinstance(layer, keras.layers.Normalization))
 
 
-def _perturbed(model: keras.Model) -> Iterator[list[Any]]:
-    """Weights as training might leave them, with each random change made both ways."""
-    for seed, sign in (0, 1), (0, -1), (1, 1), (1, -1):
+def _perturbed(model: keras.Model, force: int = 1, draws: int = 2) -> Iterator[list[Any]]:
+    """Weights as training might leave them, or so many times farther, with each random change made both ways."""
+    for seed, sign in product(range(draws * (force - 1), draws * force), (force, -force)):
         random, moved = np.random.default_rng(seed), []
         for variable in model.trainable_variables:
             scale = 3 if len(variable.shape) < 2 else math.prod(variable.shape[:-1]) ** -0.5

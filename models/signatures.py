@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from tpuline.job.errors import BadInput
 from tpuline.models.images import as_converted
 from tpuline.models.preprocess import Preprocessor, Raw, Tokenised, raw_dtype, scaled
 from tpuline.models.spec import Field, Spec
+from tpuline.models.spellings import Speller
 
 Outputs = dict[str, tf.Tensor]
 Reading = Callable[[tf.Tensor, Raw], Outputs]
@@ -25,6 +26,8 @@ class Signature:
     inputs: dict[str, tf.TensorSpec]
     """By column."""
     answer: Callable[[Raw], Outputs]
+    tables: Sequence[tf.lookup.StaticHashTable] = ()
+    """Those that it uses beside the preprocessor's."""
 
 
 @dataclass
@@ -75,7 +78,12 @@ class Forward:
                 name += "_"
             shape = [None, *([window] if window else []), *([column.length] if column.length > 1 else [])]
             inputs[column.name] = tf.TensorSpec(shape, raw_dtype(column), name)
-        return {"serving_default": Signature(inputs, answer)}
+        spellers = {
+            each.name: Speller(each, self.preprocessor.tables.get(each.name)) for each in self.preprocessor.features
+        }
+        tables = [table for speller in spellers.values() for table in speller.tables]
+        signature = Signature(inputs, lambda raw: answer({name: spellers[name](raw[name]) for name in raw}), tables)
+        return {"serving_default": signature}
 
 
 def choice(probabilities: tf.Tensor, names: list[str]) -> Outputs:

@@ -34,6 +34,8 @@ class Field:
     """For a named category: how much of `size` warm starts have added. Choose an embedding's width by the rest."""
     knots: Sequence[float] = field(default=(), repr=False, compare=False)
     """For a named number: its distinct training values, or quantiles of them, standardised as it is."""
+    reach: tuple[float, float] = field(default=(-1.5, 1.5), repr=False, compare=False, kw_only=True)
+    """For a number to predict: values that a model must be able to answer with."""
 
     @property
     def sent_dtype(self) -> str:

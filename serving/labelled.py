@@ -13,11 +13,11 @@ import numpy as np
 
 from tpuline.cloud.folder import FolderBucket
 from tpuline.data import dataset
+from tpuline.data.categories import Categories, Unknown
 from tpuline.data.decoding import explained, open_text, text_blocks
 from tpuline.data.examples import compression
 from tpuline.data.kinds.chat import FORMS, conversation_of
 from tpuline.data.kinds.images import LABEL
-from tpuline.data.own_splits import plain_class
 from tpuline.data.pretrained.template import Rejected
 from tpuline.data.pretrained.tokenizer import Example, Tokenizer
 from tpuline.data.queries import read_queries
@@ -39,7 +39,7 @@ from tpuline.trainer.input.reader import Reader
 
 PASSAGES = 32
 """A language model's layers are loaded once for so many."""
-NOT_CARRIED_OVER = {"kind", "source", "labels", "split", "exclude", "key", "hashed", "separator", "engine"}
+NOT_CARRIED_OVER = {"kind", "source", "labels", "split", "exclude", "key", "hashed", "groups", "separator", "engine"}
 
 
 @dataclass
@@ -53,6 +53,8 @@ class LabelledFiles:
     scratch: Path
     skipped: int = 0
     unknown: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """The classes that the model lacks, by target."""
+    unknown_values: Unknown = field(default_factory=Unknown)
 
     def __iter__(self) -> Iterator[Labelled]:
         manifest, self.files = self.card.manifest, local_files(str(self.source))[1]
@@ -67,6 +69,9 @@ class LabelledFiles:
     @property
     def warnings(self) -> list[str]:
         found = [f"{self.skipped:,} examples have no label or cannot be read, and are left out."] * bool(self.skipped)
+        for target in self.card.manifest.targets:
+            self.unknown_values.counts.pop(target, None)
+        found += self.unknown_values.take()
         return found + [
             f"The model has no class {value[:40]!r} of '{target}', so its {count:,} examples count as wrong."
             for (target, value), count in self.unknown.most_common(5)
@@ -79,7 +84,7 @@ class LabelledFiles:
         try:
             # A call costs milliseconds whatever its size.
             for places, columns in read_queries(
-                self.card.model_copy(update=asked), [self.source], 4 * task.scoring_batch, self.by
+                self.card.model_copy(update=asked), [self.source], 4 * task.scoring_batch, self.by, self.unknown_values
             ):
                 by = {name: np.array([_spelt(place[name]) for place in places]) for name in self.by}
                 yield Labelled(columns, np.ones(len(places)), by)
@@ -132,6 +137,9 @@ class LabelledFiles:
             features = [name for name in trained.features if name != trained.time]
             settings |= {"features": features, "target": trained.targets, "window": trained.window}
             settings |= {"time": trained.time} if trained.time and "time" not in settings else {}
+        if "settled" in KINDS[kind].keys:
+            names = {column.name: "image" if column.type == "image" else column.name for column in trained.columns}
+            settings["settled"] = {names[each.name]: each.spelling for each in trained.columns if each.spelling}
         return Data(kind=kind, source=source, split=Splits(validation=0, test=0), **settings)
 
     def _with_labels(self, batch: Labelled) -> Labelled | None:
@@ -151,12 +159,11 @@ class LabelledFiles:
         return Labelled(cut(batch.columns, rows), batch.added[rows], cut(batch.by, rows)) if len(rows) else None
 
     def _respelt(self, target: str, labels: np.ndarray) -> np.ndarray:
-        classes, spelt = self.card.manifest.column(target).vocabulary, {}
-        known = {plain_class(name): name for name in classes} | {name: name for name in classes}
+        classes, spelt = Categories(self.card.manifest.column(target)), {}
         for label, count in Counter(labels.tolist()).items():
             text = label.decode(errors="replace") if isinstance(label, bytes) else label
-            spelt[label] = (found := known.get(text) or known.get(plain_class(text), text)).encode()
-            if found and found not in known:
+            spelt[label] = (text if (found := classes.find(text)) is None else found).encode()
+            if found is None:
                 self.unknown[target, text] += count
         return np.array([spelt[label] for label in labels], object)
 

@@ -8,7 +8,10 @@ from tpuline.cloud.bucket import Bucket
 from tpuline.data import dataset
 from tpuline.data.checks.sample import named_key
 from tpuline.data.checks.shape import lost_columns
+from tpuline.data.groups import groups_warning
 from tpuline.data.rows.batch import folded
+from tpuline.data.rows.inference import Ambiguous
+from tpuline.data.settled import carried_over, conventions
 from tpuline.job import layout
 from tpuline.job.data import KINDS, Data
 from tpuline.job.errors import BadInput
@@ -58,7 +61,9 @@ class Precedent:
     def revised(self, found: Manifest) -> Data | None:
         """The settings that keep to this version, where the job's own would not."""
         keeps_inputs = self.same_job and self.has_model
-        settings = self._splits(found) | (self._inputs(found) if keeps_inputs else {})
+        settings = self._splits(found) | self._groups(found) | (self._inputs(found) if keeps_inputs else {})
+        if settled := carried_over(self.manifest, found, self.data):
+            settings["settled"] = self.data.settled | settled
         known = {folded(column.name) for column in self.manifest.columns}
         used = settings.get("features", found.features)
         for name in (column.name for column in found.columns if keeps_inputs and column.name not in used):
@@ -75,6 +80,20 @@ class Precedent:
             return None
         features = [name for name in served.features if name not in data.exclude]
         return data.model_copy(update={"features": features, "target": data.target or served.target})
+
+    def settling(self) -> Data | None:
+        """With this version's decimal marks and date orders, for files that leave them open."""
+        settled = conventions(self.manifest)
+        return self.data.model_copy(update={"settled": settled}) if settled and not self.data.settled else None
+
+    def _groups(self, found: Manifest) -> dict[str, Any]:
+        """The gate would hold it against a new model that it has not learned the groups that this version has."""
+        was, now = ([str(each.groups)] if each.groups_held_out else [] for each in (self.manifest, found))
+        if was == now or self.data.groups is not None or self.data.key:
+            return {}
+        if not was:
+            self.warnings.append(groups_warning(str(found.groups), held_out=False))
+        return {"groups": [name for name in was if name in (column.name for column in found.columns)]}
 
     def _splits(self, found: Manifest) -> dict[str, Any]:
         if found.kind != "table" or self.data.key or named_key(self.manifest):
@@ -122,9 +141,11 @@ def convert(job: Sections, bucket: Bucket, precedent: Precedent | None, **option
 
     try:
         manifest = dataset.convert(precedent.data, bucket, revised=revised, **options)
-    except BadInput:
+    except BadInput as error:
         if own:
             return own[0]  # It cannot give the same inputs, and the checks will name the column.
+        if isinstance(error, Ambiguous) and (settling := precedent.settling()):
+            return convert(job, bucket, replace(precedent, data=settling), **options)
         if not (narrowed := precedent.narrowed()):
             raise
         with suppress(BadInput):  # The fault may lie in a column that the model does not use.

@@ -118,8 +118,9 @@ def _canonical(column: Column, values: np.ndarray) -> np.ndarray:
     """A whole number stays the same when its column gains a fraction, and so is stored in 32 bits."""
     if values.dtype == object:
         return values
+    whole = column.type == "time" or column.precise
     with np.errstate(over="ignore"):
-        return np.where(np.isnan(values), np.nan, values + 0.0).astype(float if column.type == "time" else np.float32)
+        return np.where(np.isnan(values), np.nan, values + 0.0).astype(float if whole else np.float32)
 
 
 def _fingerprints(rows: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ def _evaluate_model(run: Run, scratch: Path) -> str:
     import_keras()
     from tpuline.serving.assessment import assess_test_split
     from tpuline.serving.challenger import Challenger
+    from tpuline.serving.groups import score_unseen_groups
     from tpuline.serving.slices import shown_columns
 
     job, model = run.trained_job(), scratch / "new"
@@ -37,11 +38,14 @@ def _evaluate_model(run: Run, scratch: Path) -> str:
     by = challenger.slices or shown_columns(challenger.manifest)
     if assessment := assess_test_split(model, run.bucket, challenger.manifest, by):
         run.bucket.save(layout.assessment(run.id), assessment)
+    if unseen := score_unseen_groups(run.bucket, challenger.manifest, scores):
+        run.warn(unseen.warning(scores.metric))
     evaluation = Evaluation(
         metrics={name: each.value for name, each in scores.measures.items()},
         baseline=challenger.baseline,
         baseline_name=scores.baseline_name,
         examples=len(scores.losses),
+        unseen_groups=unseen,
     )
     publish(run, model, evaluation, lambda current: challenger.judge(current, job.gate.on_new_data))
     return f"{scores.metric} {scores.value:.4g} on {evaluation.examples:,} test examples"

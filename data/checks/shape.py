@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tpuline.data.categories import Categories, as_joined
 from tpuline.data.checks.rows import FEW, SURGE
 from tpuline.data.columns import ROW_NUMBERS
 from tpuline.job.data import KINDS
@@ -35,9 +36,12 @@ def lost_columns(old: Manifest, new: Manifest) -> dict[str, str]:
 
 def changed_classes(old: Column, new: Column) -> Iterator[str]:
     was, now = set(old.vocabulary), set(new.vocabulary)
-    changes = [f"{verb} {_listed(names)}" for verb, names in (("gained", now - was), ("lost", was - now)) if names]
-    if changes:
+    lost = was - now - new.spelling.values.keys()
+    if changes := [f"{verb} {_listed(names)}" for verb, names in (("gained", now - was), ("lost", lost)) if names]:
         yield f"{' and '.join(changes)}: it had {len(was):,} classes, and has {len(now):,}"
+    known = Categories(old)
+    if words := {odd: usual for odd, usual in new.spelling.values.items() if not known.has_seen(odd)}:
+        yield f"gained {_listed({*words})}, which may be new spellings of its classes: {as_joined(words)}"
 
 
 def shrinkage(old: Manifest, new: Manifest) -> Iterator[str]:

@@ -4,12 +4,11 @@ import math
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from pathlib import PurePosixPath
 from typing import Any
 
 import google_crc32c
@@ -19,43 +18,46 @@ from PIL import Image
 
 from tpuline.cloud.bucket import TRANSFERS
 from tpuline.data import runners
+from tpuline.data.categories import as_joined, joined_spellings
 from tpuline.data.columns import describe, measure
 from tpuline.data.conversion import Conversion
 from tpuline.data.decoding import explained, open_bytes
+from tpuline.data.image_folders import arranged, named_as_image
+from tpuline.data.image_twins import SIGHTING, Twins
 from tpuline.data.labels import Labels, Row, read_labels
-from tpuline.data.own_splits import SPLIT_WORDS, apart
+from tpuline.data.own_splits import apart
 from tpuline.data.parallel import ordered_map
-from tpuline.data.pixels import MAX_PIXELS, BadImage, Shape, check_bytes, encoded, measured, normalised, usual_shape
-from tpuline.data.shuffle import BatchSource, Rows, Tally
+from tpuline.data.pixels import (
+    MAX_PIXELS,
+    BadImage,
+    Levels,
+    Shape,
+    check_bytes,
+    encoded,
+    levels_for,
+    measured,
+    normalised,
+    usual_shape,
+)
+from tpuline.data.precision import with_rests
+from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
 from tpuline.data.sources import SourceFile
 from tpuline.data.splits import split_by_hash
+from tpuline.data.statistics import Statistics
 from tpuline.job.data import ColumnType, Data, Split, Splits
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import SPLITS, Manifest
+from tpuline.job.spelling import Spelling
 from tpuline.job.verdict import Problem
 
 LABEL = "label"
+LEVELS = " levels"
+"""Stands for a column in the statistics of the numbers that float and signed images hold."""
 SAMPLE = 32
 BATCHES = 64
 """Enough to keep every core busy to the end."""
 MIN_BATCH, MAX_BATCH = 16, 512
 BATCH_BYTES = 64 * 2**20
-SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".avif",
-    ".heic",
-    ".pgm",
-    ".ppm",
-}
-SPLIT_FOLDERS = set().union(*SPLIT_WORDS.values())
 IDX_IMAGES = re.compile(r"images([-.])idx3(?=-ubyte(\.gz)?$)")
 
 
@@ -79,6 +81,15 @@ class SourceImage:
         return self.origin.read()
 
 
+@dataclass(frozen=True)
+class Treatment:
+    """Where a reading shows that this was wrong, the images are read again."""
+
+    shape: Shape
+    levels: Levels | None
+    twins: Twins = field(default_factory=Twins)
+
+
 def convert(conversion: Conversion) -> Manifest:
     data, files, pictures = conversion.data, apart(conversion.files), []
     labels = Labels({LABEL: "category"}, {LABEL: pa.dictionary(pa.int32(), pa.string())})
@@ -86,29 +97,31 @@ def convert(conversion: Conversion) -> Manifest:
         labelled = any(labels for _, labels in pairs)
         sample = list(islice(_unpacked(pairs[0]), 1))
     else:
-        labelled = bool(data.labels) or _in_class_folders(conversion)
         labels = _table_of_labels(conversion, files) if data.labels else labels
-        pictures = [_picture(*row) for row in (labels.rows.items() if data.labels else map(_by_folder, files))]
-        sample = pictures[:: len(pictures) // SAMPLE + 1]
-        sample += list(islice((each for each in pictures if _named_as_image(each.name)), 1))
+        pictures = [_picture(*row) for row in (labels.rows.items() if data.labels else _by_folder(conversion, labels))]
+        named = [each for each in pictures if named_as_image(each.name)]
+        labelled = any(each.labels for each in named or pictures)
+        sample = [*pictures[:: len(pictures) // SAMPLE + 1], *named[:1]]
     shape = usual_shape(Counter(() if data.size and data.channels else _shapes(sample)), data)
     targets = labels.arrow_types if labelled else {}
-    cut = data.split.without({each.split for each in pictures}) if data.split.column else data.cut
+    given = {each.split for each in pictures if each.labels or not labelled}
+    cut = data.cut.without(given)
     data = data.model_copy(update={"features": ["image"], "target": list(targets)})
 
-    def source(shape: Shape) -> BatchSource:
+    def run(treatment: Treatment) -> Shuffled:
         share = MAX_BATCH if pairs else max(MIN_BATCH, len(pictures) // BATCHES)
-        step = min(share, MAX_BATCH, BATCH_BYTES // math.prod(shape))
-        prepare = partial(_prepare, data, cut, shape, targets)
+        step = min(share, MAX_BATCH, BATCH_BYTES // math.prod(treatment.shape))
+        prepare = partial(_prepare, data, cut, treatment, targets, labels.precise)
         if pairs:
-            return BatchSource(pairs, partial(_read_idx, step), prepare, data.seed)
+            return runners.run(conversion, BatchSource(pairs, partial(_read_idx, step), prepare, data.seed))
         batches = [pictures[start : start + step] for start in range(0, len(pictures), step)]
-        return BatchSource(batches, _as_one, prepare, data.seed)
+        return runners.run(conversion, BatchSource(batches, _as_one, prepare, data.seed))
 
-    shuffled = runners.run(conversion, source(shape))
-    if shuffled.tally.findings.doubted:  # The sample was all gray, and the rest is not.
-        shape = (*shape[:2], 3)
-        shuffled = runners.run(conversion, source(shape))
+    shuffled = run(treatment := Treatment(shape, data.settled.get("image", Spelling()).levels))
+    if (mended := _mended(treatment, shuffled.tally)) != treatment:
+        shuffled = run(treatment := mended)
+    if twins := Twins.among(np.concatenate(shuffled.tally.pictures)):
+        shuffled = run(replace(treatment, twins=twins))
     tally = shuffled.tally
     count = tally.examples.total()
     tally.skipped.check(count + tally.skipped.bad, data.max_bad, "images")
@@ -118,46 +131,52 @@ def convert(conversion: Conversion) -> Manifest:
     if labelled and not data.labels and len(tally.statistics[LABEL].counts or ()) == 1:  # One folder is no class.
         data.target = None
     fields = describe(data, conversion.source, types, tally.statistics, count)
-    fields["warnings"] += labels.warnings
+    fields["warnings"] += [*labels.warnings, *twins.warnings]
+    for column in fields["columns"]:
+        column.spelling, column.precise = labels.spellings.get(column.name, Spelling()), column.name in labels.precise
+    fields["columns"][0].spelling = Spelling(levels=treatment.levels)
+    if levels := treatment.levels:
+        fields["notes"].append(
+            f"In images of floats or signed numbers, {levels[0]:g} is black and {levels[1]:g} white."
+        )
+    if given - {"train"} and not data.has_own_splits:
+        fields["notes"].append("The folders name the splits.")
     return conversion.manifest(
         tally.skipped,
         **fields,
-        image_shape=shape,
+        image_shape=treatment.shape,
         split_key=["image"],
         shards=shuffled.write(),
         examples=tally.examples,
     )
 
 
+def _mended(treatment: Treatment, tally: Tally) -> Treatment:
+    """The sample may have been all gray, where the rest is not. And one scale must hold for all."""
+    shape = (*treatment.shape[:2], 3) if tally.findings.doubted else treatment.shape
+    found = tally.statistics.get(LEVELS)
+    return Treatment(shape, treatment.levels or (levels_for(found.min, found.max) if found and found.count else None))
+
+
 def _table_of_labels(conversion: Conversion, files: list[SourceFile]) -> Labels:
     labels = read_labels(conversion, files)
     found = {file.address for file in labels.rows}
-    if others := [file.name for file in files if file.address not in found and _named_as_image(file.name)]:
+    if others := [file.name for file in files if file.address not in found and named_as_image(file.name)]:
         why = f"It gives no label to {len(others):,} of the images, such as {others[0]}, so they are left out."
         labels.warnings.append(Problem(where="data.labels", why=why, fix="To use them, give each one row."))
     conversion.require_training(Counter(file.split for file in labels.rows), labels.skipped)
     return labels
 
 
-def _in_class_folders(conversion: Conversion) -> bool:
-    named = [file for file in conversion.files if _named_as_image(file.name)]
-    paths = (file.name.split("/") for file in named or conversion.files)
-    folders = {parts[0]: len(parts) for parts in paths if len(parts) > 1}
-    if folders and {folder.lower() for folder in folders} <= SPLIT_FOLDERS and max(folders.values()) > 2:
-        raise BadInput(
-            f"{conversion.source}: its folders ({', '.join(folders)}) name splits, not classes. "
-            "Give each in data.source, as {train: FOLDER, test: FOLDER}."
-        )
-    return bool(folders)
-
-
-def _named_as_image(name: str) -> bool:
-    return PurePosixPath(name.lower()).suffix in SUFFIXES
-
-
-def _by_folder(file: SourceFile) -> tuple[SourceFile, Row]:
-    folder, nested, _ = file.name.partition("/")
-    return file, {LABEL: folder} if nested else {}
+def _by_folder(conversion: Conversion, labels: Labels) -> Iterator[tuple[SourceFile, Row]]:
+    """Folders whose names differ only in spelling are one class."""
+    placed = arranged(conversion.files_by_split, conversion.source)
+    counts = Counter(folder for _, folder in placed if folder)
+    if usual := joined_spellings(counts, conversion.data.settled.get(LABEL, Spelling()).values):
+        labels.spellings[LABEL] = Spelling(values=usual)
+        why = f"Folders that spell a class in several ways are joined: {as_joined(usual)}."
+        labels.warnings.append(Problem(where="data.source", why=why, fix="If they are other classes, rename them."))
+    return ((file, {LABEL: usual.get(folder, folder)} if folder else {}) for file, folder in placed)
 
 
 def _picture(file: SourceFile, labels: Row) -> SourceImage:
@@ -188,9 +207,15 @@ def _shapes(pictures: list[SourceImage]) -> Iterator[Shape]:
 
 
 def _prepare(
-    data: Data, cut: Splits, shape: Shape, targets: dict[str, pa.DataType], pictures: list[SourceImage]
+    data: Data,
+    cut: Splits,
+    treatment: Treatment,
+    targets: dict[str, pa.DataType],
+    precise: Sequence[str],
+    pictures: list[SourceImage],
 ) -> Rows:
-    tally, images, labels, checksums, given = Tally(), [], [], [], []
+    tally, images, labels, seen, spans = Tally(), [], [], [], list[float]()
+    classes = [name for name, kind in targets.items() if not pa.types.is_floating(kind)]
     # A download mostly waits, so several run ahead of the decoding.
     remote = data.sources()[0].startswith("gs://")
     for picture in ordered_map(SourceImage.fetched, pictures, TRANSFERS) if remote else pictures:
@@ -198,23 +223,30 @@ def _prepare(
             tally.skipped.add(1, [f"{picture.name}: it is in no class folder"], bad=False)
             continue
         try:
-            image, found = normalised(picture.content(), shape)
+            image = normalised(picture.content(), treatment.shape, treatment.levels)
         except BadImage as reason:
             # A README or a list of labels is no damaged image.
-            tally.skipped.add(1, [f"{picture.name}: {reason}"], bad=_named_as_image(picture.name))
+            tally.skipped.add(1, [f"{picture.name}: {reason}"], bad=named_as_image(picture.name))
+            continue
+        if objection := treatment.twins.objection(image.pixels, given := SPLITS.index(picture.split)):
+            tally.skipped.add(1, [f"{picture.name}: {objection}"], bad=False)
             continue
         labels.append(picture.labels)
-        checksums.append(picture.crc32c)
-        given.append(SPLITS.index(picture.split))
-        images.append(image)
-        if found[2] > shape[2] and not data.channels:
+        images.append(image.content)
+        label = google_crc32c.value(repr([picture.labels[name] for name in classes]).encode())
+        seen.append((image.pixels, given, picture.crc32c, 0, label))
+        spans += image.span or ()
+        if image.had[2] > treatment.shape[2] and not data.channels:
             tally.findings.doubted.add("image")
+    tally.pictures = [sightings := np.array(seen, SIGHTING)]
     # By content, so that copies of an image share a split, and a renamed or relabelled one stays in its own.
-    splits = split_by_hash({"image": pa.array(checksums, pa.int64())}, cut, np.array(given))
+    splits = split_by_hash({"image": pa.array(sightings["file"].astype(np.int64))}, cut, sightings["given"])
+    splits[:] = sightings["split"] = [*map(treatment.twins.homes.get, sightings["pixels"].tolist(), splits.tolist())]
     columns = {"image": pa.array(images, pa.binary())}
     columns |= {name: pa.array([row[name] for row in labels], kind) for name, kind in targets.items()}
     tally.statistics = {name: measure(data, name, values, splits == 0) for name, values in columns.items()}
-    return Rows(columns, splits, tally)
+    tally.statistics[LEVELS] = Statistics.of(pa.array(spans, pa.float64()), np.ones(len(spans), bool))
+    return Rows(with_rests(columns, precise), splits, tally)
 
 
 def _idx_pairs(files: list[SourceFile]) -> list[tuple[SourceFile, SourceFile | None]]:

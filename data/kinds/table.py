@@ -1,7 +1,7 @@
 """A table: a record for each row, split by a hash of the row, and shuffled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,11 +12,13 @@ from tpuline.data import own_splits, runners
 from tpuline.data.arrays import absent, numbers_of
 from tpuline.data.columns import describe, measure
 from tpuline.data.conversion import Conversion, Findings
+from tpuline.data.groups import Groups, find_groups, groups_warning
 from tpuline.data.keys import Keys
 from tpuline.data.pitfalls import leaks, sample_of
+from tpuline.data.precision import with_rests
 from tpuline.data.rows.batch import Batch, Block, folded
 from tpuline.data.rows.cells import TEXT
-from tpuline.data.rows.files import read_source, row_files
+from tpuline.data.rows.files import passed_over, read_source, row_files
 from tpuline.data.rows.schema import Schema, with_schema
 from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
 from tpuline.data.sources import SourceFile
@@ -31,10 +33,11 @@ NUMBERS = ("float", "integer")
 
 @dataclass(frozen=True)
 class Splitting:
-    """What only a first reading can tell of the user's own splits. Where it differs, the table is read again."""
+    """What only a first reading can tell of the splits. Where it differs, the table is read again."""
 
     cut: Splits
-    respellings: own_splits.Respellings = field(default_factory=dict)
+    groups: Groups | None = None
+    """Set if some are held out."""
 
 
 def convert(conversion: Conversion) -> Manifest:
@@ -50,7 +53,8 @@ def convert(conversion: Conversion) -> Manifest:
     schema, shuffled = with_schema(files, data, partial(attempt, first))
     # Unary plus keeps the splits that have rows.
     cut = data.split.without(+shuffled.tally.examples) if data.split.column else data.cut
-    if (splitting := Splitting(cut, own_splits.respellings(data, shuffled.tally.statistics))) != first:
+    groups = find_groups(data, schema.types, shuffled.tally.samples, shuffled.tally.examples.total(), cut.test)
+    if (splitting := Splitting(cut, groups if groups and groups.last else None)) != first:
         shuffled, _ = attempt(splitting, schema)
     tally = shuffled.tally
     rows = tally.examples.total()
@@ -61,11 +65,14 @@ def convert(conversion: Conversion) -> Manifest:
     if data.weight and not (schema.types[data.weight] in NUMBERS and tally.statistics[data.weight].mean):
         raise BadInput(f"{conversion.source}: '{data.weight}' (data.weight) must hold numbers, and some above 0.")
     schema.annotate(fields, tally.findings)
-    fields["warnings"] += [*own_splits.respelling_warnings(splitting.respellings), *tally.keys.warnings()]
+    fields["warnings"] += [*tally.keys.warnings(), *passed_over(conversion.listings.values())]
     fields["repeated_rows"] = tally.keys.repeated_rows
     for target in data.targets:
         fields["warnings"] += leaks(tally.samples, fields | {"target": target})
-    key = sorted(data.key or (name for name in schema.types if tally.findings.signs[name, "hashed"]))
+    if groups:
+        fields |= {"groups": groups.column, "groups_held_out": bool(groups.last)}
+        fields["warnings"] += [] if data.groups else [groups_warning(groups.column, bool(groups.last))]
+    key = sorted(data.key or (name for name in schema.types if tally.findings.signs[name]["hashed"]))
     return conversion.manifest(tally.skipped, **fields, split_key=key, shards=shuffled.write(), examples=tally.examples)
 
 
@@ -95,18 +102,23 @@ def _prepare(schema: Schema, splitting: Splitting, placed: tuple[Split, Block]) 
     key = data.key or [name for name in batch.columns if name not in (*batch.partitions, data.split.column)]
     if pinned := set(map(folded, data.hashed or ())):
         key = [name for name in key if folded(name) in pinned] or key
-    batch.findings.signs.update((name, "hashed") for name in key)
+    for name in key:
+        batch.findings.signs[name]["hashed"] += 1
     hashed = {name: batch.hashed.get(name, batch.columns[name]) for name in key}
     splits = split_by_hash(hashed, splitting.cut, given)
     if excluded := set(map(folded, data.exclude)):
         batch.columns = {name: values for name, values in batch.columns.items() if folded(name) not in excluded}
-    for target, spellings in splitting.respellings.items():
-        batch.columns[target] = own_splits.respelt(batch.columns[target], spellings)
+    if groups := splitting.groups:
+        splits[groups.held_out(batch.columns[groups.column]) & (given == 0)] = SPLITS.index("test")
     training = splits == 0
     statistics = {name: measure(data, name, values, training) for name, values in batch.columns.items()}
     samples = [sample_of(batch.columns)] if data.target else []
     keys = Keys.of(row_hashes(hashed)) if data.key else Keys()
-    return Rows(batch.columns, splits, Tally(statistics, batch.skipped, batch.findings, samples, keys))
+    return Rows(
+        with_rests(batch.columns, schema.precise),
+        splits,
+        Tally(statistics, batch.skipped, batch.findings, samples, keys),
+    )
 
 
 def _skip(batch: Batch, bad: np.ndarray, reason: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from tpuline.data.categories import MAX_CATEGORIES
 from tpuline.data.conversion import Conversion, Skipped
 from tpuline.data.decoding import text_blocks
 from tpuline.data.own_splits import apart
@@ -15,7 +16,6 @@ from tpuline.data.parallel import ordered_map
 from tpuline.data.records import by_split, write_shard
 from tpuline.data.sources import SourceFile
 from tpuline.data.splits import split_by_position
-from tpuline.data.statistics import MAX_CATEGORIES
 from tpuline.job.data import Split
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import TEXT_RUN, Column, Manifest, Shard

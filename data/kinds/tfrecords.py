@@ -21,6 +21,7 @@ from tpuline.data.sources import SourceFile
 from tpuline.job.data import Split
 from tpuline.job.errors import BadInput, listed, suggest
 from tpuline.job.manifest import SPLITS, Manifest, Shard
+from tpuline.job.spelling import Spelling
 from tpuline.job.verdict import Problem
 
 NO_RECORDS = (".json", ".txt", ".md", ".csv", ".yaml", ".idx", ".index", ".pbtxt")
@@ -109,6 +110,8 @@ def _describe(scan: FeatureScan, source: str) -> dict[str, Any]:
     fields = describe(data, source, types, {name: feature.statistics for name, feature in usable.items()}, total)
     for column in fields["columns"]:
         column.length, column.missing = usable[column.name].length, total - usable[column.name].present
+        column.as_viewed = usable[column.name].as_viewed
+        column.spelling = Spelling(decimal=".") if column.type in ("float", "integer") else Spelling()
     fix = "Write it again, or name the features to use in data.features."
     left_out = [Problem(where=source, why=f"{flaw}, so it is left out.", fix=fix) for flaw in flaws]
     fields["warnings"] += [] if scan.data.features else left_out

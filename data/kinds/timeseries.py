@@ -5,7 +5,7 @@ times stay in memory. Several series, and those with a horizon, go through data/
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,9 +16,12 @@ from tpuline.data.columns import counts_rows, describe
 from tpuline.data.conversion import Conversion, Findings, Skipped
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pitfalls import SAMPLE_ROWS, mixed_series, naming_series, several_series
+from tpuline.data.precision import with_rests
 from tpuline.data.records import FEATURE_BYTES, PART, SHARD_BYTES, write_shard
 from tpuline.data.rows.batch import Batch, Block
+from tpuline.data.rows.files import passed_over
 from tpuline.data.rows.schema import Schema, with_schema
+from tpuline.data.series.order import TimeFound, check_order, probed_rows
 from tpuline.data.series.panel import convert_panel
 from tpuline.data.series.rows import (
     NUMBERS,
@@ -61,14 +64,25 @@ class Series:
 
 
 def convert(conversion: Conversion) -> Manifest:
-    if conversion.data.is_panel:
-        return convert_panel(conversion)
+    convert_series = convert_panel if conversion.data.is_panel else _convert
+    try:
+        manifest = convert_series(conversion)
+    except TimeFound as found:
+        manifest = convert_series(replace(conversion, data=conversion.data.model_copy(update={"time": found.args[0]})))
+        manifest.notes.append(f"'{manifest.time}' is taken for the time. To choose another column, set data.time.")
+    manifest.warnings += passed_over(conversion.listings.values())
+    return manifest
+
+
+def _convert(conversion: Conversion) -> Manifest:
     _, series = with_schema(series_files(conversion), conversion.data, partial(_read, conversion))
     data, types = conversion.data.model_copy(update={"time": series.time}), series.schema.types
     numbers = [name for name, kind in types.items() if kind in NUMBERS and name != series.time]
     check_types(conversion, series.schema, series.time)
     starts = np.cumsum([0, *(len(run.times) for run in series.runs)])
     times, order = _order(series, starts)
+    if not series.time and len(probed := probed_rows(len(order))):
+        check_order(_gather(series.runs, starts, order[probed]), np.zeros(len(probed)), data, conversion.source)
     spans = split_by_position(len(order), data.cut, _given(series, starts, order))
     window = data.window or 1
     if len(spans["train"]) <= window:
@@ -83,7 +97,8 @@ def convert(conversion: Conversion) -> Manifest:
         training = np.full(len(rows), split == "train")
         statistics = {name: Statistics.of(values, training) for name, values in columns.items()}
         newest = {name: columns[name].drop_null()[-RECENT:].to_pylist() for name in recent}
-        parts = ({name: values[at : at + PART] for name, values in columns.items()} for at in range(0, len(rows), PART))
+        stored = with_rests(columns, series.schema.precise)
+        parts = ({name: values[at : at + PART] for name, values in stored.items()} for at in range(0, len(rows), PART))
         shard = write_shard(conversion.bucket, conversion.folder, split, index, parts)
         return split, shard, statistics, newest
 

@@ -2,7 +2,8 @@
 
 import json
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -33,6 +34,8 @@ class Batch:
     """For a column that is a special case, the values that choose a row's split."""
     partitions: list[str] = field(default_factory=list)
     """The columns that come from the names of the file's folders."""
+    declared: set[str] = field(default_factory=set)
+    """By their folded names, the columns that the file itself declares as text."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -60,12 +63,25 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
 
 
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """A column with no name is `column 4`, by its place. A second `score` is `score 2`."""
+    given = [" ".join(name.split()) for name in header]
+    names, taken, repeats = dict[str, None](), set(given), Counter[str]()
+    for place, own in enumerate(given, 1):
+        name = first = own or f"column {place}"
+        while name in names or (name != own and name in taken):
+            repeats[first] += 1
+            name = f"{first} {repeats[first] + 1}"
+        names[name] = None
+    return [*names]
+
+
 def as_cells(table: pa.Table) -> dict[str, pa.Array]:
     """A nested field becomes a column named `outer.inner`."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    columns = zip(table.column_names, table.columns, strict=True)
-    return {" ".join(name.split()): _cells(values.combine_chunks()) for name, values in columns if name.strip()}
+    columns = zip(distinct_names(table.column_names), table.columns, strict=True)
+    return {name: _cells(values.combine_chunks()) for name, values in columns}
 
 
 def as_text(values: list[object]) -> pa.Array:
@@ -80,7 +96,10 @@ def _cells(values: pa.Array) -> pa.Array:
         values = values.cast(pa.float64())
         return pc.if_else(pc.is_nan(values), None, values)
     if pa.types.is_timestamp(values.type):
-        values = values.cast(pa.timestamp("us"), safe=False)
+        zone, values = values.type.tz, values.cast(pa.timestamp("us"), safe=False)
+        if zone:  # As RFC 9557 has it: the time in UTC, and then where it was taken.
+            place = f"[{zone}]" if "/" in zone else ""
+            return pc.binary_join_element_wise(values.cast(pa.string()), f"Z{place}", "")
     for kind in [pa.int64(), pa.string()] if pa.types.is_integer(values.type) else [pa.string()]:
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return values.cast(kind)

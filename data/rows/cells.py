@@ -10,22 +10,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tpuline.data.arrays import absent, numbers_of
+from tpuline.data.categories import MISSING, sentinels_of
 from tpuline.data.rows.dates import TIME, read_times
+from tpuline.data.rows.numbered_times import from_unix
 
-MISSING = ["na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"]
 USUAL_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "?"]
 # These can name a category, but never a number or a date.
 NO_NUMBER = ["none", "nil", "nat", "n.a.", "missing", "unknown", "-", "--", "–", "—", ".", "..", "...", "-nan"]
 BOOLEANS = pa.array(["false", "true"])
 FLOAT32_MAX = 3.4028234e38
-UNITS = r"^[$€£¥₹]\s*|\s*[$€£¥₹%]$"
 SPACES = " \u00a0\u202f'’_"
+CURRENCY_CODES = (
+    "AED ARS AUD BDT BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KES KRW KWD MAD MXN "
+    "MYR NGN NOK NZD PEN PHP PKR PLN QAR RMB RON RSD RUB SAR SEK SGD THB TRY TWD UAH USD VND ZAR"
+)
+CURRENCY = (
+    rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪฿₫₴₦₱]|(?i:{CURRENCY_CODES.replace(' ', '|')})|zł|Kč|Ft|lei|(?:kr|Kr|Rs|Fr)\.?)"
+)
+SIGNS = {"€": "EUR", "£": "GBP", "₹": "INR", "RS": "INR", "US$": "USD", "RMB": "CNY"}
+_GAP = "[ \u00a0\u202f]*"
+ZONED = r"(Z|[-+]\d\d:?\d\d)(\[.*\])?$"
 
 
 class Reading(NamedTuple):
     type: Literal["integer", "float", "time", "boolean", "text"]
     convention: str = ""
     """The decimal mark, or the order of a date."""
+    first_year: int = 0
+    zone: str = ""
 
     @property
     def numeric(self) -> bool:
@@ -40,6 +52,8 @@ def read_cells(cells: pa.Array, reading: Reading, missing: Sequence[str] | None)
     if reading.type == "text":
         return _categories(cells.cast(pa.string()), missing), np.zeros(len(cells), bool)
     unreadable = np.zeros(len(cells), bool)
+    if reading.numeric and not pa.types.is_string(cells.type):
+        reading = reading._replace(convention=".")  # The file holds the numbers themselves, and no spelling.
     if (values := read_plainly(unmarked(cells, missing), reading)) is None:
         distinct = cells.cast(pa.string()).dictionary_encode()
         tidy = tidied(distinct.dictionary, missing, NO_NUMBER)
@@ -68,7 +82,9 @@ def read_plainly(cells: pa.Array, reading: Reading) -> pa.Array | None:
                 values = part.cast(pa.int64())
             elif reading.type == "float" and (reading.convention == "." or not textual):
                 values = finite(part.cast(pa.float64(), safe=False))
-            elif reading.type == "time" and textual:
+            elif reading.type == "time" and textual and pc.match_substring_regex(part[:16], ZONED).true_count:
+                values = pc.replace_substring_regex(part, r"\[.*\]$", "").cast(pa.timestamp("us", "UTC")).view(TIME)
+            elif reading.type == "time" and textual and not reading.zone:
                 values = part.cast(TIME)
             else:
                 return None
@@ -79,10 +95,11 @@ def read_plainly(cells: pa.Array, reading: Reading) -> pa.Array | None:
 def read_tidy(cells: pa.Array, reading: Reading) -> pa.Array:
     if reading.type == "boolean":
         return pa.DictionaryArray.from_arrays(pc.index_in(pc.utf8_lower(cells), BOOLEANS), BOOLEANS)
-    if reading == ("time", "unix"):
-        seconds = read_floats(cells, ".")
-        return whole(pc.round(pc.multiply(seconds, 1e6))).cast(TIME)
-    return {"integer": read_integers, "float": read_floats, "time": read_times}[reading.type](cells, reading.convention)
+    if reading.numeric:
+        return (read_integers if reading.type == "integer" else read_floats)(cells, reading.convention)
+    if reading.convention == "unix":
+        return from_unix(read_floats(cells, ".").to_numpy(False))
+    return read_times(cells, reading.convention, reading.first_year, reading.zone)
 
 
 def tidied(cells: pa.Array, missing: Sequence[str] | None, also: Sequence[str] = ()) -> pa.Array:
@@ -95,7 +112,7 @@ def tidied(cells: pa.Array, missing: Sequence[str] | None, also: Sequence[str] =
 
 def _without_sentinels(values: pa.Array, missing: Sequence[str]) -> pa.Array:
     """A marker that is a number holds in any spelling, such as -999.0, and at 32 bits too."""
-    markers = np.array([float(marker) for marker in missing if re.fullmatch(r"-?\d+\.?\d*(e[-+]?\d+)?", marker)])
+    markers = np.array(sentinels_of(missing))
     markers = markers[abs(markers) <= FLOAT32_MAX]
     rounded = markers.astype(np.float32) if pa.types.is_floating(values.type) else markers
     marked = np.isin(numbers_of(values), [*markers, *rounded])
@@ -121,6 +138,19 @@ def read_integers(cells: pa.Array, decimal: str) -> pa.Array:
     return whole(plain.cast(pa.float64()))
 
 
+def currencies_of(cells: pa.Array) -> pa.Array:
+    """Each amount's, as a code where its sign can mean only one. Null where it has none."""
+    found = pc.extract_regex(cells, f"(?P<currency>{CURRENCY})").flatten()[0]
+    found = pc.utf8_upper(pc.utf8_rtrim(found, "."))
+    return pc.coalesce(pa.array(SIGNS.values()).take(pc.index_in(found, pa.array(SIGNS))), found)
+
+
+def same_currency(one: str, other: str) -> bool:
+    """A sign such as $ or kr may be that of many codes."""
+    codes = {one, other} & {*CURRENCY_CODES.split()}
+    return one == other or (len(codes) == 1 and not codes & {"EUR", "GBP", "INR"})
+
+
 def finite(values: pa.Array) -> pa.Array:
     """Without what a 32-bit float cannot hold."""
     fits = pc.less_equal(pc.abs(values), FLOAT32_MAX)
@@ -141,9 +171,8 @@ def _plain(cells: pa.Array, decimal: str) -> pa.Array:
     point, group = re.escape(decimal), f"[{SPACES}{',' if decimal == '.' else '.'}]"
     cells = pc.replace_substring_regex(cells, r"^[−–]\s*", "-")
     # Accountants' negatives: (12.5), 12.5- and -$12.5.
-    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*\d)-$|^-[$€£¥₹](.*)$", r"-\1\2\3")
-    cells = pc.replace_substring_regex(cells, UNITS, "")
-    cells = pc.replace_substring_regex(cells, r"^-[$€£¥₹]", "-")
+    cells = pc.replace_substring_regex(cells, rf"^([-(]?){CURRENCY}{_GAP}|{_GAP}(?:{CURRENCY}|%)(\)?)$", r"\1\2")
+    cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*\d)-$|^[−–](.*)$", r"-\1\2\3")
     digits = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})"
     number = rf"^[-+]?({digits}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?$"
     cells = pc.replace_substring_regex(only(cells, pc.match_substring_regex(cells, number)), group, "")

@@ -155,7 +155,7 @@ def _cells(
         ragged.append((row.number - 1, row.text))
         return "skip"
 
-    types = {str(index): hints.get(name, pa.string()) for index, name in enumerate(dialect.names)}
+    types = {str(index): hints.get(name, pa.string()) for index, name in enumerate(dialect.columns)}
     if not block:
         return pa.schema(types).empty_table(), ragged
     parsed = csv.read_csv(
@@ -174,8 +174,14 @@ def _cells(
 
 def _batch(name: str, dialect: Dialect, parsed: pa.Table, lines: np.ndarray) -> Batch:
     whole = (cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks() for cells in parsed)
-    columns = {title: cells for title, cells in zip(dialect.names, whole, strict=True) if title}
+    # A separator at the end of each line leaves a column with no name and nothing in it.
+    named = zip(dialect.names, dialect.columns, whole, strict=True)
+    columns = {title: cells for own, title, cells in named if own or _holds_anything(cells)}
     return Batch(name, columns, lines, separator=dialect.separator, findings=Findings(warnings=dict(dialect.warnings)))
+
+
+def _holds_anything(cells: pa.Array) -> bool:
+    return bool(pc.match_substring_regex(cells.cast(pa.string()), r"\S").true_count)
 
 
 def _like_a_row(text: str, dialect: Dialect) -> bool:

@@ -4,12 +4,13 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
+from tpuline.data.categories import MISSING
 from tpuline.data.decoding import open_text
-from tpuline.data.rows.batch import MAX_BLANK_LINES, MAX_COLUMNS, MAX_LINE, folded
-from tpuline.data.rows.cells import MISSING
+from tpuline.data.rows.batch import MAX_BLANK_LINES, MAX_COLUMNS, MAX_LINE, distinct_names, folded
 from tpuline.data.rows.lines import GAPS, quote_strays, tabbed
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
@@ -35,12 +36,16 @@ class Dialect:
     header_line: int
     """Where the header ends; 0 if there is none."""
     names: list[str]
-    """Empty for a column to leave out."""
+    """As the header has them: some may be empty, or alike."""
     padded: bool
     """Whether a space may stand before a cell's opening quote."""
     gap: str = ""
     """For aligned columns, which of GAPS is turned into the separator."""
     warnings: dict[str, Problem] = field(default_factory=dict)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return distinct_names(self.names)
 
 
 @dataclass
@@ -92,9 +97,16 @@ def find_dialect(path: Path, name: str, data: Data) -> Dialect:
         )
     if not data.columns and not guess.named and _header_is_a_row(guess):
         raise BadInput(f"{place}: there is no header. Name the columns, in order, in data.columns, or add a header.")
-    repeated, times = Counter(filter(None, dialect.names)).most_common(1)[0]
-    if times > 1:
-        raise BadInput(f"{place}: {times} columns are named '{repeated}'. Give each a name of its own.")
+    needed, known = wanted - set(map(folded, data.rename)), {*wanted, *map(folded, [*data.exclude, *data.rename])}
+    for own, given in zip(dialect.names, dialect.columns, strict=True):
+        if own and own != given:
+            if folded(own) in needed and folded(given) not in known:
+                raise BadInput(
+                    f"{place}: several columns are named '{own}'. Give each a name of its own or, to use the first, "
+                    f"list '{given}' in data.exclude."
+                )
+            why, fix = f"Several columns are named '{own}', so a later one is '{given}'.", "Give each its own name."
+            dialect.warnings.setdefault("repeated name", Problem(where=place, why=why, fix=fix))
     return dialect
 
 

@@ -1,35 +1,54 @@
 """Reads a file of rows, in whichever format it is."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from tpuline.data.archives import ARCHIVE
 from tpuline.data.decoding import explained, first_bytes
 from tpuline.data.rows.batch import Batch, Block, folded
 from tpuline.data.rows.cells import NO_NUMBER, tidied
 from tpuline.data.rows.dates import join_time
 from tpuline.data.sources import SourceFile
 from tpuline.job.data import Data
-from tpuline.job.errors import BadInput, suggest
+from tpuline.job.errors import BadInput, listed, suggest
 from tpuline.job.verdict import Problem
 
 FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "delimited"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonlines"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "workbook"),
 }
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+MARKS = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook"}
+UNFINISHED = re.compile(r"(^|/)_([^/=]*/|[^/.]*$|[^/]*\.json$)")
+"""What Spark and Hive keep beside a table: its uncommitted rows, and its marks."""
+
+File = TypeVar("File")
 
 
-def row_files(files: list[SourceFile]) -> list[SourceFile]:
-    """Without the README and the like that lie beside the data."""
-    return [file for file in files if _format(file.name)] or files
+def row_files(files: list[File], name_of: Callable[[File], str] = attrgetter("name")) -> list[File]:
+    """Without the README and the like that lie beside the data. There, a workbook is its copy or its description."""
+    files = [file for file in files if not UNFINISHED.search(name_of(file))] or files
+    known = [file for file in files if _format(name_of(file))]
+    return [file for file in known if _format(name_of(file)) != "workbook"] or known or files
+
+
+def passed_over(listings: Iterable[list[SourceFile]]) -> Iterator[Problem]:
+    for files in listings:
+        others = {file.name for file in files} - {file.name for file in row_files(files)}
+        if names := sorted(name for name in others if ARCHIVE.search(name) or _format(name) == "workbook"):
+            why = f"Beside other data, archives and workbooks are passed over: {listed(names, 3)}."
+            yield Problem(where="data.source", why=why, fix="If they hold more rows, unpack them or save them as CSV.")
 
 
 def read_source(file: SourceFile, data: Data) -> Iterator[Block]:
@@ -40,10 +59,8 @@ def read_source(file: SourceFile, data: Data) -> Iterator[Block]:
 def read_file(path: Path, name: str, data: Data) -> Iterator[Block]:
     """Cells are text or numbers. A column that the job names has the job's spelling."""
     with explained(name, data.encoding):
-        magic = first_bytes(path, 4)
-        if magic in ARCHIVES:
-            raise BadInput(f"{name} is a workbook or a zip archive. Save or unpack it as CSV.")
-        reader = "parquet" if magic == b"PAR1" else _format(name) or "delimited"
+        # Some programs give text a workbook's name.
+        reader = MARKS.get(first_bytes(path, 4)) or (_format(name) or "workbook").replace("workbook", "delimited")
         for block in import_module(f"tpuline.data.rows.{reader}").read(path, name, data):
             yield partial(_parse, block, name, data)
 
@@ -80,6 +97,7 @@ def _rename(batch: Batch, data: Data) -> None:
                 f"{batch.file}: data.rename makes '{new}' of both '{other}' and '{old}'. Remove one of them."
             )
     batch.columns = {renamed.get(folded(name), name): cells for name, cells in batch.columns.items()}
+    batch.declared = {folded(renamed.get(name, name)) for name in batch.declared}
 
 
 def _exclude(batch: Batch, data: Data) -> None:
@@ -115,6 +133,7 @@ def named_columns(data: Data) -> dict[str, str]:
         "weight": [data.weight],
         "split.column": [data.split.column],
         "key": data.key,
+        "groups": data.groups,
         "features": data.features,
         "time": [data.time_column],
         "series": data.series,

@@ -9,18 +9,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tpuline.data.arrays import numbers_of
+from tpuline.data.categories import TRUTH
 from tpuline.data.rows.batch import Batch, folded
-from tpuline.data.rows.cells import NO_NUMBER, TEXT, Reading, read_cells, read_plainly, tidied, unmarked
+from tpuline.data.rows.cells import CURRENCY, NO_NUMBER, TEXT, Reading, read_cells, read_plainly, tidied, unmarked
+from tpuline.data.rows.dates import ORDERS
 from tpuline.data.rows.files import named_columns, respell
 from tpuline.job.data import ColumnType, Data
 from tpuline.job.errors import BadInput
+from tpuline.job.spelling import Spelling
 
 PROBE = 100
 FRACTION = r"\.(\d?[1-9]|\d{3,}[1-9])$"
 """Neither a whole number, nor one with a point between its thousands."""
 LOOKS = {
-    **dict.fromkeys(".,", r"^[^a-df-z]*\d[^a-df-z]*$"),
-    **dict.fromkeys(["dmy", "mdy", "ymd"], r"\d\D+\d|\d{8}|[a-z]{3}\W+\d|\d\W+[a-z]{3}"),
+    **dict.fromkeys(".,", rf"^[-(]?{CURRENCY}?[^a-df-z]*\d[^a-df-z]*{CURRENCY}?\)?$"),
+    **dict.fromkeys(ORDERS, r"\d\D+\d|\d{8}|[a-z]{3}\W+\d|\d\W+[a-z]{3}"),
 }
 """By convention, what all of a reading's cells match. Trying a reading costs far more than this test."""
 EXACT_IN_FLOAT32 = 2**24
@@ -38,40 +42,62 @@ class Evidence:
     """The place and the text of a cell that two readings take differently."""
     fractional: bool = False
     """Whether numbers are spelled with a decimal mark, yet small enough for a float to hold exactly."""
+    flags: int = 0
+    """The cells that say true or false, in any way."""
+    largest_undotted: float = 0
+    padded: bool = False
+    """Whether a number such as 1.250 ends in a zero."""
+    semicolons: bool = False
+    declared: bool = False
 
 
-def infer_readings(batches: Iterable[Batch], data: Data, settled: Collection[str] = ()) -> dict[str, Reading]:
-    """A reading for each column that is not settled."""
+def infer_readings(
+    batches: Iterable[Batch], data: Data, settled: Collection[str] = (), *, asks: bool = True
+) -> dict[str, Reading]:
+    """A reading for each column that is not settled. Unless it `asks`, one that is in doubt has no convention."""
     evidence: dict[str, Evidence] = {}
-    semicolons = False
     for batch in batches:
         respell(batch, {folded(name): name for name in [*settled, *evidence]})
-        semicolons |= batch.separator == ";"
         for name in batch.columns:
             if name not in settled:
                 _weigh(batch, name, data, evidence.setdefault(name, Evidence()))
     best = {name: _best(found, _candidates(data, data.types.get(name))) for name, found in evidence.items()}
-    rivals = {name: [pair for pair in evidence[name].disputes if pair <= set(best[name])] for name in best}
-    shown = {fitting[0].convention for fitting in best.values() if len(fitting) == 1}
+    shown, readings = {fitting[0].convention for fitting in best.values() if len(fitting) == 1}, {}
     for name, fitting in best.items():
-        if rivals[name]:
-            place, text = evidence[name].disputes[rivals[name][0]]
-            # Other columns may show the file's convention; and 1.234 is only in doubt among semicolons.
-            agreeing = [reading for reading in fitting if reading.convention in shown]
-            if len(agreeing) != 1 and (fitting[0].type == "time" or "," in text or semicolons):
-                if not data.features or name in named_columns(data) or (data.kind == "timeseries" and not data.time):
-                    raise Ambiguous(_question(place, name, text, fitting))
-                best[name] = [TEXT]  # No model is given it, so nobody need be asked.
-                continue
-            best[name] = agreeing if len(agreeing) == 1 else [one for one in fitting if one.convention == "."]
-    return {name: fitting[0] for name, fitting in best.items()}
+        disputes = [found for pair, found in evidence[name].disputes.items() if pair <= set(fitting)]
+        reading = _chosen(fitting, evidence[name], disputes, shown, data.settled.get(name, Spelling()))
+        if not reading and asks:
+            if not data.features or name in named_columns(data) or (data.kind == "timeseries" and not data.time):
+                raise Ambiguous(_question(*disputes[0], name, fitting))
+            reading = TEXT  # No model is given it, so nobody need be asked.
+        readings[name] = reading or fitting[0]._replace(convention="")
+    return readings
+
+
+def _chosen(
+    fitting: list[Reading], evidence: Evidence, disputes: list[tuple[str, str]], shown: set[str], earlier: Spelling
+) -> Reading | None:
+    """By the column's own cells, then by the file's other columns, then by the model that came before."""
+    if len(fitting) == 1:
+        return fitting[0]
+    by_convention, dotted = {each.convention: each for each in fitting}, bool(disputes) and "," not in disputes[0][1]
+    # 975 beside 1.000: a program that writes three decimals gives them to every number.
+    if fitting[0].numeric and dotted and evidence.padded and 100 <= evidence.largest_undotted < 1000:
+        return by_convention[","]
+    for conventions in shown, {earlier.decimal, earlier.date_order}:
+        if len(agreeing := conventions & by_convention.keys()) == 1:
+            return by_convention[agreeing.pop()]
+    if not fitting[0].numeric:
+        return None if disputes else Reading("time")
+    doubted = disputes and (not dotted or evidence.semicolons or 0 < evidence.largest_undotted < 1000)
+    return None if doubted and not evidence.declared else by_convention["."]
 
 
 def _candidates(data: Data, wanted: ColumnType | None) -> list[Reading]:
     """In order of preference."""
     marks = data.decimal or ".,"
     integers, floats = [Reading("integer", mark) for mark in marks], [Reading("float", mark) for mark in marks]
-    times = [Reading("time", order) for order in ([data.date_order] if data.date_order else ["dmy", "mdy", "ymd"])]
+    times = [Reading("time", order) for order in ([data.date_order] if data.date_order else ORDERS)]
     return {
         None: [*integers, *floats, *times, Reading("boolean"), TEXT],
         "integer": integers,
@@ -85,7 +111,12 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
     numeric = [reading for reading in candidates if reading.numeric]
     if not candidates or (cells := unmarked(batch.columns[name], data.missing)).null_count == len(cells):
         return
+    evidence.semicolons |= batch.separator == ";"
+    evidence.declared |= folded(name) in batch.declared
     if plain := _plainly_fitting(cells, numeric):
+        if plain == numeric and (numbers := read_plainly(cells, Reading("integer"))):
+            evidence.largest_undotted = max(evidence.largest_undotted, abs(numbers_of(numbers)).max())
+            evidence.flags += pc.is_in(numbers, pa.array([0, 1])).true_count
         evidence.present += len(cells) - cells.null_count
         evidence.fits.update(dict.fromkeys(plain, len(cells) - cells.null_count))
         return
@@ -94,6 +125,7 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
     evidence.present += len(present)
     probe = present.take(np.arange(0, len(present), len(present) // PROBE + 1))
     found: dict[Reading, pa.Array] = {}
+    evidence.flags += pc.is_in(pc.utf8_lower(present), pa.array([*TRUTH, "1.0", "0.0"])).true_count
     for reading in candidates:
         if not pc.match_substring_regex(probe, LOOKS.get(reading.convention, ""), ignore_case=True).true_count:
             continue
@@ -101,11 +133,16 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
         best = max((len(values) - values.null_count for values in found.values()), default=0)
         if best == len(present) and not any(_kin(reading, other) for other in found):
             break
-        taken = len(probe) - read_cells(probe, reading, data.missing)[0].null_count
+        spelt = reading._replace(convention=".") if reading.numeric and pa.types.is_floating(cells.type) else reading
+        taken = len(probe) - read_cells(probe, spelt, data.missing)[0].null_count
         if taken and taken >= len(probe) * max(0.3, 0.8 * best / len(present)):
-            found[reading] = read_cells(text, reading, data.missing)[0]
+            found[reading] = read_cells(text, spelt, data.missing)[0]
     evidence.fits.update({reading: len(values) - values.null_count for reading, values in found.items()})
     for reading, values in found.items():
+        if reading.convention == ",":
+            undotted = numbers_of(values.filter(pc.invert(pc.match_substring(text, "."))))
+            evidence.largest_undotted = max(evidence.largest_undotted, abs(undotted).max(initial=0))
+            evidence.padded |= bool(pc.match_substring_regex(present, r"\.\d\d0").true_count)
         if reading.type == "integer" and pc.max(pc.abs(values)).as_py() <= EXACT_IN_FLOAT32:
             marked = pc.match_substring(present, reading.convention).true_count
             evidence.fractional |= pa.types.is_floating(cells.type) or bool(marked)
@@ -134,7 +171,7 @@ def _kin(one: Reading, other: Reading) -> bool:
 def _best(evidence: Evidence, candidates: list[Reading]) -> list[Reading]:
     """The readings that take the most cells, one for each convention."""
     most = max(evidence.fits.values(), default=0)
-    if TEXT in candidates and evidence.present and 2 * most < evidence.present:
+    if TEXT in candidates and (2 * most < evidence.present or most < evidence.flags == evidence.present):
         return [TEXT]
     fitting = [reading for reading in candidates if evidence.fits[reading] == most]
     if Reading("boolean") in fitting and 0 < most < evidence.present:
@@ -146,7 +183,7 @@ def _best(evidence: Evidence, candidates: list[Reading]) -> list[Reading]:
     return list(by_convention.values())
 
 
-def _question(place: str, name: str, text: str, fitting: list[Reading]) -> str:
+def _question(place: str, text: str, name: str, fitting: list[Reading]) -> str:
     opening = f"{place}: '{text}' in '{name}'"
     if fitting[0].type == "time":
         orders = " or ".join(reading.convention for reading in fitting)

@@ -1,5 +1,6 @@
 """Reads Parquet as batches of cells."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,24 +13,37 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
+from tpuline.data.arrays import absent, numbers_of
 from tpuline.data.decoding import GZIP, first_bytes, open_bytes
-from tpuline.data.rows.batch import BLOCK, Batch, Block, as_cells
+from tpuline.data.rows.batch import BLOCK, Batch, Block, as_cells, folded
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
 
 MAX_ROWS = 32_768
-PANDAS_INDEX = "__index_level_0__"
+PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+"""What pandas calls an index that has no name."""
+PERIOD = re.compile(r"period\[(Y|A|Q|M|W|D|h|H|min|T|s|S)\b")
+PERIODS = {
+    **dict.fromkeys("YA", ("Y", 1, 0)),
+    **{"Q": ("M", 3, 0), "M": ("M", 1, 0), "W": ("D", 7, -10), "D": ("D", 1, 0)},
+    **dict.fromkeys("hH", ("h", 1, 0)),
+    **dict.fromkeys(["min", "T"], ("m", 1, 0)),
+    **dict.fromkeys("sS", ("s", 1, 0)),
+}
+"""pandas stores a period as its number. For each kind: a unit, how many of it one has, and where number 0 begins."""
 
 
 def read(path: Path, name: str, data: Data) -> Iterator[Block]:
-    with _unpacked(path) as source, ParquetFile(source, buffer_size=BLOCK // 8, pre_buffer=False) as file:
+    # As nanoseconds, Spark's old timestamps would end in 2262, and 9999-12-31 would wrap round.
+    options = {"buffer_size": BLOCK // 8, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+    with _unpacked(path) as source, ParquetFile(source, **options) as file:
         rows = file.metadata.num_rows
         if not rows:
             raise BadInput(f"{name} has no rows. Add the data.")
         size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
         row = 1
         for part in file.iter_batches(max(1, min(MAX_ROWS, BLOCK * rows // max(size, 1))), use_threads=False):
-            yield partial(_batch, name, part, row)
+            yield partial(_batch, name, part, row, data.kind == "timeseries")
             row += len(part)
 
 
@@ -47,7 +61,30 @@ def _unpacked(path: Path) -> Iterator[Path | IO[bytes]]:
         yield file
 
 
-def _batch(name: str, part: pa.RecordBatch, row: int, hints: object) -> Batch:
-    columns = as_cells(pa.table(part))
-    columns.pop(PANDAS_INDEX, None)
-    return Batch(name, columns, np.arange(row, row + len(part)), unit="row")
+def _batch(name: str, part: pa.RecordBatch, row: int, series: bool, hints: object) -> Batch:
+    described = {each["field_name"]: each for each in (part.schema.pandas_metadata or {}).get("columns", ())}
+    names, columns, declared = [], [], set()
+    for title, values in zip(part.column_names, part.columns, strict=True):
+        pandas = described.get(title, {})
+        if period := PERIOD.match(pandas.get("numpy_type") or ""):
+            values = _period_starts(getattr(values, "storage", values), *PERIODS[period[1]])
+        if PANDAS_INDEX.fullmatch(title):
+            # Mostly it only numbers the rows. A series' may be its time, or name it.
+            if not (pa.types.is_temporal(values.type) or (series and not pa.types.is_integer(values.type))):
+                continue
+            title = "index"
+        if _is_text(values.type) or pandas.get("pandas_type") == "categorical":
+            declared.add(folded(title))
+        names.append(title)
+        columns.append(values)
+    cells = as_cells(pa.table(columns, names))
+    return Batch(name, cells, np.arange(row, row + len(part)), unit="row", declared=declared)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_dictionary(kind)
+
+
+def _period_starts(numbers: pa.Array, unit: str, length: int, first: int) -> pa.Array:
+    starts = (numbers_of(numbers) * length + first).astype(f"datetime64[{unit}]").astype("datetime64[us]")
+    return pa.array(starts, mask=absent(numbers))

@@ -1,24 +1,31 @@
 """From files of rows to batches of typed values."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from tpuline.data.arrays import absent
+from tpuline.data.categories import MAX_CATEGORIES, as_joined, joined_spellings
 from tpuline.data.conversion import Findings
 from tpuline.data.parallel import ordered_map
+from tpuline.data.precision import blurred
 from tpuline.data.rows.batch import Batch, Block, folded
 from tpuline.data.rows.cells import Reading, read_cells
+from tpuline.data.rows.dates import ORDERS
 from tpuline.data.rows.files import named_columns, read_source, require, respell
 from tpuline.data.rows.inference import Ambiguous, infer_readings
-from tpuline.data.rows.special import Plain, Special, count_signs, explain, hashed, read_special, special_cases
+from tpuline.data.rows.special import Plain, Special, count_signs, currencies, explain, hashed, read_special, value_case
+from tpuline.data.rows.special_times import column_zone, count_time_signs, read_special_time, time_case
 from tpuline.data.sources import SourceFile
 from tpuline.job.data import ColumnType, Data
 from tpuline.job.errors import BadInput
+from tpuline.job.spelling import Spelling
 from tpuline.job.verdict import Problem
 
 Result = TypeVar("Result")
@@ -34,6 +41,10 @@ class Schema:
     data: Data
     readings: Mapping[str, Reading]
     special: Mapping[str, Special] = field(default_factory=dict)
+    joined: Mapping[str, dict[str, str]] = field(default_factory=dict)
+    """By category, its values' other spellings."""
+    precise: Sequence[str] = ()
+    """The columns whose numbers need more than 32 bits."""
 
     @property
     def types(self) -> dict[str, ColumnType]:
@@ -57,31 +68,32 @@ class Schema:
         }
 
     def refined(self, findings: Findings) -> "Schema":
-        return replace(self, special=special_cases(self.data, self.readings, findings))
+        special, signs = self._special_cases(findings), findings.signs
+        # What was found of a column's values no longer holds once its case has changed.
+        same = [name for name in self.readings if special.get(name) == self.special.get(name)]
+        joined = {
+            name: joined_spellings(findings.values.get(name) or {}, self.data.settled.get(name, Spelling()).values)
+            for name in same
+        }
+        precise = tuple(name for name in same if 4 * signs[name]["blurred"] > signs[name]["gaps"])
+        return Schema(self.data, self.readings, special, {name: each for name, each in joined.items() if each}, precise)
 
-    def apply(self, batch: Batch, *, keep_empty: bool = False) -> np.ndarray:
+    def apply(self, batch: Batch) -> np.ndarray:
         """Types a batch in place, and drops its empty rows. An unreadable cell becomes a missing value.
 
         Returns the rows with such a cell in a column that the job uses.
         """
         respell(batch, {folded(name): name for name in self.readings})
-        named = named_columns(self.data)
         _require_named(batch, self.data)
         batch.findings.doubted |= set(batch.columns) - set(self.readings)
-        bad, empty = np.zeros(len(batch), bool), np.full(len(batch), not keep_empty)
+        bad, empty = np.zeros(len(batch), bool), np.ones(len(batch), bool)
         columns = {}
         for name, reading in self.readings.items():
             cells = batch.columns[name] if name in batch.columns else pa.nulls(len(batch), pa.string())
             plain = Plain(name, reading, cells, *read_cells(cells, reading, self.data.missing))
-            count_signs(plain, self.data, batch.findings)
-            if plain.unreadable.any():
-                batch.findings.doubted.add(name)
-            columns[name], unreadable = plain.values, plain.unreadable
-            if name in self.special:
-                columns[name], unreadable = read_special(plain, self.special[name], self.data)
-                batch.hashed[name] = hashed(plain)
+            columns[name], unreadable = self._read(plain, batch)
             empty &= absent(columns[name]) & ~unreadable
-            if unreadable.any() and (not self.data.features or name in named):
+            if unreadable.any() and self._uses(name):
                 rows = np.flatnonzero(unreadable & ~bad)
                 batch.skipped.add(len(rows), (self._note(batch, int(row), plain) for row in rows))
                 bad |= unreadable
@@ -97,15 +109,75 @@ class Schema:
         """Adds to a manifest's fields how its columns were read."""
         warnings = list(findings.warnings.values())
         inferred = set(self.data.features or self.readings) - {*self.data.types, *self.data.targets}
-        for column in fields["columns"]:
-            if special := self.special.get(column.name):
+        used = {*fields["features"], *self.data.targets}
+        for column in (column for column in fields["columns"] if column.name in self.readings):
+            name, where = column.name, f"column '{column.name}'"
+            column.spelling, column.precise = self._spelling(name, findings), name in self.precise
+            if special := self.special.get(name):
                 column.special, column.length = special.case, special.length
-                warnings += filter(None, [explain(column.name, special, findings)])
-            elif findings.signs[column.name, "list"] and column.name in inferred:
+                warnings += filter(None, [explain(name, self.readings[name], special, findings)])
+            elif findings.signs[name]["list"] and name in inferred:
                 why = "Its lists of numbers count as text: only a table's, all of one length, are vectors."
                 fix = "Pad them to one length, or give each number a column."
-                warnings.append(Problem(where=f"column '{column.name}'", why=why, fix=fix))
+                warnings.append(Problem(where=where, why=why, fix=fix))
+            if name in used and name in self.joined:
+                why = f"Values that it spells in several ways are joined: {as_joined(self.joined[name])}."
+                fix = "If they are different values, make it a category in data.types."
+                warnings.append(Problem(where=where, why=why, fix=fix))
         fields["warnings"] = [*warnings, *self._idle_exclusions(findings), *fields["warnings"]]
+
+    def _uses(self, name: str) -> bool:
+        """A column that the job leaves out has no bearing on its model, nor on its dataset's name."""
+        return not self.data.features or name in self._named
+
+    @cached_property
+    def _named(self) -> dict[str, str]:
+        return named_columns(self.data)
+
+    def _read(self, plain: Plain, batch: Batch) -> tuple[pa.Array, np.ndarray]:
+        name, values, unreadable, findings = plain.name, plain.values, plain.unreadable, batch.findings
+        count_signs(plain, folded(name) in batch.declared, findings)
+        count_time_signs(plain, self.data, findings)
+        if unreadable.any():
+            findings.doubted.add(name)
+        if name in self.special or name in self.joined:
+            batch.hashed[name] = hashed(plain)
+        if special := self.special.get(name):
+            values, unreadable = (read_special_time if special.type == "time" else read_special)(
+                plain, special, self.data
+            )
+        if pa.types.is_floating(values.type):
+            findings.signs[name].update(dict(zip(("blurred", "gaps"), blurred(values), strict=True)))
+        elif pa.types.is_dictionary(values.type) and self._uses(name) and name not in self.data.types:
+            findings.values[name] = _counts(values)
+        if spellings := self.joined.get(name):
+            usual = pa.array([spellings.get(text, text) for text in values.dictionary.to_pylist()], pa.string())
+            values = usual.take(values.indices).dictionary_encode()
+        return values, unreadable
+
+    def _special_cases(self, findings: Findings) -> dict[str, Special]:
+        data, cases = self.data, {}
+        dated = any(reading.type == "time" for reading in self.readings.values())
+        seeks_time = data.kind == "timeseries" and not data.time and not dated
+        for name, reading in self.readings.items():
+            is_time = name == data.time_column or data.types.get(name) == "time"
+            may_be_time = self._uses(name) or (data.kind == "timeseries" and not data.time)
+            if may_be_time and (case := time_case(name, reading, findings, data, is_time or seeks_time)):
+                cases[name], seeks_time = case, False
+            elif self._uses(name) and not is_time and (case := value_case(name, reading, findings.signs[name], data)):
+                cases[name] = case
+        return cases
+
+    def _spelling(self, name: str, findings: Findings) -> Spelling:
+        reading, kind = self.readings[name], self.types[name]
+        found: dict[str, Any] = {"missing": self.data.missing, "values": self.joined.get(name, {})}
+        if kind in ("float", "integer"):
+            found["decimal"] = reading.convention or self.data.decimal or "."
+            found["currency"] = next(iter(currencies(findings.signs[name])), "") * (name not in self.data.types)
+        elif kind == "time":
+            found["date_order"] = reading.convention if reading.convention in ORDERS else ""
+            found["zone"] = column_zone(name, findings, self.data)
+        return Spelling(**found | (self.special[name].spelling.model_dump() if name in self.special else {}))
 
     def _idle_exclusions(self, findings: Findings) -> Iterator[Problem]:
         for name in self.data.exclude:
@@ -148,15 +220,23 @@ def with_schema(
         revised = readings | infer_readings(_batches(files, data), data, set(readings) - findings.doubted)
         if revised != readings:
             result, findings = attempt(schema := _suggested(Schema(data, revised), first))
-    if (refined := schema.refined(findings)) != schema:
-        result, _ = attempt(schema := refined)
+    while (refined := schema.refined(findings)) != schema:
+        result, findings = attempt(schema := refined)
     return schema, result
 
 
 def _suggested(schema: Schema, first: Batch) -> Schema:
     columns = {name: cells[:FIRST_ROWS] for name, cells in first.columns.items()}
-    schema.apply(sample := Batch(first.file, columns, first.lines[:FIRST_ROWS]))
-    return schema.refined(sample.findings)
+    schema.apply(sample := Batch(first.file, columns, first.lines[:FIRST_ROWS], declared=first.declared))
+    refined = schema.refined(sample.findings)
+    return refined if refined.special == schema.special else _suggested(refined, first)
+
+
+def _counts(values: pa.DictionaryArray) -> Counter[str] | None:
+    if len(values.dictionary) > MAX_CATEGORIES:
+        return None
+    counts = np.bincount(values.indices.drop_null().to_numpy(), minlength=len(values.dictionary))
+    return +Counter(dict(zip(values.dictionary.to_pylist(), counts.tolist(), strict=True)))
 
 
 def _batches(files: list[SourceFile], data: Data) -> Iterator[Batch]:

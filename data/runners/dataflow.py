@@ -15,7 +15,18 @@ from tpuline.job.deployment import Deployment
 from tpuline.job.errors import BadInput
 
 # All that conversion imports. Batches travel between workers as pickles, so versions must be the launcher's.
-WORKER_PACKAGES = ("filelock", "google-cloud-storage", "google-crc32c", "numpy", "pillow", "pyarrow", "pydantic")
+WORKER_PACKAGES = (
+    "filelock",
+    "google-cloud-storage",
+    "google-crc32c",
+    "numpy",
+    "pillow",
+    "pillow-heif",
+    "pyarrow",
+    "pydantic",
+    "python-calamine",
+    "tzdata",
+)
 MAX_WORKERS = 32
 
 

@@ -16,9 +16,11 @@ from tpuline.data.columns import ROW_NUMBERS, describe, measure
 from tpuline.data.conversion import Conversion, Skipped
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pitfalls import SAMPLE_ROWS, mixed_series, naming_series, several_series
+from tpuline.data.precision import with_rests
 from tpuline.data.records import write_shard
 from tpuline.data.rows.schema import with_schema
 from tpuline.data.series import calendar
+from tpuline.data.series.order import check_order, probed_rows
 from tpuline.data.series.rows import (
     NUMBERS,
     OWN_ROWS_ONLY,
@@ -89,10 +91,13 @@ def convert_panel(conversion: Conversion) -> Manifest:
     check_types(conversion, schema, runs.time)
     if not len(runs.sizes):
         conversion.require_training({}, runs.skipped)
-    data = _with_roles(conversion, runs)
-
     horizon, shard_rows = data.horizon or 1, SHARD_VALUES // len(schema.types)
     probe = runs.gather(next(runs.groups(shard_rows, 0))[:PROBED_SERIES])
+    if not runs.time:
+        probed = probed_rows(len(probe.series))
+        rows = {name: values.take(probed) for name, values in probe.columns.items()}
+        check_order(rows, probe.series[probed], given, conversion.source)
+    data = _with_roles(conversion, runs)
     dated = runs.time is not None and schema.types[runs.time] == "time"
     usual = calendar.usual_calendar(map(np.unique, np.split(probe.times, probe.bounds[1:-1])), dated)
     season = calendar.season_of(usual)
@@ -260,17 +265,16 @@ class Writer:
     def _records(self, rows: Rows, parts: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, pa.Array]:
         places, times = (np.concatenate(each) for each in zip(*parts, strict=True))
         offsets = pa.array(np.cumsum([0, *(len(each) for each, _ in parts)]), pa.int32())
-        columns = {}
+        names, steps = {}, {}
         for name, values in rows.columns.items():
             if name in (self.data.series or ()):
-                columns[name] = values.take(rows.bounds[:-1])
-                continue
-            if name == self.runs.time:
-                steps = pa.array(times if pa.types.is_floating(values.type) else np.floor(times).astype(np.int64))
+                names[name] = values.take(rows.bounds[:-1])
+            elif name == self.runs.time:
+                steps[name] = pa.array(times if pa.types.is_floating(values.type) else np.floor(times).astype(np.int64))
             else:
-                steps = values.take(pa.array(places, mask=places < 0))
-            columns[name] = pa.ListArray.from_arrays(offsets, steps)
-        return columns
+                steps[name] = values.take(pa.array(places, mask=places < 0))
+        stored = with_rests(steps, self.runs.schema.precise)
+        return names | {name: pa.ListArray.from_arrays(offsets, each) for name, each in stored.items()}
 
     def _survey(self, rows: Rows, bounds: np.ndarray, training: np.ndarray, tally: Tally) -> None:
         neighbours = training[1:] & (np.diff(rows.series) == 0)

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tpuline.data.inputs import RawValues, typed_rows
+from tpuline.data.categories import Unknown
+from tpuline.data.inputs import MOMENT, files_of_rows, typed_rows
 from tpuline.data.queries import Place, Queries
 from tpuline.data.series import calendar
-from tpuline.data.series.rows import seconds_of, series_keys
+from tpuline.data.series.rows import series_keys
 from tpuline.data.series.windows import Arrays, cut_windows, taken
-from tpuline.data.sources import local_files
 from tpuline.job.card import Card
 from tpuline.job.errors import BadInput
 
@@ -21,9 +21,11 @@ OFTEN_BLANK = 0.1
 NAMED = 5
 
 
-def read_forecasts(card: Card, paths: Sequence[Path], size: int, keep: Sequence[str] = ()) -> Iterator[Queries]:
+def read_forecasts(
+    card: Card, paths: Sequence[Path], size: int, keep: Sequence[str], unknown: Unknown
+) -> Iterator[Queries]:
     """So many series at a time: a window for each, and a place for each step. All the files are one set of rows."""
-    history = History(card, paths, keep)
+    history = History(card, paths, keep, unknown)
     # Every series is looked at first, so that one message says all that is missing.
     forecasts = [history.forecast(rows) for rows in history.series()]
     history.require_known(forecasts)
@@ -42,7 +44,7 @@ class Forecast:
 
 
 class History:
-    def __init__(self, card: Card, paths: Sequence[Path], keep: Sequence[str]) -> None:
+    def __init__(self, card: Card, paths: Sequence[Path], keep: Sequence[str], unknown: Unknown) -> None:
         manifest, time = card.manifest, card.manifest.time
         assert manifest.panel
         self.manifest, self.panel, self.window = manifest, manifest.panel, manifest.window or 0
@@ -50,14 +52,12 @@ class History:
         if not paths:
             raise BadInput(f"Give a file with the columns {', '.join(needed)} after the model's name.")
         self.source, wanted = ", ".join(map(str, paths[:NAMED])), manifest.model_copy(update={"features": needed})
-        files = [file for path in paths for file in local_files(str(path))[1]]
-        parts = [part for file in files for part in typed_rows(file, wanted, card.data, keep)]
+        parts = [part for file in files_of_rows(paths) for part in typed_rows(file, wanted, card.data, keep, unknown)]
         if not (rows := sum(len(cells[needed[0]]) for cells, _ in parts)):
             raise BadInput(f"{self.source} holds no rows. Give a header and at least one row.")
-        readers = {name: RawValues(manifest.column(name)) for name in needed}
-        self.raw = {name: np.concatenate([raw(cells[name]) for cells, _ in parts]) for name, raw in readers.items()}
+        self.raw = {name: np.concatenate([cells[name] for cells, _ in parts]) for name in parts[0][0]}
         self.kept = [row for _, kept in parts for row in kept]
-        self.times = np.concatenate([seconds_of(cells[time]) for cells, _ in parts]) if time else np.zeros(rows)
+        self.times = self.raw.pop(MOMENT, np.zeros(rows))
         self.dated = bool(time and manifest.column(time).type == "time")
         self.valued = ~np.all([np.isnan(self.raw[name]) for name in manifest.targets], axis=0)
 

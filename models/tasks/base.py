@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
+from tpuline.data.categories import Unknown
 from tpuline.job.card import Card
 from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.figure import Figure
@@ -113,6 +114,8 @@ class Request:
     count: int
     out: Path
     keep: Sequence[str] = ()
+    unknown: Unknown = field(default_factory=Unknown)
+    """Filled as the files are read."""
 
 
 class Task(ABC):
@@ -279,7 +282,7 @@ class Task(ABC):
         from tpuline.data.queries import read_queries
 
         # A call costs milliseconds whatever its size.
-        return read_queries(card, request.files, 4 * self.scoring_batch, request.keep)
+        return read_queries(card, request.files, 4 * self.scoring_batch, request.keep, request.unknown)
 
     def answers(self, outputs: Arrays) -> list[Answer]:
         """One for each row of the export's outputs."""

@@ -24,6 +24,11 @@ class Forecast(Regression):
             return last_known(history, self.target.mean)
         return super().origin(history)
 
+    @property
+    def reach(self) -> tuple[float, float]:
+        """A step may go either way, and may well be small."""
+        return (-0.2, 0.2) if self.target.name in self.manifest.features else super().reach
+
     def asked(self, columns: Arrays) -> Arrays:
         return {name: self.split(values)[1] for name, values in columns.items()}
 

@@ -129,7 +129,7 @@ class Horizon(Task):
     def queries(self, card: Card, request: Request) -> Iterator["Queries"]:
         from tpuline.data.series.queries import read_forecasts
 
-        return read_forecasts(card, request.files, self.scoring_batch, request.keep)
+        return read_forecasts(card, request.files, self.scoring_batch, request.keep, request.unknown)
 
     def answers(self, outputs: Arrays) -> list[Answer]:
         """One for each window and step. Several targets go by name."""

@@ -31,7 +31,16 @@ class Regression(OneTarget):
         return ["rmse", "mae"]
 
     def target_fields(self) -> dict[str, Field]:
-        return {self.target.name: Field((1,))}
+        return {self.target.name: Field((1,), reach=self.reach)}
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """Nearly the training values' ends, but not their outliers."""
+        low, high = (
+            ((end or 0) - (self.target.mean or 0)) / (self.target.std or 1)
+            for end in (self.target.min, self.target.max)
+        )
+        return max(0.9 * low, -1.5), min(0.9 * high, 1.5)
 
     def targets(self, encoded: Arrays, truth: np.ndarray) -> Arrays:
         values, history = self.split(truth)

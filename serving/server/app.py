@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import nullcontext
@@ -27,6 +28,7 @@ MAX_HELD = 256 * 2**20
 """The bytes of all requests under way."""
 SMALL = 2**14
 """The work on a body of more bytes is done on a thread, so that it holds up no other."""
+LOG_SECONDS = 10
 MODEL = "/v1/models/{name:[^/]+(?<!:predict)}"
 CHAT = "/v1/chat/completions"
 
@@ -56,6 +58,8 @@ class Server:
     def __init__(self, follower: Follower) -> None:
         self.follower = follower
         self._held = 0
+        self._telling: dict[int, float] = {}
+        """By version, when its unknown values were last logged, or next will be."""
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guarded], client_max_size=MAX_BODY)
@@ -86,6 +90,7 @@ class Server:
         loaded = await self._loaded(request)
         model, large = loaded.model, request.content.total_bytes > SMALL
         examples = await _work(large or model.takes_images, protocol.read_request, body, model.signatures)
+        self._tell_of_unknown(loaded)
         outputs = await model.predict(examples, body.get("parameters"))
         answer = await _work(large, lambda: to_json(protocol.response(outputs, "instances" in body)))
         headers = {"X-Model-Version": str(loaded.version.version)}
@@ -113,6 +118,18 @@ class Server:
         created = int((await self._loaded(request, self.follower.name)).version.created.timestamp())
         model = {"id": self.follower.name, "object": "model", "created": created, "owned_by": "tpuline"}
         return _json({"object": "list", "data": [model]})
+
+    def _tell_of_unknown(self, loaded: Loaded) -> None:
+        """At once, and then with those that have come since, so that a stream of them does not flood the log."""
+        unknown, version, loop = loaded.model.unknown, loaded.version.version, asyncio.get_running_loop()
+
+        def tell() -> None:
+            for warning in unknown.take():
+                self.follower.tell(f"Warning: version {version}: {warning}")
+
+        if unknown.counts and (last := self._telling.get(version, -math.inf)) <= loop.time():
+            self._telling[version] = max(loop.time(), last + LOG_SECONDS)
+            loop.call_at(self._telling[version], tell)
 
     async def _loaded(self, request: web.Request, name: str = "") -> Loaded:
         loaded, own = await self.follower.current(), self.follower.name

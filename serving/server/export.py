@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tpuline.data.categories import Unknown
 from tpuline.data.values import reader_of
 from tpuline.job.card import CARD
 from tpuline.job.errors import BadInput
@@ -25,6 +26,7 @@ class Export:
         # A script's own SavedModel has no card, and takes its tensors as they are.
         self.served = served = Served(folder) if (folder / CARD).exists() else None
         self.model = served.model if served else tf.saved_model.load(str(folder))
+        self.unknown = Unknown()
         self.takes_images = bool(served and served.card.manifest.image_shape)
         self.signatures = {name: self._signature(name, function) for name, function in self.model.signatures.items()}
         self._batcher = Batcher(self.answer, served.task.scoring_batch if served else SCRIPT_BATCH)
@@ -41,7 +43,7 @@ class Export:
         inputs = []
         for column, key in (card.inputs if card else {key: key for key in tensors}).items():
             tensor = tensors.get(key, Tensor("string"))  # Text that is tokenised ahead of the graph.
-            inputs.append(Input(key or column, column, tensor, reader_of(card, column, tensor.dtype)))
+            inputs.append(Input(key or column, column, tensor, reader_of(card, column, tensor.dtype, self.unknown)))
         outputs = {key: _tensor(key, spec) for key, spec in sorted(function.structured_outputs.items())}
         return Signature(name, inputs, outputs, {column.name for column in card.manifest.columns} if card else ())
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from tpuline.data.categories import Unknown
 from tpuline.data.pretrained.template import Rejected
 from tpuline.data.values import reader_of
 from tpuline.job.errors import BadInput
@@ -44,6 +45,8 @@ class Progress:
 
 class Writer:
     takes_images = False
+    unknown = Unknown()
+    """It has no categories, so this stays empty."""
 
     def __init__(self, folder: Path) -> None:
         self.decoder = Decoder(folder)

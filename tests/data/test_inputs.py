@@ -1,5 +1,7 @@
 """What a person gives a trained model is read as its training data was."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from support import shared_data
@@ -39,6 +41,76 @@ def test_a_series_is_put_in_time_order(convert, written):
 @pytest.mark.real_files
 def test_an_image_is_read_as_conversion_stores_it(convert, written):
     file = shared_data("images/exif/Portrait_6.jpg")
-    assert [read_image(file, (30, 20, 3))] == convert(file, "images", size=[30, 20], split=ALL_TRAINING).values("image")
+    converted = convert(file, "images", size=[30, 20], split=ALL_TRAINING)
+    assert [read_image(file, converted.manifest)] == converted.values("image")
     with pytest.raises(BadInput, match=r"note.png: it is no JPEG"):
-        read_image(written("words", "note.png"), (30, 20, 3))
+        read_image(written("words", "note.png"), converted.manifest)
+
+
+@pytest.fixture
+def asked(convert, written):
+    """What a model that trained on these cells is given of those."""
+
+    def ask(trained, cells, separator="\t", **options):
+        text = "n\tx\n" + "".join(f"{n}\t{cell}\n" for n, cell in enumerate(trained * 8))
+        converted = convert(written(text), features=["x"], split=ALL_TRAINING, **options)
+        file = written(f"n{separator}x\n" + "".join(f"0{separator}{cell}\n" for cell in cells), "new.csv")
+        return read_rows(file, converted.manifest, converted.data)["x"]
+
+    return ask
+
+
+JULY = datetime(2024, 7, 1, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("trained", "cell", "value"),
+    [
+        (["2.539,8", "576,9"], "8.000", 8000),
+        (["1,5", "7,25"], "2.500", 2500),
+        (["1.5", "2999.25"], "8.000", 8),
+        (["1.5", "2999.25"], "2,5", 2.5),
+        (["100", "3075"], "1.025", 1025),
+        (["1", "7"], "2.000", 2),
+        (["EUR 5", "EUR 7"], "€6", 6),
+        (["0", "1"], "TRUE", 1),
+        (["25/06/2024"], "01/07/2024", JULY),
+        (["06/25/2024"], "07/01/2024", JULY),
+        (["25/06/2024"], str(int(JULY) * 1000), JULY),
+        (["25/06/2024"], "45474", JULY),
+        (["25/06/65", "25/06/72"], "01/07/24", JULY - 36525 * 86400),
+        (["2024-01-05 10:00 CET"], "2024-07-01 02:00", JULY),
+        (["2024-01-05T10:00+05:30"], "2024-07-01 05:30", JULY),
+        (["north", "south"], " NORTH. ", "north"),
+        (["Straße", "Weg"], "ＳＴＲＡＳＳＥ", "Straße"),
+        (["yes", "no"], "False", "no"),
+        (["02134", "00501"], "2134", "02134"),
+        (["north", "south"], "N/A", None),
+        (["north", "south"], "east", "east"),
+    ],
+)
+def test_a_cell_is_read_as_training_settled_it(asked, trained, cell, value):
+    assert asked(trained, [cell]) == [value]
+    assert asked(trained, [trained[0], cell, trained[-1]])[1] == value
+
+
+def test_a_file_that_a_spreadsheet_saved_with_its_own_marks_is_read_by_the_size_of_the_training_values(asked):
+    assert asked(["-2.696", "2.118"], ["1,364", "0,300"], ";") == [1.364, 0.3]
+
+
+@pytest.mark.parametrize(
+    ("trained", "cells", "message"),
+    [
+        (["1.5", "2999.25"], ["2,500", "2,5"], "line 2: '2,500'.*two ways.*decimal mark '.'.*line 3: '2,5'"),
+        (["25/06/2024"], ["07/25/2024", "07/01/2024"], "line 3: '07/01/2024'.*two ways.*order dmy"),
+        (["2024-06-25"], ["01/07/2024"], "line 2: '01/07/2024' in 'x' fits more than one order"),
+        (["EUR 5", "EUR 7"], ["JPY 900"], "line 2: 'JPY 900' in 'x' is not in EUR"),
+    ],
+)
+def test_a_cell_that_training_does_not_settle_is_refused(asked, trained, cells, message):
+    with pytest.raises(BadInput, match=message):
+        asked(trained, cells)
+
+
+def test_a_file_may_show_a_date_order_where_training_showed_none(asked):
+    assert asked(["2024-06-25"], ["01/07/2024", "25/07/2024"])[0] == JULY

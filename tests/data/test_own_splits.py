@@ -60,7 +60,7 @@ def test_classes_that_end_in_a_full_stop_in_the_test_file_are_the_training_class
 
     assert table.manifest.column("y").vocabulary == ["no", "yes"]
     assert sorted(table.values("y", "test")) == ["no", "no", "yes", "yes"]
-    assert "'Yes.' as 'yes', 'no.' as 'no'" in warned(table.manifest, "y")
+    assert "'Yes.' is read as 'yes', 'no.' is read as 'no'" in warned(table.manifest, "y")
 
 
 def test_classes_that_training_lacks_are_named(convert, written):

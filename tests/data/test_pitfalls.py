@@ -25,8 +25,9 @@ def test_ordinary_data_gives_no_warning(convert, written):
 
 
 @pytest.mark.parametrize("other", ["BRICK", "brick.", "\uff42rick"])
-def test_a_class_in_two_spellings_is_named(convert, written, other):
-    manifest = convert(written(csv_of(x=NOISE, label=["brick", "grass", other] * 100)), target="label").manifest
+def test_a_category_that_is_kept_in_two_spellings_is_named(convert, written, other):
+    file = written(csv_of(x=NOISE, label=["brick", "grass", other] * 100))
+    manifest = convert(file, target="label", types={"label": "category"}).manifest
     assert f"{other!a}" in warned(manifest, "label")
     assert "count as two categories" in warned(manifest, "label")
 

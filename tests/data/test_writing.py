@@ -21,6 +21,17 @@ def test_a_parquet_column_widens_to_hold_later_batches(tmp_path, monkeypatch, va
     assert [file.name for file in tmp_path.iterdir()] == ["out.parquet"]
 
 
+def test_in_a_csv_a_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
+    risky, harmless = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "\t=A1"], ["-5", "+1,5e3", "-", "<=50K", "a=b"]
+    writing.write_rows([{"=id": text, "n": -1.5} for text in risky + harmless], str(tmp_path / "out.csv"), print)
+    with (tmp_path / "out.csv").open() as stream:
+        assert list(csv.reader(stream)) == [
+            ["'=id", "n"],
+            *([f"'{text}", "-1.5"] for text in risky),
+            *([text, "-1.5"] for text in harmless),
+        ]
+
+
 def test_in_a_csv_nested_answers_become_columns_and_lists_become_json(tmp_path):
     row = {"series": ["a", "b"], "time": None, "quantiles": {"sold": {"0.1": 1.5, "0.9": 2.5}}}
     writing.write_rows([row], str(tmp_path / "out.csv"), print)

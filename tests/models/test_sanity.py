@@ -58,6 +58,24 @@ def own_one_hot(y, guess):
     return -ops.sum(y * ops.log(guess), axis=-1)
 
 
+class AlwaysTraining(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.hidden, self.norm, self.out = layers.Dense(4), layers.BatchNormalization(name="norm"), layers.Dense(1)
+
+    def call(self, x):
+        return self.out(self.norm(self.hidden(x), training=True))
+
+
+class Squared(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.square, self.out = layers.Lambda(ops.square, name="square"), layers.Dense(1)
+
+    def call(self, x):
+        return self.square(self.out(x))
+
+
 REFUSED = {
     "one-hot loss": (lambda: (THREE, dense(3, "softmax"), "categorical_crossentropy"), f"class indices.*{SPARSE}"),
     "one-hot loss object": (
@@ -94,6 +112,14 @@ REFUSED = {
         lambda: (SERIES, [layers.Bidirectional(layers.LSTM(2, stateful=True)), *dense(1)], "mse"),
         "Remove stateful=True",
     ),
+    "never negative": (lambda: (NUMBER, dense(1, "relu"), "mse"), "'last'.*below 0, and the target is standardised"),
+    "bounded": (lambda: (NUMBER, [*dense(1, "tanh"), layers.Flatten()], "mse"), "'last'.*below -1 or above 1,"),
+    "never negative in a model of its own": (lambda: (NUMBER, [Squared()], "mse"), "'square'.*standardised"),
+    "mixed rows": (
+        lambda: (NUMBER, [layers.Lambda(lambda x: x - ops.mean(x, axis=0), name="centre"), *dense(1)], "mse"),
+        "'centre'.*others in the batch",
+    ),
+    "always training": (lambda: (NUMBER, [AlwaysTraining()], "mse"), "'norm'.*others in the batch"),
     "own state": (lambda: (NUMBER, [Counter(), *dense(1)], "mse"), "total'.*keeps state"),
 }
 SOUND = {
@@ -104,16 +130,13 @@ SOUND = {
     "one logit": lambda: (TWO, dense(1), BINARY_LOGITS),
     "text": lambda: (TEXT, [layers.Embedding(7, 7)], LOGITS, "accuracy"),
     "noise and norms": lambda: (NUMBER, [layers.BatchNormalization(), layers.Dropout(0.5), *dense(1)], "huber", "mae"),
+    "a bound that the target keeps within": lambda: (NUMBER, [*dense(1, "tanh"), layers.Rescaling(4)], "mse"),
+    "small answers": lambda: (NUMBER, [*dense(1), layers.Rescaling(0.01)], "mse"),
     "pixels centred": lambda: (IMAGES, after(layers.Rescaling(2, -1)), LOGITS),
     "pixels scaled back": lambda: (IMAGES, after(layers.Rescaling(255), layers.Rescaling(1 / 255)), LOGITS),
 }
 DOUBTFUL = {
-    "never negative": (lambda: (NUMBER, dense(1, "relu"), "mse"), "no activation"),
     "sigmoids for classes": (lambda: (THREE, dense(3, "sigmoid"), SPARSE), "do not add up to 1"),
-    "mixed rows": (
-        lambda: (NUMBER, [layers.Lambda(lambda x: x - ops.mean(x, axis=0)), layers.Dense(1)], "mse"),
-        "others in the batch",
-    ),
 }
 
 

@@ -8,10 +8,10 @@ from PIL import Image
 from tpuline.cloud.folder import FolderBucket
 from tpuline.data import dataset
 from tpuline.data.examples import read_examples
-from tpuline.data.inputs import RawValues, whole_rows
+from tpuline.data.inputs import whole_rows
 from tpuline.job import layout
 from tpuline.job.data import Data
-from tpuline.job.manifest import SPLITS
+from tpuline.job.manifest import REST, SPLITS
 
 ALL_TRAINING = {"validation": 0, "test": 0}
 
@@ -41,6 +41,8 @@ class Dataset:
 def _value(record, column):
     if column.name not in record:
         return None
+    if column.precise:
+        return record[column.name][1][0] + record[column.name + REST][1][0]
     if column.length > 1:
         return record[column.name][1]
     (value,) = record[column.name][1]
@@ -50,9 +52,8 @@ def _value(record, column):
 def read_rows(file, manifest, data=None):
     """What an export would be given of a file, with None for a missing value."""
     rows, _ = whole_rows(file, manifest, data)
-    raw = {name: RawValues(manifest.column(name))(values) for name, values in rows.items()}
     return {
-        name: np.where((each != each) | (each.astype(object) == ""), None, each).tolist() for name, each in raw.items()
+        name: np.where((each != each) | (each.astype(object) == ""), None, each).tolist() for name, each in rows.items()
     }
 
 

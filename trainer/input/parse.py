@@ -6,21 +6,30 @@ from typing import Any
 
 import tensorflow as tf
 
-from tpuline.job.manifest import Column
+from tpuline.job.manifest import REST, Column
 from tpuline.job.panel import NO_INTEGER
 from tpuline.models.preprocess import Raw
 
 
 def parse(records: tf.Tensor, columns: Sequence[Column]) -> Raw:
-    parsed = _parse(records, dense=columns).dense_values
-    return {column.name: _raw(column, _fitted(column, values)) for column, values in zip(columns, parsed, strict=True)}
+    stored = _with_rests(columns)
+    parsed = zip(stored, _parse(records, dense=stored).dense_values, strict=True)
+    return _summed(columns, {column.name: _raw(column, _fitted(column, values)) for column, values in parsed})
 
 
 def parse_lists(records: tf.Tensor, columns: Sequence[Column]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
     """Of records whose lists are equally long in every column: the lists end to end, and each record's length."""
-    parsed = _parse(records, ragged=columns)
-    raw = {column.name: _raw(column, values) for column, values in zip(columns, parsed.ragged_values, strict=True)}
-    return raw, parsed.ragged_row_splits[0][1:] - parsed.ragged_row_splits[0][:-1]
+    parsed = _parse(records, ragged=(stored := _with_rests(columns)))
+    raw = {column.name: _raw(column, values) for column, values in zip(stored, parsed.ragged_values, strict=True)}
+    return _summed(columns, raw), parsed.ragged_row_splits[0][1:] - parsed.ragged_row_splits[0][:-1]
+
+
+def _with_rests(columns: Sequence[Column]) -> list[Column]:
+    return [*columns, *(Column(name=column.name + REST, type="float") for column in columns if column.precise)]
+
+
+def _summed(columns: Sequence[Column], raw: Raw) -> dict[str, tf.Tensor]:
+    return {each.name: raw[each.name] + raw[each.name + REST] if each.precise else raw[each.name] for each in columns}
 
 
 def _parse(records: tf.Tensor, dense: Sequence[Column] = (), ragged: Sequence[Column] = ()) -> Any:

@@ -58,19 +58,19 @@ def splits(run):
 
 def test_accepted_data_goes_through_once_under_a_name_and_its_repair_needs_none(deliver):
     deliver(weeks(3))
-    broken = weeks(4, spent=lambda rows: rows.spent * 1000, churn=lambda rows: rows.churn.str.upper())
+    broken = weeks(4, spent=lambda rows: rows.spent * 1000, churn=lambda rows: rows.churn + "!")
     assert "'spent' changed its scale" in deliver(broken).record().failure.message
 
     accepted = deliver(broken, accept=True)
     version = read_registry(accepted.bucket, "churn").current
     assert (version.version, version.accepted.by, len(version.accepted.findings)) == (2, "ada", 2)
-    assert accepted.model_manifest().column("churn").vocabulary == ["no", "yes", "NO", "YES"]
+    assert accepted.model_manifest().column("churn").vocabulary == ["no", "yes", "no!", "yes!"]
     assert deliver(weeks(5, age=None)).record().failure
 
     repaired = deliver(weeks(5))
     assert repaired.record().model.promoted and not repaired.record().accepted
     assert repaired.model_manifest().column("churn").vocabulary == ["no", "yes"]
-    assert any("lost 'NO', 'YES'" in each and "agrees with version 1" in each for each in repaired.record().warnings)
+    assert any("lost 'no!', 'yes!'" in each and "agrees with version 1" in each for each in repaired.record().warnings)
 
 
 def test_numbered_classes_that_were_spelt_out_for_a_week_are_named_and_may_be_mended(deliver):
@@ -82,6 +82,32 @@ def test_numbered_classes_that_were_spelt_out_for_a_week_are_named_and_may_be_me
     assert "column 'churn' gained 'no', 'yes'" in deliver(broken).record().failure.message
     deliver(broken, accept=True)
     assert deliver(numbered(5)).model_manifest().column("churn").vocabulary == ["0", "1"]
+
+
+def test_what_the_served_data_settled_holds_for_an_export_that_leaves_it_open(deliver):
+    def export(count, day, spent, churn):
+        rows = weeks(count).assign(day=day, spent=lambda rows: rows.spent.map(spent))
+        return rows.assign(churn=[churn(number)[label == "yes"] for number, label in enumerate(rows.churn)])
+
+    mixed, features = [("False", "True"), ("0", "1")], "data.features=[day,spent,plan]"
+    deliver(export(3, "25/03/2024", lambda x: f"{x:.2f}".replace(".", ","), lambda n: mixed[n % 2]), features)
+    later = export(3, "04/03/2024", lambda x: f"{x:.3f}".replace(".", ","), lambda n: mixed[1])
+    manifest = (run := deliver(later, features, accept=True)).manifest()
+    assert (manifest.column("day").min, manifest.column("churn").vocabulary) == (1_709_510_400, ["false", "true"])
+    assert manifest.column("spent").mean == pytest.approx(weeks(3).spent.mean(), rel=0.05)
+    assert all("'day'" in finding for finding in getattr(run.record().accepted, "findings", []))
+    assert deliver(later, features).record().status == "unchanged"
+
+
+def test_a_retraining_holds_out_groups_only_if_the_version_in_service_did(deliver):
+    def grouped(count):
+        return weeks(count).assign(
+            shop=lambda rows: "s" + (rows.id % 50).astype(str), churn=lambda rows: rows.id % 50 // 25
+        )
+
+    deliver(grouped(2), "data.groups=[]")
+    run = deliver(grouped(3))
+    assert not run.manifest().groups_held_out and any("data.key to [shop]" in each for each in run.record().warnings)
 
 
 def test_the_same_files_read_in_another_way_are_no_accident(deliver):

@@ -28,13 +28,15 @@ def drawn(folder, numbers, change=lambda pixels: pixels, classes=("disc", "ring"
     [
         ({}, ""),
         ({"change": lambda pixels: pixels * 1.1}, ""),
-        ({"change": lambda pixels: pixels * 0}, "column 'image' is blank in 100% of the 60 new images (before, 0%)"),
+        ({"change": lambda pixels: pixels * 0}, "60 images are skipped, and 0 were (ring/159.png: the same picture"),
+        ({"change": lambda pixels: pixels * 0 + pixels[0, 0]}, "column 'image' is blank in 100% of the 60 new images"),
         ({"change": lambda pixels: pixels / 10}, "column 'image' has a brightness of 0.03"),
         ({"change": lambda pixels: 255 - pixels}, "column 'image' has a brightness of 0.594"),
         ({"change": lambda pixels: pixels[..., 0]}, "column 'image' is without colour in 100%"),
-        ({"change": lambda pixels: np.arange(768).reshape(16, 16, 3) % 150}, "column 'image' "),
+        ({"change": lambda pixels: np.arange(768).reshape(16, 16, 3) % 150}, "60 images are skipped"),
         ({"classes": ["disc"]}, "column 'label' has another balance in the 60 new images: 'disc' 100% (before, 50%)"),
-        ({"classes": ["disc", "ring", "Ring "]}, "column 'label' gained 'Ring ': it had 2 classes, and has 3"),
+        ({"classes": ["disc", "ring", "Ring "]}, ""),
+        ({"classes": ["disc", "ring", "rings"]}, "column 'label' gained 'rings': it had 2 classes, and has 3"),
     ],
 )
 def test_new_images_are_judged_by_themselves(tmp_path, options, finding):

@@ -24,7 +24,7 @@ def delivered(tmp_path, week, old=OLD, **data):
         ({"refund": 0}, "column 'refund' is 0 in 100% of the 500 new rows (before, 89.8%)"),
         ({"plan": "basic"}, "column 'plan' is 'basic' in 100% of the 500 new rows (before, 59."),
         ({"plan": "Unknown"}, "column 'plan' is 'Unknown' in 100% of the 500 new rows (before, 0%)"),
-        ({"plan": "BASIC"}, "column 'plan' is 'BASIC' in 100% of the 500 new rows (before, 0%)"),
+        ({"plan": "BASIC"}, "column 'plan' is 'basic' in 100% of the 500 new rows (before, 59."),
         ({"age": None}, "column 'age' is empty in 100% of the 500 new rows (before, 0%)"),
         ({"plan": lambda rows: rows.plan.where(rows.id % 2 == 0)}, "column 'plan' is empty in 50% of the 500 new"),
         ({"spent": lambda rows: rows.spent.where(rows.id % 2 == 0, -1)}, "column 'spent' is -1 in 50% of the 500"),
@@ -35,10 +35,10 @@ def delivered(tmp_path, week, old=OLD, **data):
         ({"spent": lambda rows: -rows.spent}, "column 'spent' is negative in 100% of the 500 new rows (before, 0%)"),
         ({"spent": lambda rows: rows.spent.where(rows.id % 20 > 0, 10**7)}, "5% of the 500 new rows lie near 1e+07"),
         ({"age": lambda rows: -rows.age}, "column 'age' moved 6."),
-        ({"plan": lambda rows: rows.plan.str.upper()}, "such as 'BASIC' where it had 'basic'"),
+        ({"plan": lambda rows: rows.plan.str.upper() + "-1"}, "such as 'BASIC-1' where it had 'basic'"),
         ({"churn": "no"}, "'churn' has another balance in the 500 new rows: 'no' 100% (before, 7"),
         ({"churn": lambda rows: rows.churn.map({"yes": "no", "no": "yes"})}, "'churn' has another balance"),
-        ({"churn": lambda rows: (rows.churn == "yes").astype(int)}, "gained '0', '1': it had 2 classes, and has 4"),
+        ({"churn": lambda rows: (rows.churn == "yes").astype(int)}, "gained '0', '1', which may be new spellings"),
         ({"churn": None}, "500 rows are skipped, and 0 were"),
     ],
 )
@@ -56,10 +56,11 @@ def test_an_accident_in_the_new_rows_is_named_with_both_figures(tmp_path, change
         {"spent": lambda rows: rows.spent * 1.5, "age": lambda rows: rows.age + 10},
         {"plan": lambda rows: rows.plan.where(rows.id % 3 > 0, "family")},
         {"plan": "family"},
+        {"plan": lambda rows: rows.plan.str.upper(), "churn": lambda rows: rows.churn.str.title() + "."},
         {"churn": lambda rows: np.where(rows.spent > 30, "yes", "no")},
         {"age": lambda rows: rows.age.where(rows.id % 10 > 0)},
     ],
-    ids=["the same", "a trend", "a new category", "nothing but it", "another relation", "a few gaps"],
+    ids=["the same", "a trend", "a new category", "nothing but it", "respelt", "another relation", "a few gaps"],
 )
 def test_healthy_change_goes_through(tmp_path, change, key):
     comparison = delivered(tmp_path, customers(500, 4500).assign(**change), key=key)

@@ -117,12 +117,6 @@ def test_one_colour_image_among_gray_ones_is_not_made_gray(convert, written):
     assert convert(folder, "images", channels=1).manifest.image_shape == (8, 12, 1)
 
 
-def test_folders_of_splits_are_not_taken_for_classes(convert, written):
-    written(picture(0), "set/test/cat/0.png")
-    with pytest.raises(BadInput, match="name splits, not classes"):
-        convert(written(picture(1), "set/train/cat/1.png").parents[2], "images")
-
-
 def test_a_source_with_no_image_says_so(convert, written):
     with pytest.raises(BadInput, match=r"(?s)no usable examples.*data.kind.*data.csv: it is no JPEG"):
         convert(written("a,b\n1,2\n"), "images")

@@ -96,12 +96,6 @@ def test_large_whole_numbers_stay_distinct(convert, written, spelling):
     assert sorted(converted.values("at")) == stamps
 
 
-def test_floats_that_32_bits_would_collapse_are_pointed_out(convert, written):
-    manifest = convert(written("at\n1700000000.25\n1700000001.75\n"), split=ALL_TRAINING).manifest
-    assert manifest.column("at").std == 0.75
-    assert "too little for 32-bit floats" in manifest.warnings[0].why
-
-
 @pytest.mark.parametrize(
     ("distinct", "types", "task"),
     [

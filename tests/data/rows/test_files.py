@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from support.datasets import ALL_TRAINING, table
+from support.datasets import ALL_TRAINING, read_rows, table
+from support.files import tarred, workbook, zipped
 from tpuline.data.rows import delimited
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
@@ -26,6 +27,7 @@ OBJECTS = [
     {"day": "2021-03-14", "price": -0.25, "count": None, "shop": "south"},
     {"day": "2021-03-15", "price": 3, "count": 1200, "shop": "north"},
 ]
+ROWS = [[*OBJECTS[0]], *([date.fromisoformat(row["day"]), *[*row.values()][1:]] for row in OBJECTS)]
 EXPECTED = [row | {"day": 1615593600 + 86400 * number} for number, row in enumerate(OBJECTS)]
 
 
@@ -65,6 +67,18 @@ MESSY = {
     "mixed types.jsonl": json_lines(OBJECTS).replace("1200", '"1200"').replace("null", '"NA"'),
     "absent key.jsonl": json_lines(OBJECTS).replace('"count": null,', ""),
     "letter case.jsonl": json_lines(OBJECTS).replace('"shop": "south"', '"Shop": "south"'),
+    "currency codes.csv": CLEAN.replace("1234.5", "EUR 1234.5").replace("-0.25", "-0.25 EUR").replace("3.0", "€3"),
+    "plain.xlsx": workbook(Sales=ROWS),
+    "dressed.xlsx": workbook(
+        Notes=[["day", "when it was sold"], ["price", "in euros"]],
+        Sales=[["Sales by day"], [], *([None, *row] for row in ROWS), [], [None, "Source: the till"]],
+        Empty=[],
+    ),
+    "text with a workbook's name.xls": CLEAN.replace(",", "\t"),
+    "plain.zip": zipped({"sales.csv": CLEAN}),
+    "folder.zip": zipped({"x/a.csv": HEADER + LINES[0], "x/b.csv": HEADER + "".join(LINES[1:]), "x/README": "Sales"}),
+    "finder.zip": zipped({"sales.xlsx": workbook(Sales=ROWS), "__MACOSX/._sales.xlsx": "\0"}),
+    "plain.tar.gz": tarred({"./sales.csv": CLEAN}),
     "plain.parquet": parquet_of(),
     "gzip.parquet.gz": gzip.compress(parquet_of()),
     "dates.parquet": parquet_of(day=[date(2021, 3, day) for day in (13, 14, 15)]),
@@ -90,11 +104,15 @@ REFUSED = {
     "header.csv": (HEADER, "no rows below its header"),
     "headless.csv": ("1,2\n3,4\n", "no header"),
     "irises.csv": ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "no header"),
-    "twice.csv": ("a,a\n1,2\n", "2 columns are named 'a'"),
     "utf16.csv": (CLEAN.encode("utf-16"), "set data.encoding"),
     "late latin.csv": (table(2000).encode() + b"1,1,caf\xe9\n", "set data.encoding"),
     "quote.csv": (table(300).replace("200,", '200,"'), "line 202: a quote opens here"),
-    "book.xlsx": (b"PK\x03\x04" + bytes(50), "Save or unpack it as CSV"),
+    "book.xlsx": (b"PK\x03\x04" + bytes(50), "cannot be read as a workbook"),
+    "sheets.xlsx": (workbook(May=ROWS, June=ROWS), "several sheets.*'May', 'June'.*data.sheet"),
+    "blank.xlsx": (workbook(Sheet=[]), "no sheet with cells"),
+    "cut.zip": (zipped({"a.csv": table(500)})[:-40], "Is it whole"),
+    "cut.tgz": (tarred({"a.csv": table(5000)})[:-400], "Is it whole"),
+    "empty.zip": (zipped({}), "holds no files"),
     "cut.csv.gz": (gzip.compress(table(500).encode())[:-40], "Is it whole"),
     "cut.parquet": (parquet_of()[:-20], "Is it whole"),
     "array.json": (json.dumps(OBJECTS, indent=1), "not JSON Lines"),
@@ -131,6 +149,39 @@ def test_blocks_are_cut_between_rows_whatever_the_cells_hold(tmp_path_factory, r
     found = [list(row.values()) for batch in batches for row in pa.table(batch.columns).to_pylist()]
     assert found == [["1", '5"', "plain"], *rows]
     assert batches[-1].lines[-1] == 2 + len(rows) + str(rows[:-1]).count("\\n")
+
+
+def test_columns_with_no_name_or_the_same_one_are_kept_under_names_of_their_own(convert, written, small_parts):
+    text = "a,score,,score, ,\n" + "1,2,3,4,,\n" * 2000 + "1,2,3,4,5,\n"
+    converted = convert(written(text), split=ALL_TRAINING)
+    assert {"a": 1, "score": 2, "column 3": 3, "score 2": 4, "column 5": 5} in converted.rows()
+    assert read_rows(written("a,score,,score,\n5,6,7,8,9\n", "new.csv"), converted.manifest)["score 2"] == [8]
+    with pytest.raises(BadInput, match=r"line 1: several columns are named 'score'.*'score 2' in data.exclude"):
+        convert(written(text), target="score")
+    assert {*convert(written(text), target="score", exclude=["score 2"], split=ALL_TRAINING).values("score")} == {2}
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet"])
+def test_a_number_that_its_file_holds_as_one_has_no_spelling_to_misread(convert, written, name, decimal):
+    prices = [975.0, 1.125, 2.25]
+    content = parquet_of(price=prices) if name == "a.parquet" else workbook(Sheet=[["price"], *zip(prices)])
+    assert sorted(convert(written(content, name), decimal=decimal, split=ALL_TRAINING).values("price")) == sorted(
+        prices
+    )
+
+
+def test_a_sheet_can_be_named_and_a_bad_cell_is_named_by_its_row(convert, written):
+    rows = [["n", "x"], *([n, n / 2] for n in range(40)), [40, "oops"]]
+    manifest = convert(written(workbook(May=ROWS, June=[[], *rows]), "a.xlsx"), sheet="june").manifest
+    assert manifest.skipped_notes == ["a.xlsx, row 43: 'oops' in 'x' is not a number"]
+
+
+def test_a_workbook_or_an_archive_beside_other_data_is_passed_over_with_a_warning(convert, written):
+    written(workbook(Sales=ROWS), "parts/sales.xlsx")
+    written(zipped({"sales.csv": CLEAN}), "parts/download.zip")
+    converted = convert(written(CLEAN, "parts/sales.csv").parent, split=ALL_TRAINING)
+    assert len(converted.rows()) == 3 and "download.zip, sales.xlsx" in str(converted.manifest.warnings[-1])
 
 
 def test_a_bad_row_is_named_by_its_line_in_any_block(convert, written, small_parts):

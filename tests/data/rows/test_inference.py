@@ -47,6 +47,37 @@ def test_a_mark_before_three_digits_is_asked_about_unless_it_is_an_ordinary_poin
     assert column(["1,125", "2,500"], decimal=".") == [1125, 2500]
 
 
+def test_dots_are_thousands_where_they_begin_at_a_thousand_and_keep_their_zeros(column, small_parts):
+    assert column(["950", "975", "1.000", "12.025"]) == [950, 975, 1000, 12025]
+    assert column(["950"] * 2000 + ["1.000", "2.000"])[-2:] == [1000, 2000]
+    assert column(["1500", "1.125", "2.500"]) == [1500, 1.125, 2.5]
+    with pytest.raises(BadInput, match=r"line 3: '1.125'.*Set data.decimal"):
+        column(["7", "1.125", "2.375"])
+
+
+def test_an_order_is_asked_about_where_only_late_dates_have_one(column, small_parts):
+    with pytest.raises(BadInput, match=r"line 2002: '03/09/2018'.*Set data.date_order"):
+        column(["2018-01-01"] * 2000 + ["03/09/2018"])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["CHF 1'234.50", "CHF -7", "(CHF 2)"],
+        ["1.234,50 zł", "-7 zł", "-2,00 zł"],
+        ["US$1,234.50", "-USD 7", "2- usd"],
+        ["R$ 1.234,50", "-R$ 7", "R$ −2"],
+    ],
+)
+def test_a_currency_is_no_part_of_the_amount(column, cells):
+    assert column(cells) == [1234.5, -7, -2]
+
+
+def test_amounts_in_several_currencies_are_not_taken_for_one(column):
+    assert column(["EUR 10", "JPY 1500"]) == ["EUR 10", "JPY 1500"]
+    assert column(["EUR 10", "JPY 1500"], types={"x": "float"}) == [10, 1500]
+
+
 @pytest.mark.parametrize(
     ("early", "late", "expected"),
     [("1", ["2.5"], [1, 2.5]), ("", ["word"], [None, "word"]), ("1", ["word"] * 3000, ["1", "word"])],

@@ -1,0 +1,40 @@
+"""A model's score on the groups of rows, such as patients, that its training never saw."""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from tpuline.cloud.bucket import Bucket
+from tpuline.job.manifest import Manifest
+from tpuline.job.record import UnseenGroups
+from tpuline.models.tasks.base import Scores
+from tpuline.models.tasks.measures import value_of
+from tpuline.serving.assessment import stored_examples
+from tpuline.trainer.input.reader import Reader
+
+
+def score_unseen_groups(bucket: Bucket, manifest: Manifest, scores: Scores) -> UnseenGroups | None:
+    """None where the data has no such column. A row that lacks its group counts as seen."""
+    if not (name := manifest.groups):
+        return None
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        closing(Reader(bucket, manifest, Path(cache), beside=[name])) as reader,
+    ):
+        tested = np.concatenate([batch.by[name] for batch in stored_examples(reader, "test")]).tolist()
+        groups = {group for group in tested if group == group and group != b""}
+        for split in "train", "validation":
+            for batch in stored_examples(reader, split):
+                groups.difference_update(batch.by[name].tolist())
+    unseen = np.array([group in groups for group in tested])
+
+    def among(chosen: np.ndarray) -> dict[str, float]:
+        judged = {metric: each for metric, each in scores.measures.items() if each.losses is not None and chosen.any()}
+        losses = {metric: each.among(chosen) for metric, each in judged.items()}
+        return {metric: value_of(metric, each) for metric, each in losses.items() if len(each)}
+
+    return UnseenGroups(
+        column=name, groups=len(groups), examples=int(unseen.sum()), metrics=among(unseen), seen_metrics=among(~unseen)
+    )
