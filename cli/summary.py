@@ -102,7 +102,7 @@ def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, 
         ("Score", figures(evaluation.metrics)),
         (
             "Unseen groups",
-            unseen and unseen.examples and f"{figures(unseen.metrics)} ({unseen.groups:,} of '{unseen.column}')",
+            unseen and unseen.examples and f"{figures(unseen.metrics)} (of '{unseen.column}')",
         ),
         ("Baseline", evaluation.baseline and f"{figures(evaluation.baseline)} ({evaluation.baseline_name})"),
         ("Model", model and model.path),

@@ -1,12 +1,12 @@
 """Finds a column that names groups of rows, such as patients, whose rows share their target.
 
-A model can learn each group by heart, and rows of the same groups then give it a false score. So some groups are kept
-whole for the test split, and scored apart.
+A model can learn each group by heart, and rows of the same groups then give it a false score. So some groups may be
+kept whole for the test split, and scored apart.
 """
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,13 @@ import pyarrow as pa
 from tpuline.data.columns import KEY_NAME, words_of
 from tpuline.data.pitfalls import stand_ins
 from tpuline.data.splits import mixed
-from tpuline.job.data import ColumnType, Data
+from tpuline.job.data import Data
 from tpuline.job.verdict import Problem
 
 Samples = Sequence[Mapping[str, np.ndarray]]
 
 UNIT_NAME = re.compile(
-    r"(?i)\b(patient|subject|participant|person|speaker|author|user|customer|household|animal|unit|device|machine"
+    r"(?i)\b(patient|subject|participant|person|speaker|author|household|animal|unit|device|machine"
     r"|engine|sensor|session|recording|trial|site|group|serial)\b"
 )
 FEW_GROUPS, FEW_UNITS = 20, 6
@@ -44,30 +44,38 @@ class Groups(NamedTuple):
         return np.isfinite(numbers) & (_hashes(numbers) <= self.last) if self.last else np.zeros(len(values), bool)
 
 
-def find_groups(
-    data: Data, types: Mapping[str, ColumnType], samples: Samples, rows: int, share: float
-) -> Groups | None:
-    """`share` is that of the test split, where it is cut from the training rows."""
-    if data.key or data.groups == [] or not samples or not rows:
+def find_groups(data: Data, fields: Mapping[str, Any], samples: Samples, rows: int, share: float) -> Groups | None:
+    """`fields` are a manifest's. `share` is that of the test split, where it is cut from the training rows."""
+    if data.key or data.groups == [] or not samples:
         return None
     sample = {name: np.concatenate([each[name] for each in samples]) for name in samples[0]}
-    # Equal rows share a split already. Rows that a column does not tell apart may lie in order of their target.
-    _, distinct = np.unique(sum(_hashes(each + place) for place, each in enumerate(sample.values())), return_index=True)
+    # Equal rows share a split already. In order of their hashes, the others lie in no order of their target.
+    contents = sum(_hashes(values + place) for place, values in enumerate(sample.values()))
+    _, distinct = np.unique(contents, return_index=True)
     sample = {name: values[distinct] for name, values in sample.items()}
-    apart = {*data.targets, data.weight, data.split.column}
+    types = {column.name: column.type for column in fields["columns"]}
     names = data.groups or [
         name
-        for name in sample
-        if name not in apart
-        and types[name] in ("integer", "category", "text")
+        for name in sample.keys() - {*data.targets, data.weight, data.split.column}
+        if types[name] in ("integer", "category", "text")
         and any(_carries(name, types[name], sample[name], sample[each], types[each], rows) for each in data.targets)
     ]
     if not names:
         return None
-    name = min(names, key=lambda name: (not _names_units(name), len(np.unique(sample[name]))))
+    name = min(names, key=lambda name: (not _names_units(name), len(np.unique(sample[name])), name))
+    if not share or not (data.groups or _may_hold_out(data, name, fields["features"])):
+        return Groups(name)
     hashes = np.unique(_hashes(sample[name][np.isfinite(sample[name])]))
     held = int(np.clip(round(share * len(hashes)), *HELD))
-    return Groups(name, int(hashes[held - 1]) if share and len(hashes) > 2 * held else None)
+    return Groups(name, int(hashes[held - 1]) if len(hashes) > 2 * held else None)
+
+
+def _may_hold_out(data: Data, name: str, features: Sequence[str]) -> bool:
+    """Not where the model is meant to know each value, as it would a product's price: it could not learn those."""
+    if name not in features:
+        return True
+    words = words_of(name)
+    return not data.features and bool(UNIT_NAME.search(words) or (KEY_NAME.search(words) and not data.named))
 
 
 def groups_warning(name: str, held_out: bool) -> Problem:

@@ -52,21 +52,23 @@ class UnseenGroups(Part):
     """The test examples whose value in a column of groups, such as patients, is not among those that were learned."""
 
     column: str
-    groups: int
+    groups: int = 0
     examples: int
     metrics: dict[str, float]
     seen_metrics: dict[str, float]
     """On the other test examples."""
+    hidden: bool = False
+    """There were too few, so `metrics` is that of all the test examples with the column hidden from the model."""
 
     def warning(self, metric: str) -> str:
-        opening, fix = f"column '{self.column}': ", f"To split by it, set data.key to [{self.column}]."
+        where, fix = f"column '{self.column}'", f"To split by it, set data.key to [{self.column}]."
         if metric not in self.metrics:
-            return f"{opening}The test split gives no {metric} on values of it that training never saw. {fix}"
-        seen = f", and {self.seen_metrics[metric]:.4g} on the others" if metric in self.seen_metrics else ""
-        return (
-            f"{opening}{metric} is {self.metrics[metric]:.4g} on the {self.examples:,} test examples of the "
-            f"{self.groups:,} values that training never saw{seen}. {fix}"
-        )
+            return f"{where}: The test split gives no {metric} on values of it that training never saw. {fix}"
+        which = f"on the {self.examples:,} test examples of the {self.groups:,} values that training never saw"
+        if self.hidden:
+            which = "at best on values that training never saw, by a test with the column hidden"
+        seen = f", and {self.seen_metrics[metric]:.4g} on those that it saw" if metric in self.seen_metrics else ""
+        return f"{where}: {metric} is {self.metrics[metric]:.4g} {which}{seen}. {fix}"
 
 
 class Evaluation(Part):

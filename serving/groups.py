@@ -12,10 +12,12 @@ from tpuline.job.record import UnseenGroups
 from tpuline.models.tasks.base import Scores
 from tpuline.models.tasks.measures import value_of
 from tpuline.serving.assessment import stored_examples
+from tpuline.serving.gate import FEW_EXAMPLES
+from tpuline.serving.score import score
 from tpuline.trainer.input.reader import Reader
 
 
-def score_unseen_groups(bucket: Bucket, manifest: Manifest, scores: Scores) -> UnseenGroups | None:
+def score_unseen_groups(model: Path, bucket: Bucket, manifest: Manifest, scores: Scores) -> UnseenGroups | None:
     """None where the data has no such column. A row that lacks its group counts as seen."""
     if not (name := manifest.groups):
         return None
@@ -35,6 +37,11 @@ def score_unseen_groups(bucket: Bucket, manifest: Manifest, scores: Scores) -> U
         losses = {metric: each.among(chosen) for metric, each in judged.items()}
         return {metric: value_of(metric, each) for metric, each in losses.items() if len(each)}
 
+    if unseen.sum() < FEW_EXAMPLES and name in manifest.features and not manifest.groups_held_out:
+        metrics = {metric: each.value for metric, each in score(model, bucket, manifest, name).measures.items()}
+        return UnseenGroups(
+            column=name, examples=len(tested), metrics=metrics, seen_metrics=among(~unseen), hidden=True
+        )
     return UnseenGroups(
         column=name, groups=len(groups), examples=int(unseen.sum()), metrics=among(unseen), seen_metrics=among(~unseen)
     )

@@ -1,10 +1,11 @@
 """Scores a SavedModel on raw test examples, each once, beside a baseline that takes no training."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +19,21 @@ from tpuline.serving.served import Served
 from tpuline.trainer.input.reader import Reader
 
 
-def score(model: Path, bucket: Bucket, manifest: Manifest) -> Scores:
-    """The model may have been trained on another dataset, with the same target."""
+def score(model: Path, bucket: Bucket, manifest: Manifest, hidden: str | None = None) -> Scores:
+    """The model may have been trained on another dataset, with the same target. It finds a `hidden` column missing."""
     served = Served(model)
+
+    def without(columns: Mapping[str, Any], signature: str = "serving_default") -> Arrays:
+        values = columns[str(hidden)]
+        return served(
+            {**columns, str(hidden): np.full_like(values, b"" if values.dtype == object else np.nan)}, signature
+        )
+
     manifest = as_seen_by(served.card.manifest, manifest)
     with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, manifest, Path(cache))) as reader:
         if not reader.examples("test"):
             raise NotComparable("The test split holds no example to score. Raise data.split.test, or add data.")
-        return served.task.score(served, reader)
+        return served.task.score(without if hidden else served, reader)
 
 
 def rehearse_score(model: Path, bucket: Bucket, manifest: Manifest, rows: int) -> None:

@@ -97,7 +97,7 @@ def largest_size(probe: Callable[[int], Probe], start: int) -> int:
             return low
         below = min(shares[low] or 0.0, 1.0)
         if high is None:
-            size = round(low * min(max(1.1 / max(below, 1e-9), 1.25), MOST_GROWTH)) + 1
+            size = round(low * min(max(1.1 / max(below, 1e-9), 1.25**hits), MOST_GROWTH)) + 1
             continue
         above, middle = shares[high] or 0.0, (low + high) // 2
         size = low + math.ceil((high - low) * (1 - below) / (above - below)) if above > 1 else middle

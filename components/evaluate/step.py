@@ -38,7 +38,7 @@ def _evaluate_model(run: Run, scratch: Path) -> str:
     by = challenger.slices or shown_columns(challenger.manifest)
     if assessment := assess_test_split(model, run.bucket, challenger.manifest, by):
         run.bucket.save(layout.assessment(run.id), assessment)
-    if unseen := score_unseen_groups(run.bucket, challenger.manifest, scores):
+    if unseen := score_unseen_groups(model, run.bucket, challenger.manifest, scores):
         run.warn(unseen.warning(scores.metric))
     evaluation = Evaluation(
         metrics={name: each.value for name, each in scores.measures.items()},

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -53,17 +54,14 @@ def convert(conversion: Conversion) -> Manifest:
     schema, shuffled = with_schema(files, data, partial(attempt, first))
     # Unary plus keeps the splits that have rows.
     cut = data.split.without(+shuffled.tally.examples) if data.split.column else data.cut
-    groups = find_groups(data, schema.types, shuffled.tally.samples, shuffled.tally.examples.total(), cut.test)
-    if (splitting := Splitting(cut, groups if groups and groups.last else None)) != first:
-        shuffled, _ = attempt(splitting, schema)
+    if cut != first.cut:
+        shuffled, _ = attempt(Splitting(cut), schema)
+    fields = _described(conversion, schema, shuffled.tally)
+    groups = find_groups(data, fields, shuffled.tally.samples, shuffled.tally.examples.total(), cut.test)
+    if groups and groups.last:
+        shuffled, _ = attempt(Splitting(cut, groups), schema)
+        fields = _described(conversion, schema, shuffled.tally)
     tally = shuffled.tally
-    rows = tally.examples.total()
-    tally.skipped.check(rows + tally.skipped.count, data.max_bad, "rows", schema.advice(tally.findings))
-    conversion.require_training(tally.examples, tally.skipped)
-    stored = {name: kind for name, kind in schema.types.items() if name in tally.statistics}
-    fields = describe(data, conversion.source, stored, tally.statistics, rows)
-    if data.weight and not (schema.types[data.weight] in NUMBERS and tally.statistics[data.weight].mean):
-        raise BadInput(f"{conversion.source}: '{data.weight}' (data.weight) must hold numbers, and some above 0.")
     schema.annotate(fields, tally.findings)
     fields["warnings"] += [*tally.keys.warnings(), *passed_over(conversion.listings.values())]
     fields["repeated_rows"] = tally.keys.repeated_rows
@@ -74,6 +72,17 @@ def convert(conversion: Conversion) -> Manifest:
         fields["warnings"] += [] if data.groups else [groups_warning(groups.column, bool(groups.last))]
     key = sorted(data.key or (name for name in schema.types if tally.findings.signs[name]["hashed"]))
     return conversion.manifest(tally.skipped, **fields, split_key=key, shards=shuffled.write(), examples=tally.examples)
+
+
+def _described(conversion: Conversion, schema: Schema, tally: Tally) -> dict[str, Any]:
+    data, rows = conversion.data, tally.examples.total()
+    tally.skipped.check(rows + tally.skipped.count, data.max_bad, "rows", schema.advice(tally.findings))
+    conversion.require_training(tally.examples, tally.skipped)
+    stored = {name: kind for name, kind in schema.types.items() if name in tally.statistics}
+    fields = describe(data, conversion.source, stored, tally.statistics, rows)
+    if data.weight and not (schema.types[data.weight] in NUMBERS and tally.statistics[data.weight].mean):
+        raise BadInput(f"{conversion.source}: '{data.weight}' (data.weight) must hold numbers, and some above 0.")
+    return fields
 
 
 def _read(data: Data, file: SourceFile) -> Iterator[tuple[Split, Block]]:

@@ -106,7 +106,7 @@ def test_rows_with_no_label_or_a_strange_one_are_counted_and_a_wrong_file_is_exp
     assert found["examples"] == 90 and [each[:13] for each in found["warnings"]] == ["10 examples h", "The model has"]
     for wrong, options, message in [
         (rows.drop(columns="churn"), [], "has no column 'churn', which scoring needs"),
-        (rows.assign(churn=1), [], "no value of 'churn' is a class of version 1"),
+        (rows.assign(churn=7), [], "no value of 'churn' is a class of version 1"),
         (rows, ["--by", "plans"], "--by: .* has no column 'plans'. Did you mean 'plan'"),
         (ROWS, ["--by", "id"], "'id' has over 1,000 values"),
     ]:

@@ -153,8 +153,8 @@ def test_an_image_is_turned_upright_as_in_conversion(images):
     model = images.export(images.model())
     upright, tagged = predict(model, shared_data("images/exif"))["predictions"]
     assert tagged["probabilities"] == pytest.approx(upright["probabilities"], abs=0.01)
-    (unturned,) = Served(model)({"image": [Path(tagged["file"]).read_bytes()]})["probabilities"]
-    assert unturned[0] != pytest.approx(upright["probabilities"]["dark"], abs=0.01)
+    (bare,) = Served(model)({"image": [Path(tagged["file"]).read_bytes()]})["probabilities"]
+    assert bare[0] == pytest.approx(tagged["probabilities"]["dark"], abs=1e-5)
     with pytest.raises(BadInput, match=r"tpuline.json"):
         predict(model, model / "tpuline.json")
 
@@ -248,7 +248,8 @@ def rows(tmp_path, monkeypatch):
 def test_the_answers_are_written_with_the_kept_cells_as_the_file_has_them(classifier, rows, tmp_path, name):
     source, out = write_csv(tmp_path / "in.csv", rows), tmp_path / name
     result = predict(classifier, source, "--out", out, "--keep", "id", "--keep", "kind")
-    assert result == {"target": "y", "out": str(out), "rows": 3000}
+    assert result == {"target": "y", "out": str(out), "rows": 3000, "warnings": result["warnings"]}
+    assert "750 of the values" in result["warnings"][0]
     if name == "out.jsonl":
         written = pa.Table.from_pylist([json.loads(line) for line in out.read_text().splitlines()]).flatten()
     else:
@@ -272,7 +273,7 @@ def test_a_bad_last_row_leaves_the_earlier_file_as_it_was(classifier, rows, tmp_
     assert [file.read_text() for file in out.parent.iterdir()] == ["yesterday's"]
 
 
-def test_a_decimal_mark_that_only_the_last_row_settles_holds_for_the_first(classifier, rows, tmp_path):
+def test_a_file_with_semicolons_may_have_a_decimal_comma_where_the_values_show_it(classifier, rows, tmp_path):
     (tmp_path / "in.csv").write_text("x;kind\n" + "1,250;a\n" * 5000 + "1,25;a\n")
     answers = predict(classifier, tmp_path / "in.csv")["predictions"]
     assert answers[0]["probability"] == pytest.approx(answers[-1]["probability"])

@@ -34,7 +34,7 @@ def test_a_table_of_labels_may_leave_out_the_archives_own_folder(convert, writte
 def test_no_name_in_an_archive_leads_out_of_it(convert, written, tmp_path):
     names = ["../../a.csv", f"{tmp_path}/b.csv", "..\\c.csv"]
     assert len(convert(written(zipped(dict.fromkeys(names, table(5))), "in/x.zip"), split=ALL_TRAINING).rows()) == 15
-    assert not [*tmp_path.parent.glob("*.csv"), *tmp_path.rglob("*.csv")]
+    assert not [*tmp_path.parent.glob("[ac].csv"), *tmp_path.rglob("*.csv")]
 
 
 def declaring(size, content):

@@ -18,7 +18,11 @@ def unseen(converted, name):
 
 @pytest.mark.parametrize(
     ("name", "groups", "target", "options"),
-    [("recording", NAMES, CLASSES, {}), ("batch", UNITS * 7, LEVELS, {}), ("who", NAMES, LEVELS, {"features": ["x"]})],
+    [
+        ("recording", NAMES, CLASSES, {}),
+        ("batch_id", UNITS * 7, LEVELS, {}),
+        ("who", NAMES, LEVELS, {"features": ["x"]}),
+    ],
 )
 def test_a_tenth_of_the_groups_is_held_out_and_the_warning_names_the_key(
     convert, written, name, groups, target, options
@@ -28,6 +32,15 @@ def test_a_tenth_of_the_groups_is_held_out_and_the_warning_names_the_key(
     assert (converted.manifest.groups, len(unseen(converted, name)), unseen(plain, name)) == (name, 6, set())
     assert f"data.key to [{name}]" in warned(converted.manifest, name)
     assert {*plain.values("x", "test")} < {*converted.values("x", "test")}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("town", {}), ("shop_id", {"named": True}), ("unit", {"features": ["unit"]})]
+)
+def test_values_that_a_model_is_meant_to_know_are_all_trained_on(convert, written, name, options):
+    converted = convert(written(csv_of(**{name: NAMES}, x=NOISE, y=LEVELS)), target="y", **options)
+    assert (converted.manifest.groups, unseen(converted, name)) == (name, set())
+    assert f"data.key to [{name}]" in warned(converted.manifest, name)
 
 
 def test_with_a_key_no_group_is_in_two_splits_and_nothing_more_is_held_out(convert, written):

@@ -101,13 +101,12 @@ def test_what_the_served_data_settled_holds_for_an_export_that_leaves_it_open(de
 
 def test_a_retraining_holds_out_groups_only_if_the_version_in_service_did(deliver):
     def grouped(count):
-        return weeks(count).assign(
-            shop=lambda rows: "s" + (rows.id % 50).astype(str), churn=lambda rows: rows.id % 50 // 25
-        )
+        units = (rows := weeks(count)).id % 50
+        return rows.assign(unit="u" + units.astype(str), churn=units // 25)
 
     deliver(grouped(2), "data.groups=[]")
     run = deliver(grouped(3))
-    assert not run.manifest().groups_held_out and any("data.key to [shop]" in each for each in run.record().warnings)
+    assert not run.manifest().groups_held_out and any("data.key to [unit]" in each for each in run.record().warnings)
 
 
 def test_the_same_files_read_in_another_way_are_no_accident(deliver):

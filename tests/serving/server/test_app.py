@@ -102,7 +102,7 @@ def test_a_row_may_hold_its_target_and_a_large_request_keeps_its_order(table):
         ({"instances": [ROW | {"Size (m²)": True}]}, "instances[0].Size (m²): true is not a number"),
         ({"instances": [ROW | {"Size (m²)": 1e300}]}, "fits 32 bits"),
         ({"instances": [ROW | {"town": ["Bern"]}]}, 'instances[0].town: ["Bern"] is not text'),
-        ({"instances": [ROW | {"sold": "01/02/2020"}]}, 'sold: "01/02/2020" can be read in more than one way'),
+        ({"instances": [ROW | {"sold": "01/02/2020"}]}, 'sold: "01/02/2020" fits more than one order'),
         ({"instances": [ROW | {"sold": "2020-02-30"}]}, 'sold: "2020-02-30" is not a date'),
         ({"inputs": {name: [value] for name, value in ROW.items()} | {"town": ["a", "b"]}}, "inputs.town: it has 2"),
         ({"instances": [ROW], "signature_name": "other"}, "signature_name: there is no signature"),
