@@ -1,5 +1,6 @@
 """Reads what a person gives a trained model, exactly as conversion read its training data."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tpuline.data.categories import Unknown
 from tpuline.data.decoding import text_blocks
@@ -27,6 +29,7 @@ Values = dict[str, np.ndarray]
 """By column, as an export takes them."""
 MOMENT = " moment"
 """Beside them: a series' time, with its fractions of a second."""
+FEW_CELLS = 4
 PART = 8192
 """The rows that become Python objects at once."""
 
@@ -71,11 +74,12 @@ def typed_rows(
     require(present, asked, dict.fromkeys(manifest.features, ", which the model needs"))
     kept = {name: _kept(present, name) for name in keep}
     columns = _settled([manifest.column(name) for name in names if name in present.columns], parsed, asked)
-    readers, doubts = [ColumnReader(column, unknown) for column in columns], _Doubts()
+    read = _FileReader([ColumnReader(column, unknown) for column in columns])
     for batch in parsed():
         if batch.skipped.count:
             raise BadInput(f"{batch.skipped.notes[0]}. Mend it, or remove the row.")
-        values = {each.column.name: doubts.checked(batch, each) for each in readers}
+        _drop_empty_rows(batch)
+        values = read(batch)
         beside = pa.table({name: _cells(batch, spelt) for name, spelt in kept.items()}) if keep else None
         if manifest.time in values:
             filled = _timed(batch, values, str(manifest.time))
@@ -101,33 +105,56 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
     return "".join(text_blocks(path, str(path), encoding))
 
 
-class _Doubts:
+class _FileReader:
     """Refuses a file that is written otherwise than the training data was, where that leaves a cell in doubt."""
 
-    def __init__(self) -> None:
+    def __init__(self, readers: list[ColumnReader]) -> None:
+        self.readers = readers
         self.first: dict[tuple[str, str], str] = {}
+        """By convention, the first cell that is two-way, and the first that is foreign."""
 
-    def checked(self, batch: Batch, reader: ColumnReader) -> np.ndarray:
-        name, spelling = reader.column.name, reader.spelling
-        read = reader(cells := _cells(batch, name), batch.separator)
+    def __call__(self, batch: Batch) -> Values:
+        reads = {each: each(_cells(batch, each.column.name), batch.separator) for each in self.readers}
+        foreign_rows = defaultdict[str, np.ndarray](lambda: np.zeros(len(batch), bool))
+        for reader, read in reads.items():
+            for fault, rows in read.faults.items():
+                if rows.any():
+                    raise BadInput(f"{_shown(batch, reader, rows)} {fault}. {reader.advice}")
+            if read.foreign is not None:
+                foreign_rows[reader.convention] |= read.foreign
+        for reader, read in reads.items():
+            if read.two_way is not None and read.likelier is not None:  # The row itself may show its other mark.
+                turned = foreign_rows[reader.convention] & ~np.isnan(read.likelier)
+                read.values[turned], read.two_way[turned] = read.likelier[turned], False
+            self._check(batch, reader, {"two-way": read.two_way, "foreign": read.foreign})
+        return {reader.column.name: read.values for reader, read in reads.items()}
 
-        def shown(rows: np.ndarray) -> str:
-            return f"{batch.place(row := int(rows.argmax()))}: {str(cells[row].as_py())[:40]!r} in '{name}'"
-
-        for fault, rows in read.faults.items():
-            if rows.any():
-                raise BadInput(f"{shown(rows)} {fault}. {reader.advice}")
-        convention = spelling.date_order or spelling.decimal
-        for kind, found in ("two-way", read.two_way), ("foreign", read.foreign):
-            if found is not None and found.any():
-                self.first.setdefault((convention, kind), shown(found))
-        if all(cases := [self.first.get((convention, kind)) for kind in ("two-way", "foreign")]):
+    def _check(self, batch: Batch, reader: ColumnReader, cells: dict[str, np.ndarray | None]) -> None:
+        convention = reader.convention
+        for kind, rows in cells.items():
+            if rows is not None and rows.any():
+                self.first.setdefault((convention, kind), _shown(batch, reader, rows))
+        if all(found := [self.first.get((convention, kind)) for kind in cells]):
             what = f"dates in the order {convention}" if convention in ORDERS else f"the decimal mark '{convention}'"
             raise BadInput(
-                f"{cases[0]} can be read in two ways. The training data has {what}, and this file has another "
-                f"({cases[1]}). Write the whole file as the training data is written."
+                f"{found[0]} can be read in two ways. The training data has {what}, and this file has another "
+                f"({found[1]}). Write the whole file as the training data is written."
             )
-        return read.values
+
+
+def _shown(batch: Batch, reader: ColumnReader, rows: np.ndarray) -> str:
+    name, row = reader.column.name, int(rows.argmax())
+    return f"{batch.place(row)}: {str(batch.columns[name][row].as_py())[:40]!r} in '{name}'"
+
+
+def _drop_empty_rows(batch: Batch) -> None:
+    """A spreadsheet writes one as its separators. With few cells, it may as well be a row of missing values."""
+    if batch.separator and len(batch.columns) >= FEW_CELLS:
+        filled = np.zeros(len(batch), bool)
+        for cells in batch.columns.values():
+            if not filled.all():
+                filled |= pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False).to_numpy(False)
+        batch.keep(filled)
 
 
 def _settled(columns: list[Column], batches: Callable[[], Iterable[Batch]], data: Data) -> list[Column]:

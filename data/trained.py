@@ -43,6 +43,8 @@ class Read(NamedTuple):
     """Those that another decimal mark or date order would give another value."""
     foreign: np.ndarray | None = None
     """Those that only another mark or order can read."""
+    likelier: np.ndarray | None = None
+    """Where the other mark gives a two-way cell a likelier value, that value. Else NaN."""
 
 
 class ColumnReader:
@@ -61,6 +63,10 @@ class ColumnReader:
             vectors = read_vectors(tidy, self.column.length)
             return Read(_floats(vectors), {f"is not a list of {self.column.length} numbers": _lost(tidy, vectors)})
         return self._times(cells) if self.column.type == "time" else self._numbers(cells, separator)
+
+    @property
+    def convention(self) -> str:
+        return self.spelling.date_order if self.column.type == "time" else self.spelling.decimal or "."
 
     @property
     def advice(self) -> str:
@@ -106,7 +112,8 @@ class ColumnReader:
         if not self.spelling.decimal:
             faults["may hold a decimal mark or a thousands mark"] = two_way & (abs(usual) > abs(others))
         values = np.where(turned | foreign, others, usual)
-        return Read(np.where(np.isin(values, [*self.sentinels]), np.nan, values), faults, two_way, foreign)
+        values[np.isin(values, [*self.sentinels])] = np.nan
+        return Read(values, faults, two_way, foreign, np.where(two_way & (merits > 0), others, np.nan))
 
     def _spelt_numbers(self, cells: pa.Array, *marks: str) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """By each of two marks. Each distinct cell is looked at once."""

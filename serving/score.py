@@ -25,9 +25,8 @@ def score(model: Path, bucket: Bucket, manifest: Manifest, hidden: str | None = 
 
     def without(columns: Mapping[str, Any], signature: str = "serving_default") -> Arrays:
         values = columns[str(hidden)]
-        return served(
-            {**columns, str(hidden): np.full_like(values, b"" if values.dtype == object else np.nan)}, signature
-        )
+        blank = np.full_like(values, b"" if values.dtype == object else np.nan)
+        return served({**columns, str(hidden): blank}, signature)
 
     manifest = as_seen_by(served.card.manifest, manifest)
     with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, manifest, Path(cache))) as reader:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tpuline.data.arrays import absent, numbers_of
-from tpuline.data.categories import MISSING, sentinels_of
+from tpuline.data.categories import MISSING, NARROW, sentinels_of
 from tpuline.data.rows.dates import TIME, read_times
 from tpuline.data.rows.numbered_times import from_unix
 
@@ -168,6 +168,8 @@ def only(values: pa.Array, chosen: pa.Array) -> pa.Array:
 
 def _plain(cells: pa.Array, decimal: str) -> pa.Array:
     """The cells in the spelling that Arrow parses."""
+    if pc.match_substring_regex(cells, "[０-９]").true_count:
+        cells = pa.array([text and text.translate(NARROW) for text in cells.to_pylist()], pa.string())
     point, group = re.escape(decimal), f"[{SPACES}{',' if decimal == '.' else '.'}]"
     cells = pc.replace_substring_regex(cells, r"^[−–]\s*", "-")
     # Accountants' negatives: (12.5), 12.5- and -$12.5.

@@ -23,7 +23,7 @@ PROBE = 100
 FRACTION = r"\.(\d?[1-9]|\d{3,}[1-9])$"
 """Neither a whole number, nor one with a point between its thousands."""
 LOOKS = {
-    **dict.fromkeys(".,", rf"^[-(]?{CURRENCY}?[^a-df-z]*\d[^a-df-z]*{CURRENCY}?\)?$"),
+    **dict.fromkeys(".,", rf"^[-(]?{CURRENCY}?[^a-df-z]*[\d０-９][^a-df-z]*{CURRENCY}?\)?$"),
     **dict.fromkeys(ORDERS, r"\d\D+\d|\d{8}|[a-z]{3}\W+\d|\d\W+[a-z]{3}"),
 }
 """By convention, what all of a reading's cells match. Trying a reading costs far more than this test."""
@@ -40,8 +40,8 @@ class Evidence:
     fits: Counter[Reading] = field(default_factory=Counter)
     disputes: dict[frozenset[Reading], tuple[str, str]] = field(default_factory=dict)
     """The place and the text of a cell that two readings take differently."""
-    fractional: bool = False
-    """Whether numbers are spelled with a decimal mark, yet small enough for a float to hold exactly."""
+    fractional: set[str] = field(default_factory=set)
+    """The decimal marks with which whole numbers are spelled, if they are small enough for a float to hold exactly."""
     flags: int = 0
     """The cells that say true or false, in any way."""
     largest_undotted: float = 0
@@ -145,7 +145,7 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
             evidence.padded |= bool(pc.match_substring_regex(present, r"\.\d\d0").true_count)
         if reading.type == "integer" and pc.max(pc.abs(values)).as_py() <= EXACT_IN_FLOAT32:
             marked = pc.match_substring(present, reading.convention).true_count
-            evidence.fractional |= pa.types.is_floating(cells.type) or bool(marked)
+            evidence.fractional.update([reading.convention] if pa.types.is_floating(cells.type) or marked else ())
     for one, other in combinations(found, 2):
         if _kin(one, other) and "unix" not in (one.convention, other.convention):
             left, right = (
@@ -178,7 +178,8 @@ def _best(evidence: Evidence, candidates: list[Reading]) -> list[Reading]:
         return [TEXT]
     by_convention: dict[str, Reading] = {}
     for reading in fitting:
-        if _kin(reading, fitting[0]) and (evidence.fractional or reading.convention not in by_convention):
+        open_to_it = reading.convention not in by_convention or reading.convention in evidence.fractional
+        if _kin(reading, fitting[0]) and open_to_it:
             by_convention[reading.convention] = reading
     return list(by_convention.values())
 

@@ -35,7 +35,7 @@ def read(path: Path, name: str, data: Data) -> Iterator[Block]:
     with TemporaryDirectory(prefix="tpuline-") as scratch:
         with Path(scratch, "sheet").open("w", encoding="utf-8", errors="replace", newline="") as stream:
             rows = ([_text(cell, data.decimal or ".") for cell in row] for row in _rows(path, name, data))
-            csv.writer(stream, delimiter="|").writerows(rows)
+            csv.writer(stream, delimiter="|").writerows(row if any(row) else [] for row in rows)
         as_text = data.model_copy(update={"separator": "|", "encoding": "utf-8"})
         for block in delimited.read(Path(scratch, "sheet"), name, as_text):
             yield partial(_by_row, block)

@@ -112,5 +112,13 @@ def test_a_cell_that_training_does_not_settle_is_refused(asked, trained, cells, 
         asked(trained, cells)
 
 
+def test_a_row_may_show_its_own_mark_and_an_empty_row_gets_no_answer(convert, written):
+    manifest = convert(written("a,b\n-2.696,7.5\n2.118,9.25\n"), split=ALL_TRAINING).manifest
+    assert read_rows(written("id|a|b|note\n1|1,364|8,5|\n|||\n2|||\n", "new.csv"), manifest) == {
+        "a": [1.364, None],
+        "b": [8.5, None],
+    }
+
+
 def test_a_file_may_show_a_date_order_where_training_showed_none(asked):
     assert asked(["2024-06-25"], ["01/07/2024", "25/07/2024"])[0] == JULY

@@ -68,6 +68,7 @@ MESSY = {
     "absent key.jsonl": json_lines(OBJECTS).replace('"count": null,', ""),
     "letter case.jsonl": json_lines(OBJECTS).replace('"shop": "south"', '"Shop": "south"'),
     "currency codes.csv": CLEAN.replace("1234.5", "EUR 1234.5").replace("-0.25", "-0.25 EUR").replace("3.0", "€3"),
+    "wide digits.csv": CLEAN.replace("1234.5", "１２３４．５"),
     "plain.xlsx": workbook(Sales=ROWS),
     "dressed.xlsx": workbook(
         Notes=[["day", "when it was sold"], ["price", "in euros"]],

@@ -49,6 +49,7 @@ def test_a_mark_before_three_digits_is_asked_about_unless_it_is_an_ordinary_poin
 
 def test_dots_are_thousands_where_they_begin_at_a_thousand_and_keep_their_zeros(column, small_parts):
     assert column(["950", "975", "1.000", "12.025"]) == [950, 975, 1000, 12025]
+    assert type(column(["950", "1.025"], decimal=",")[0]) is type(column(["950", "1.000"])[0]) is int
     assert column(["950"] * 2000 + ["1.000", "2.000"])[-2:] == [1000, 2000]
     assert column(["1500", "1.125", "2.500"]) == [1500, 1.125, 2.5]
     with pytest.raises(BadInput, match=r"line 3: '1.125'.*Set data.decimal"):
