@@ -98,8 +98,8 @@ class Categories:
         return self.loose.get(word, self.loose.get(number, self.exact.get(number)))
 
     def has_seen(self, text: str) -> bool:
-        """In this very word. That 1 is yes, `find` takes for granted, but it may be news to a person."""
-        return _word(text) in self._words
+        """In such a word. That 1 is yes, `find` takes for granted, but it may be news to a person."""
+        return (word := _word(text)) in self._words or (word.isalpha() and word in TRUTH and bool(self.find(word)))
 
     @cached_property
     def _words(self) -> set[str]:
@@ -166,21 +166,26 @@ def _word(value: str) -> str:
 
 
 def _tells_by_case(alike: list[str], values: int) -> bool:
-    """As ids such as aB3x and Ab3X do, or an alphabet. People write a word small, in capitals or with a capital."""
-    forms = {normalize("NFC", value).rstrip(". ") for value in alike}
-    odd = [form for form in forms if not form.isupper() and re.search(r"\w[A-Z]", form)]
-    letters = len(forms) > 1 and len(min(forms)) == 1 and values > FEW_LETTERS
-    return letters or len({" ".join(form.split()) for form in odd}) > 1
+    """As ids (aB3x, Ab3X), units (mW, MW) and alphabets do. People write a word small, big or with a capital."""
+    forms = {" ".join(normalize("NFC", value).rstrip(". ").split()) for value in alike}
+    if len(forms) == 1 or _word(alike[0]) in (*TRUTH.keys() - LETTERS, "ok"):
+        return False
+    if (length := len(min(forms))) <= 2:
+        return values > FEW_LETTERS if length == 1 else any(form not in (form.lower(), form.upper()) for form in forms)
+    return sum(not form.isupper() and bool(re.search(r"\w[A-Z]", form)) for form in forms) > 1
 
 
 def _usual_flags(counts: Mapping[str, int]) -> dict[bool, str]:
-    """True and false where the column has either. Else the commonest word's pair."""
+    """Of the pairs that the column has whole, true and false or else the commonest."""
     words = Counter[str]()
-    for value, count in sorted(counts.items()):
+    for value, count in counts.items():
         words[_word(value)] += count
-    best = max(words, key=lambda word: (word in ("true", "false"), words[word]))
-    pair = next(pair for pair in map(str.split, FLAGS.split(", ")) if best in pair)
-    return {TRUTH[word]: word for word in pair}
+
+    def merit(pair: list[str]) -> tuple[int, ...]:
+        found = [words[word] for word in pair]
+        return all(found), "true" in pair and any(found), sum(found)
+
+    return {TRUTH[word]: word for word in max(map(str.split, FLAGS.split(", ")), key=merit)}
 
 
 def _unique(pairs: Iterable[tuple[object, str]]) -> dict:

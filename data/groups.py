@@ -21,7 +21,7 @@ Samples = Sequence[Mapping[str, np.ndarray]]
 
 UNIT_NAME = re.compile(
     r"(?i)\b(patient|subject|participant|person|speaker|author|household|animal|unit|device|machine"
-    r"|engine|sensor|session|recording|trial|site|group|serial)\b"
+    r"|engine|sensor|session|recording|trial|site|serial)\b"
 )
 FEW_GROUPS, FEW_UNITS = 20, 6
 """Fewer values are an ordinary category, unless its name says otherwise."""
@@ -67,7 +67,12 @@ def find_groups(data: Data, fields: Mapping[str, Any], samples: Samples, rows: i
         return Groups(name)
     hashes = np.unique(_hashes(sample[name][np.isfinite(sample[name])]))
     held = int(np.clip(round(share * len(hashes)), *HELD))
-    return Groups(name, int(hashes[held - 1]) if len(hashes) > 2 * held else None)
+    if len(hashes) < (2 * held if data.groups else FEW_GROUPS):
+        return Groups(name)
+    kept = _hashes(sample[name]) > hashes[held - 1]
+    classes = [sample[target] for target in data.targets if types[target] == "category" and not data.groups]
+    whole = all(np.isin(each, each[kept]).all() for each in classes)  # Training must keep every class.
+    return Groups(name, int(hashes[held - 1]) if whole else None)
 
 
 def _may_hold_out(data: Data, name: str, features: Sequence[str]) -> bool:

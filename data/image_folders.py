@@ -1,10 +1,11 @@
 """What the folders of a source of images name: nothing, splits, or classes."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from tpuline.data.categories import plain
 from tpuline.data.columns import words_of
 from tpuline.data.own_splits import SPLIT_WORDS
 from tpuline.data.sources import SourceFile
@@ -34,8 +35,15 @@ def arranged(sources: Mapping[Split, list[SourceFile]], source: str) -> list[tup
             placed.setdefault(split, []).append((replace(file, split=split), folders[1:]))
         training = _unwrapped(placed["train"])
     classes = _tops(training)
-    held_out = [each for split, files in placed.items() if split != "train" for each in _unwrapped(files, classes)]
+    held_out = [each for split, files in placed.items() if split != "train" for each in _held_out(files, classes)]
     return [(file, next(iter(folders), None)) for file, folders in [*training, *held_out]]
+
+
+def _held_out(placed: Placed, classes: Collection[str]) -> Placed:
+    """A lone folder that training lacks, such as test/unknown, is no class."""
+    tops = _tops(placed := _unwrapped(placed, classes))
+    nameless = len(tops) == 1 and plain(min(tops)) not in map(plain, classes)
+    return [(file, []) for file, _ in placed] if nameless else placed
 
 
 def _images(placed: Placed) -> list[list[str]]:

@@ -22,7 +22,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF", "HEIF")
 JPEG_QUALITY = 95
 SIDEWAYS = (5, 6, 7, 8)
 SIGNED, GDAL_NO_DATA = 2, 42113
-NO_DATA = 1e30
+NO_DATA, NO_DATA_MARKS = 1e30, (-9999, -32768, -99999)
 FAINT = 0.25
 """Numbers that fill less of a usual scale get one of their own."""
 
@@ -64,15 +64,18 @@ def normalised(content: bytes, shape: Shape, levels: Levels | None = None) -> No
         ImageOps.exif_transpose(image, in_place=True)
         gray, span = _in_eight_bits(image, levels)
         resized = _opaque(gray, mode).resize(size, Image.Resampling.BILINEAR)
-    return Normalised(encoded(resized, lossy), found, _checksum(resized), span)
+        pixels = _checksum(resized if gray is image else image)
+    return Normalised(encoded(resized, lossy), found, pixels, span)
 
 
 def levels_for(low: float, high: float) -> Levels:
-    """The scale for numbers of this span: 0 to 1 or to 255 where they fit, and else from 0 or their lowest."""
-    if low >= 0 and (FAINT <= high <= 1 or FAINT * 255 <= high <= 255 or high == 0):
+    """The scale for such numbers: 0 to 1 or to 255 where they fill it, and else their own, from 0 if that is near."""
+    if low >= 0 and (FAINT <= high - low <= high <= 1 or FAINT * 255 <= high - low <= high <= 255 or high == 0):
         return 0, 1 if high <= 1 else 255
-    step = 10.0 ** (math.floor(math.log10(max(-low, high))) - 1)
-    return min(0, math.floor(low / step) * step), max(0, math.ceil(high / step) * step)
+    if high - low > FAINT * max(-low, high) or low == high:
+        low, high = min(0, low), max(0, high)
+    step = 10.0 ** (math.floor(math.log10(high - low)) - 1)
+    return math.floor(low / step) * step, math.ceil(high / step) * step
 
 
 def encoded(image: Image.Image, lossy: bool = False) -> bytes:
@@ -164,7 +167,7 @@ def _in_eight_bits(image: Image.Image, levels: Levels | None) -> tuple[Image.Ima
     if image.mode == "F" or (tags and not image.mode.startswith("I;16")):
         if image.mode != "F":
             numbers = numbers.view(f"{'i' if signed else 'u'}{numbers.itemsize}")
-        known = (abs(numbers) < NO_DATA) & (numbers != float(tags.get(GDAL_NO_DATA, "nan")))
+        known = (abs(numbers) < NO_DATA) & ~np.isin(numbers, [*NO_DATA_MARKS, float(tags.get(GDAL_NO_DATA, "nan"))])
         span = (float(numbers[known].min()), float(numbers[known].max())) if known.any() else (0, 0)
         low, high = levels or levels_for(*span)
         scaled = (np.where(known, numbers, low).astype(np.float64) - low) * (255 / (high - low))

@@ -53,6 +53,8 @@ class Tally:
     keys: Keys = field(default_factory=Keys)
     pictures: list[np.ndarray] = field(default_factory=list)
     """What tells one image from another, batch by batch."""
+    spans: list[tuple[float, float, str]] = field(default_factory=list)
+    """Of each image of floats or signed numbers: its lowest, its highest, and its name."""
     examples: Counter[Split] = field(default_factory=Counter)
     bytes: Counter[Split] = field(default_factory=Counter)
     """About how large the records will be."""
@@ -66,6 +68,7 @@ class Tally:
         self.samples += other.samples[: MAX_SAMPLES - len(self.samples)]
         self.keys.merge(other.keys)
         self.pictures += other.pictures
+        self.spans += other.spans
         self.examples.update(other.examples)
         self.bytes.update(other.bytes)
         self.slot = other.slot

@@ -105,15 +105,17 @@ class ColumnReader:
         else:
             usual, others, faults = self._spelt_numbers(cells, own, other)
         differ, merits = abs(usual - others) > 0, self._merit(others) - self._merit(usual)
-        # Whole numbers showed no mark of their own, and a spreadsheet changes the mark along with the separator.
-        free = self.column.type == "integer" or not self.spelling.decimal or USUAL_MARKS.get(separator) == other
-        turned = differ & (merits > 0) & free
+        whole = self.column.type == "integer"
+        likelier = differ & ((merits > 0) | (whole & (merits == 0) & (abs(others) > abs(usual))))
+        # A spreadsheet changes the mark along with the separator. And whole numbers may have shown none of their own.
+        unshown, fitter = whole or not self.spelling.decimal, differ & (self._fits(others) > self._fits(usual))
+        turned = likelier if USUAL_MARKS.get(separator) == other else fitter & unshown
         two_way, foreign = differ & (merits >= 0) & ~turned, np.isnan(usual) & ~np.isnan(others)
         if not self.spelling.decimal:
             faults["may hold a decimal mark or a thousands mark"] = two_way & (abs(usual) > abs(others))
         values = np.where(turned | foreign, others, usual)
         values[np.isin(values, [*self.sentinels])] = np.nan
-        return Read(values, faults, two_way, foreign, np.where(two_way & (merits > 0), others, np.nan))
+        return Read(values, faults, two_way, foreign, np.where(two_way & likelier, others, np.nan))
 
     def _spelt_numbers(self, cells: pa.Array, *marks: str) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """By each of two marks. Each distinct cell is looked at once."""
@@ -133,12 +135,14 @@ class ColumnReader:
             ]
         return _floats(usual)[places], _floats(others)[places], faults
 
-    def _merit(self, numbers: np.ndarray) -> np.ndarray:
-        """Of the size of the training values, and whole if they were."""
+    def _fits(self, numbers: np.ndarray) -> np.ndarray:
+        """Whether each is of the size of the training values."""
         ends, sizes = [self.column.min or 0, self.column.max or 0], abs(numbers)
         least = 0 if ends[0] <= 0 <= ends[1] else min(map(abs, ends))
-        fits = (MARGIN * sizes >= least) & (sizes <= MARGIN * max(map(abs, ends)))
-        return 2 * fits + ((self.column.type == "integer") & (numbers == np.rint(numbers)))
+        return (MARGIN * sizes >= least) & (sizes <= MARGIN * max(map(abs, ends)))
+
+    def _merit(self, numbers: np.ndarray) -> np.ndarray:
+        return 2 * self._fits(numbers) + ((self.column.type == "integer") & (numbers == np.rint(numbers)))
 
     def _times(self, cells: pa.Array) -> Read:
         _, order, first_year, zone = reading = Reading(

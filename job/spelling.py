@@ -9,6 +9,10 @@ from tpuline.job.base import Part
 UNIX_UNITS = ("s", "ms", "us", "ns")
 UNIX_UNIT_STARTS = (1e11, 1e14, 1e17)
 """A Unix time of such a size is in the next unit: it is then in 1973, and would else be in 5138."""
+SERIAL_OF_1970 = 25_569
+"""A spreadsheet counts days from the end of 1899."""
+SERIALS = 10_000, 73_050
+"""From 1927 to 2099."""
 
 
 class Spelling(Part):
@@ -23,6 +27,8 @@ class Spelling(Part):
     """That of a time which names none: Europe/Berlin, or +05:30."""
     unit: str = Field(default="", exclude_if=not_)
     """That of Unix times which lie so near 1970 that their size does not show it."""
+    as_text: bool = Field(default=False, exclude_if=not_)
+    """Its cells are codes, though they may look like numbers."""
     missing: list[str] | None = Field(default=None, exclude_if=lambda markers: markers is None)
     """The markers, where they are not the usual ones."""
     values: dict[str, str] = Field(default={}, exclude_if=not_)

@@ -19,7 +19,8 @@ from tpuline.job.schema import Job
 from tpuline.models import usercode
 from tpuline.models.heads import build_losses, check_heads
 from tpuline.models.horizons import check_forecast, pass_over_gaps
-from tpuline.models.sanity import check_objective, overrides
+from tpuline.models.sanity.objective import check_objective
+from tpuline.models.sanity.probes import overrides
 from tpuline.models.spec import Field, Spec
 from tpuline.models.warm_start import match_parent
 from tpuline.models.weights import by_path, fresh_names

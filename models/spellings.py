@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tpuline.data.categories import FULL_WIDTH, PLAIN, SPACES, WIDENING, Categories, Rewrites, markers_of, sentinels_of
 from tpuline.job.manifest import Column
-from tpuline.job.spelling import UNIX_UNIT_STARTS, UNIX_UNITS
+from tpuline.job.spelling import SERIAL_OF_1970, SERIALS, UNIX_UNIT_STARTS, UNIX_UNITS
 from tpuline.models.preprocess import numbering
 
 NOT_FOUND = "\0"
@@ -35,6 +35,9 @@ class Speller:
             words = tf.strings.lower(trimmed := _rewritten(values, TRIM), "utf-8")
             return tf.where(tf.reduce_any(words[..., None] == ["", *markers_of(self.column)], axis=-1), "", trimmed)
         if self.column.type == "time":
+            if self.column.special == "serials":
+                days = (values >= SERIALS[0]) & (values <= SERIALS[1])
+                values = tf.where(days, tf.round((values - SERIAL_OF_1970) * 86400), values)
             places = tf.reduce_sum(tf.cast(abs(values)[..., None] >= np.array(UNIX_UNIT_STARTS), tf.float64), axis=-1)
             if unit := self.column.spelling.unit:
                 places = tf.sign(places) * UNIX_UNITS.index(unit)

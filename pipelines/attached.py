@@ -27,7 +27,7 @@ def check(run: Run) -> str:
     read_secrets(run.bucket, job.secrets)
     if job.model and job.model.build:
         from tpuline.models.build import build_model
-        from tpuline.models.sanity import check_outputs
+        from tpuline.models.sanity.outputs import check_outputs
 
         spec, code = task_of(run.model_manifest()).spec, open_code(run.bucket, run.plan)
         with blame(code):

@@ -63,7 +63,7 @@ class Precedent:
         keeps_inputs = self.same_job and self.has_model
         settings = self._splits(found) | self._groups(found) | (self._inputs(found) if keeps_inputs else {})
         if settled := carried_over(self.manifest, found, self.data):
-            settings["settled"] = self.data.settled | settled
+            settings["settled"] = settled
         known = {folded(column.name) for column in self.manifest.columns}
         used = settings.get("features", found.features)
         for name in (column.name for column in found.columns if keeps_inputs and column.name not in used):

@@ -15,7 +15,7 @@ from keras.src.random import seed_generator
 from tpuline.job.errors import BadInput
 from tpuline.models.build import optimizers
 from tpuline.models.patching import replaced
-from tpuline.models.sanity import overrides
+from tpuline.models.sanity.probes import overrides
 
 DRAWS_A_STEP = 2**20
 NEGLIGIBLE_WEIGHT = 2.0**-40

@@ -15,7 +15,7 @@ from tpuline.components.check.child import Child
 from tpuline.components.check.compiler import Compilation, Probe, compiler_name, largest_size
 from tpuline.components.check.explain import DYNAMIC_SHAPE, explain_compilation, place_of_operation
 from tpuline.job.verdict import Problem, Refusal, Tensor, Verdict, size
-from tpuline.models.sanity import name_layer
+from tpuline.models.sanity.probes import name_layer
 
 NOT_RUN = (
     "Nothing ran on a TPU. Faults of its runtime, of the exchange between replicas and of the numbers do not show."

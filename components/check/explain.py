@@ -19,7 +19,7 @@ from tpuline.components.check.child import Crash
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.verdict import Problem, Refusal
 from tpuline.models import usercode
-from tpuline.models.sanity import name_layer
+from tpuline.models.sanity.probes import name_layer
 
 Cause = tuple[str, str]
 

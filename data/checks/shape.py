@@ -7,6 +7,7 @@ import numpy as np
 from tpuline.data.categories import Categories, as_joined
 from tpuline.data.checks.rows import FEW, SURGE
 from tpuline.data.columns import ROW_NUMBERS
+from tpuline.data.rows.cells import same_currency
 from tpuline.job.data import KINDS
 from tpuline.job.errors import listed
 from tpuline.job.manifest import Column, Manifest
@@ -31,6 +32,8 @@ def lost_columns(old: Manifest, new: Manifest) -> dict[str, str]:
         # Newer readers may see codes or dates in the very cells that older ones took for numbers.
         elif nature(was) != nature(column) and not (column.special and new.revision > old.revision):
             lost[was.name] = f"held {nature(was)} and now holds {nature(column)}"
+        elif all(named := (was.spelling.currency, column.spelling.currency)) and not same_currency(*named):
+            lost[was.name] = "was in {} and is now in {}".format(*named)
     return lost
 
 

@@ -25,7 +25,7 @@ from tpuline.data.decoding import explained, open_bytes
 from tpuline.data.image_folders import arranged, named_as_image
 from tpuline.data.image_twins import SIGHTING, Twins
 from tpuline.data.labels import Labels, Row, read_labels
-from tpuline.data.own_splits import apart
+from tpuline.data.own_splits import apart, untrained_classes
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pixels import (
     MAX_PIXELS,
@@ -43,7 +43,6 @@ from tpuline.data.precision import with_rests
 from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
 from tpuline.data.sources import SourceFile
 from tpuline.data.splits import split_by_hash
-from tpuline.data.statistics import Statistics
 from tpuline.job.data import ColumnType, Data, Split, Splits
 from tpuline.job.errors import BadInput
 from tpuline.job.manifest import SPLITS, Manifest
@@ -51,9 +50,8 @@ from tpuline.job.spelling import Spelling
 from tpuline.job.verdict import Problem
 
 LABEL = "label"
-LEVELS = " levels"
-"""Stands for a column in the statistics of the numbers that float and signed images hold."""
 SAMPLE = 32
+FLAT = 2 / 255
 BATCHES = 64
 """Enough to keep every core busy to the end."""
 MIN_BATCH, MAX_BATCH = 16, 512
@@ -121,7 +119,9 @@ def convert(conversion: Conversion) -> Manifest:
     if (mended := _mended(treatment, shuffled.tally)) != treatment:
         shuffled = run(treatment := mended)
     if twins := Twins.among(np.concatenate(shuffled.tally.pictures)):
-        shuffled = run(replace(treatment, twins=twins))
+        before, shuffled = shuffled.tally.examples.total(), run(replace(treatment, twins=twins))
+        if twins.disputed and 2 * shuffled.tally.examples.total() < before:
+            raise BadInput(f"{conversion.source}: {shuffled.tally.skipped.notes[0]}, as are most. Keep each in one.")
     tally = shuffled.tally
     count = tally.examples.total()
     tally.skipped.check(count + tally.skipped.bad, data.max_bad, "images")
@@ -141,6 +141,7 @@ def convert(conversion: Conversion) -> Manifest:
         )
     if given - {"train"} and not data.has_own_splits:
         fields["notes"].append("The folders name the splits.")
+        fields["warnings"] += untrained_classes(conversion.source, fields["columns"][-1])
     return conversion.manifest(
         tally.skipped,
         **fields,
@@ -154,8 +155,19 @@ def convert(conversion: Conversion) -> Manifest:
 def _mended(treatment: Treatment, tally: Tally) -> Treatment:
     """The sample may have been all gray, where the rest is not. And one scale must hold for all."""
     shape = (*treatment.shape[:2], 3) if tally.findings.doubted else treatment.shape
-    found = tally.statistics.get(LEVELS)
-    return Treatment(shape, treatment.levels or (levels_for(found.min, found.max) if found and found.count else None))
+    return Treatment(shape, treatment.levels or (_one_scale(tally.spans) if tally.spans else None))
+
+
+def _one_scale(spans: list[tuple[float, float, str]]) -> Levels:
+    lows, highs, names = (np.array(each) for each in zip(*spans, strict=True))
+    low, high = levels_for(float(lows.min()), float(highs.max()))
+    if 0 < np.median(highs - lows) < FLAT * (high - low):
+        odd = np.maximum(highs - np.median(highs), np.median(lows) - lows).argmax()
+        raise BadInput(
+            f"{names[odd]} holds numbers from {lows[odd]:g} to {highs[odd]:g}. On one scale with that, most images "
+            "would lose all their detail. Remove it, or clip the images to one range."
+        )
+    return low, high
 
 
 def _table_of_labels(conversion: Conversion, files: list[SourceFile]) -> Labels:
@@ -171,7 +183,7 @@ def _table_of_labels(conversion: Conversion, files: list[SourceFile]) -> Labels:
 def _by_folder(conversion: Conversion, labels: Labels) -> Iterator[tuple[SourceFile, Row]]:
     """Folders whose names differ only in spelling are one class."""
     placed = arranged(conversion.files_by_split, conversion.source)
-    counts = Counter(folder for _, folder in placed if folder)
+    counts = Counter(folder for _, folder in placed if folder and len(folder) > 1)  # Else, an alphabet.
     if usual := joined_spellings(counts, conversion.data.settled.get(LABEL, Spelling()).values):
         labels.spellings[LABEL] = Spelling(values=usual)
         why = f"Folders that spell a class in several ways are joined: {as_joined(usual)}."
@@ -214,7 +226,7 @@ def _prepare(
     precise: Sequence[str],
     pictures: list[SourceImage],
 ) -> Rows:
-    tally, images, labels, seen, spans = Tally(), [], [], [], list[float]()
+    tally, images, labels, seen = Tally(), [], [], []
     classes = [name for name, kind in targets.items() if not pa.types.is_floating(kind)]
     # A download mostly waits, so several run ahead of the decoding.
     remote = data.sources()[0].startswith("gs://")
@@ -235,7 +247,7 @@ def _prepare(
         images.append(image.content)
         label = google_crc32c.value(repr([picture.labels[name] for name in classes]).encode())
         seen.append((image.pixels, given, picture.crc32c, 0, label))
-        spans += image.span or ()
+        tally.spans += [(*image.span, picture.name)] if image.span else []
         if image.had[2] > treatment.shape[2] and not data.channels:
             tally.findings.doubted.add("image")
     tally.pictures = [sightings := np.array(seen, SIGHTING)]
@@ -245,7 +257,6 @@ def _prepare(
     columns = {"image": pa.array(images, pa.binary())}
     columns |= {name: pa.array([row[name] for row in labels], kind) for name, kind in targets.items()}
     tally.statistics = {name: measure(data, name, values, splits == 0) for name, values in columns.items()}
-    tally.statistics[LEVELS] = Statistics.of(pa.array(spans, pa.float64()), np.ones(len(spans), bool))
     return Rows(with_rests(columns, precise), splits, tally)
 
 

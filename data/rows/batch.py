@@ -1,6 +1,7 @@
 """Some consecutive rows of one file, as cells: text, whole numbers or floats."""
 
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -82,6 +83,11 @@ def as_cells(table: pa.Table) -> dict[str, pa.Array]:
         table = table.flatten()
     columns = zip(distinct_names(table.column_names), table.columns, strict=True)
     return {name: _cells(values.combine_chunks()) for name, values in columns}
+
+
+def unmistakable(number: float) -> str:
+    """1.125 gets a fourth decimal, since it could else be read as 1125."""
+    return (text := repr(number)) + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
 
 
 def as_text(values: list[object]) -> pa.Array:

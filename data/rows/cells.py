@@ -24,11 +24,11 @@ CURRENCY_CODES = (
     "AED ARS AUD BDT BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KES KRW KWD MAD MXN "
     "MYR NGN NOK NZD PEN PHP PKR PLN QAR RMB RON RSD RUB SAR SEK SGD THB TRY TWD UAH USD VND ZAR"
 )
-CURRENCY = (
-    rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪฿₫₴₦₱]|(?i:{CURRENCY_CODES.replace(' ', '|')})|zł|Kč|Ft|lei|(?:kr|Kr|Rs|Fr)\.?)"
-)
+_CODE = f"(?:{CURRENCY_CODES.replace(' ', '|')})"
+_SIGN = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿₫₴₦₱]|zł|Kč|Ft|lei|(?:kr|Kr|Rs|Fr)\.?)"
+CURRENCY = f"(?:{_SIGN}|(?i:{_CODE}))"
 SIGNS = {"€": "EUR", "£": "GBP", "₹": "INR", "RS": "INR", "US$": "USD", "RMB": "CNY"}
-_GAP = "[ \u00a0\u202f]*"
+_GAP = "[ \u00a0\u202f]"
 ZONED = r"(Z|[-+]\d\d:?\d\d)(\[.*\])?$"
 
 
@@ -173,7 +173,10 @@ def _plain(cells: pa.Array, decimal: str) -> pa.Array:
     point, group = re.escape(decimal), f"[{SPACES}{',' if decimal == '.' else '.'}]"
     cells = pc.replace_substring_regex(cells, r"^[−–]\s*", "-")
     # Accountants' negatives: (12.5), 12.5- and -$12.5.
-    cells = pc.replace_substring_regex(cells, rf"^([-(]?){CURRENCY}{_GAP}|{_GAP}(?:{CURRENCY}|%)(\)?)$", r"\1\2")
+    # CAD001 and Pen 1 are no amounts.
+    before = rf"^([-(]?)(?:{_SIGN}{_GAP}*|{_CODE}(?:{_GAP}+|(\d.*[.,]\d\d\)?$)))"
+    cells = pc.replace_substring_regex(cells, rf"{before}|{_GAP}*(?:{CURRENCY}|%)(\)?)$", r"\1\2\3")
+    cells = pc.replace_substring_regex(cells, r"(\d)[.,][-–—]+$", r"\1")
     cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*\d)-$|^[−–](.*)$", r"-\1\2\3")
     digits = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})"
     number = rf"^[-+]?({digits}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?$"

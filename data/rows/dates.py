@@ -18,8 +18,7 @@ MONTHS += ["july", "august", "september", "october", "november", "december"]
 MONTH_NAMES = pa.array([*MONTHS, *(month[:3] for month in MONTHS), *(month[:4] for month in MONTHS)])
 FIRST_YEAR = 1969
 """Of the hundred in which two-digit years lie, unless a column shows otherwise."""
-FAR_FUTURE = 2040
-"""Two-digit years that would all lie beyond it are the last century's."""
+FIRST_PAST_YEAR = 1936
 ORDERS = ("dmy", "mdy", "ymd")
 
 _WORD, _GAP = r"[a-z]{3,9}", r"(?:st|nd|rd|th)?(?:[-/., ']+| of )"
@@ -34,6 +33,7 @@ _PATTERN = (
 )
 _YEAR_LAST = r"^(.*[a-z] +\d\d?) (\d\d?:\d\d\S*(?: \S+)?) (\d{4})$"
 """As `date` and Java write it: Thu Oct 27 02:00:00 CEST 2022."""
+_SAS = r"^(\d\d)([a-z]{3})(\d\d)"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t?(\d\d)(\d\d)(\d\d)(z?))?$"
 
 PERIOD = re.compile(
@@ -85,14 +85,15 @@ def zones_named(cells: pa.Array) -> list[str]:
     return _zones(_parsed(cells), "place").to_pylist()
 
 
-def first_year_of(years: Collection[int]) -> int:
-    """For two-digit years, by where their run begins. 0 where the usual hundred holds them as one run."""
+def first_year_of(years: Collection[int], past: bool = False) -> int:
+    """For two-digit years, such that they are one run. 0 for the usual hundred. `past`: none lies far ahead."""
     ordered = sorted(years)
     gaps = {year: (year - ordered[place - 1] - 1) % 100 + 1 for place, year in enumerate(ordered)}
-    usual = min(ordered, key=lambda year: (year - FIRST_YEAR) % 100)
-    start = usual if 2 * gaps[usual] >= max(gaps.values()) else max(gaps, key=gaps.__getitem__)
-    if start == usual and _in_century(start, 0) < FAR_FUTURE:
-        return 0
+    ahead = past and max(_in_century(year, 0) for year in years) >= FIRST_PAST_YEAR + 100
+    first = FIRST_PAST_YEAR if ahead else 0
+    if 2 * gaps[min(ordered, key=lambda year: _in_century(year, first))] >= max(gaps.values()):
+        return first
+    start = max(gaps, key=gaps.__getitem__)
     return 1900 + start - gaps[start] // 2
 
 
@@ -164,14 +165,18 @@ def _replaced(cells: pa.Array, pattern: str, replacement: str) -> pa.Array:
 def _parsed(cells: pa.Array) -> dict[str, pa.Array]:
     cells = pc.replace_substring_regex(pc.utf8_lower(cells), _COMPACT, r"\1-\2-\3 \4:\5:\6\7")
     cells = pc.replace_substring_regex(pc.replace_substring(cells, " ::", ""), _YEAR_LAST, r"\1 \3 \2")
-    match = pc.extract_regex(cells, _PATTERN)
+    match = pc.extract_regex(pc.replace_substring_regex(cells, _SAS, r"\1-\2-\3"), _PATTERN)
     return {field.name: part.fill_null("") for field, part in zip(match.type, match.flatten(), strict=True)}
 
 
 def _zones(parts: Mapping[str, pa.Array], first: Literal["zone", "place"]) -> pa.Array:
     """Where a cell has both an offset and a name after it, `first` chooses the offset's side or the name's."""
     hours, minutes = (pc.utf8_lpad(parts[name], 2, "0") for name in ("hours", "minutes"))
-    offset = pc.binary_join_element_wise(parts["sign"], hours, ":", minutes, "")
+    # Etc/GMT+5 is five hours behind.
+    sign = pc.if_else(
+        pc.equal(parts["zone"], "etc/gmt"), pc.if_else(pc.equal(parts["sign"], "+"), "-", "+"), parts["sign"]
+    )
+    offset = pc.binary_join_element_wise(sign, hours, ":", minutes, "")
     named = {**parts} | {"zone": pc.if_else(pc.equal(parts["sign"], ""), parts["zone"], offset)}
     return pc.if_else(pc.equal(named[first], ""), named["place" if first == "zone" else "zone"], named[first])
 

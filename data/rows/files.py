@@ -46,9 +46,9 @@ def row_files(files: list[File], name_of: Callable[[File], str] = attrgetter("na
 def passed_over(listings: Iterable[list[SourceFile]]) -> Iterator[Problem]:
     for files in listings:
         others = {file.name for file in files} - {file.name for file in row_files(files)}
-        if names := sorted(name for name in others if ARCHIVE.search(name) or _format(name) == "workbook"):
-            why = f"Beside other data, archives and workbooks are passed over: {listed(names, 3)}."
-            yield Problem(where="data.source", why=why, fix="If they hold more rows, unpack them or save them as CSV.")
+        if names := sorted(name for name in others if ARCHIVE.search(name) or _format(name)):
+            why = f"Archives, workbooks and what begins with _ are passed over beside other data: {listed(names, 3)}."
+            yield Problem(where="data.source", why=why, fix="If they hold more rows, put those beside the others.")
 
 
 def read_source(file: SourceFile, data: Data) -> Iterator[Block]:

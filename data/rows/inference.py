@@ -17,7 +17,6 @@ from tpuline.data.rows.dates import ORDERS
 from tpuline.data.rows.files import named_columns, respell
 from tpuline.job.data import ColumnType, Data
 from tpuline.job.errors import BadInput
-from tpuline.job.spelling import Spelling
 
 PROBE = 100
 FRACTION = r"\.(\d?[1-9]|\d{3,}[1-9])$"
@@ -28,6 +27,9 @@ LOOKS = {
 }
 """By convention, what all of a reading's cells match. Trying a reading costs far more than this test."""
 EXACT_IN_FLOAT32 = 2**24
+FEW_HUNDREDS = 3
+NO_VALUES = {99, 999}
+"""Sentinels, which say nothing of how the other numbers are written."""
 
 
 class Ambiguous(BadInput):
@@ -44,7 +46,8 @@ class Evidence:
     """The decimal marks with which whole numbers are spelled, if they are small enough for a float to hold exactly."""
     flags: int = 0
     """The cells that say true or false, in any way."""
-    largest_undotted: float = 0
+    undotted: set[float] = field(default_factory=set)
+    """The largest of the numbers that have no dot."""
     padded: bool = False
     """Whether a number such as 1.250 ends in a zero."""
     semicolons: bool = False
@@ -62,10 +65,15 @@ def infer_readings(
             if name not in settled:
                 _weigh(batch, name, data, evidence.setdefault(name, Evidence()))
     best = {name: _best(found, _candidates(data, data.types.get(name))) for name, found in evidence.items()}
-    shown, readings = {fitting[0].convention for fitting in best.values() if len(fitting) == 1}, {}
+    shown = {name: fitting[0].convention for name, fitting in best.items() if len(fitting) == 1}
+    earlier = {name: {each.decimal, each.date_order} for name, each in data.settled.items()}
+    changed, readings = (
+        {convention for name, convention in shown.items() if convention not in earlier.get(name, ())},
+        {},
+    )
     for name, fitting in best.items():
         disputes = [found for pair, found in evidence[name].disputes.items() if pair <= set(fitting)]
-        reading = _chosen(fitting, evidence[name], disputes, shown, data.settled.get(name, Spelling()))
+        reading = _chosen(fitting, evidence[name], disputes, [changed, earlier.get(name, set()), {*shown.values()}])
         if not reading and asks:
             if not data.features or name in named_columns(data) or (data.kind == "timeseries" and not data.time):
                 raise Ambiguous(_question(*disputes[0], name, fitting))
@@ -75,21 +83,23 @@ def infer_readings(
 
 
 def _chosen(
-    fitting: list[Reading], evidence: Evidence, disputes: list[tuple[str, str]], shown: set[str], earlier: Spelling
+    fitting: list[Reading], evidence: Evidence, disputes: list[tuple[str, str]], hints: list[set[str]]
 ) -> Reading | None:
-    """By the column's own cells, then by the file's other columns, then by the model that came before."""
+    """By the column's own cells, and then by the first `hints` that name one convention."""
     if len(fitting) == 1:
         return fitting[0]
     by_convention, dotted = {each.convention: each for each in fitting}, bool(disputes) and "," not in disputes[0][1]
-    # 975 beside 1.000: a program that writes three decimals gives them to every number.
-    if fitting[0].numeric and dotted and evidence.padded and 100 <= evidence.largest_undotted < 1000:
+    undotted = evidence.undotted - NO_VALUES
+    below_a_thousand = 0 < max(undotted, default=0) < 1000
+    # 950, 975 and 1.000: a program that writes three decimals gives them to every number.
+    if dotted and evidence.padded and below_a_thousand and sum(each >= 100 for each in undotted) >= FEW_HUNDREDS:
         return by_convention[","]
-    for conventions in shown, {earlier.decimal, earlier.date_order}:
+    for conventions in hints:
         if len(agreeing := conventions & by_convention.keys()) == 1:
             return by_convention[agreeing.pop()]
     if not fitting[0].numeric:
         return None if disputes else Reading("time")
-    doubted = disputes and (not dotted or evidence.semicolons or 0 < evidence.largest_undotted < 1000)
+    doubted = disputes and (not dotted or evidence.semicolons or below_a_thousand)
     return None if doubted and not evidence.declared else by_convention["."]
 
 
@@ -115,7 +125,7 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
     evidence.declared |= folded(name) in batch.declared
     if plain := _plainly_fitting(cells, numeric):
         if plain == numeric and (numbers := read_plainly(cells, Reading("integer"))):
-            evidence.largest_undotted = max(evidence.largest_undotted, abs(numbers_of(numbers)).max())
+            evidence.undotted.update(_largest(numbers))
             evidence.flags += pc.is_in(numbers, pa.array([0, 1])).true_count
         evidence.present += len(cells) - cells.null_count
         evidence.fits.update(dict.fromkeys(plain, len(cells) - cells.null_count))
@@ -140,8 +150,7 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
     evidence.fits.update({reading: len(values) - values.null_count for reading, values in found.items()})
     for reading, values in found.items():
         if reading.convention == ",":
-            undotted = numbers_of(values.filter(pc.invert(pc.match_substring(text, "."))))
-            evidence.largest_undotted = max(evidence.largest_undotted, abs(undotted).max(initial=0))
+            evidence.undotted.update(_largest(values.filter(pc.invert(pc.match_substring(text, ".")))))
             evidence.padded |= bool(pc.match_substring_regex(present, r"\.\d\d0").true_count)
         if reading.type == "integer" and pc.max(pc.abs(values)).as_py() <= EXACT_IN_FLOAT32:
             marked = pc.match_substring(present, reading.convention).true_count
@@ -162,6 +171,10 @@ def _plainly_fitting(cells: pa.Array, numeric: list[Reading]) -> list[Reading]:
     pointed = Reading("float", ".")
     fractions = pointed in numeric and pc.match_substring_regex(cells[:PROBE].cast(pa.string()), FRACTION).true_count
     return [pointed] if fractions and read_plainly(cells, pointed) else []
+
+
+def _largest(numbers: pa.Array) -> list[float]:
+    return np.unique(numbers_of(numbers))[-2 * FEW_HUNDREDS :].tolist()
 
 
 def _kin(one: Reading, other: Reading) -> bool:

@@ -23,6 +23,7 @@ from tpuline.data.rows.batch import (
     as_cells,
     as_text,
     folded,
+    unmistakable,
 )
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
@@ -133,4 +134,4 @@ def _column(values: list[Any]) -> pa.Array:
     if all(type(value) in (int, float) for value in values if value is not None):
         with suppress(pa.ArrowInvalid, OverflowError):
             return pa.array(values)
-    return as_text(values)
+    return as_text([unmistakable(value) if type(value) is float and value == value else value for value in values])

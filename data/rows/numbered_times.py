@@ -5,12 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tpuline.data.rows.dates import TIME, read_times
-from tpuline.job.spelling import UNIX_UNIT_STARTS, UNIX_UNITS
+from tpuline.job.spelling import SERIAL_OF_1970, SERIALS, UNIX_UNIT_STARTS, UNIX_UNITS
 
-SERIAL_OF_1970 = 25_569
-"""A spreadsheet counts days from the end of 1899."""
-SERIALS, RECENT_SERIALS = (10_000, 73_050), (SERIAL_OF_1970, 54_789)
-"""The years 1927 to 2099 and, where a column's name does not speak of dates, 1970 to 2049."""
+RECENT_SERIALS = SERIAL_OF_1970, 54_789
+"""From 1970 to 2049, for a column whose name does not speak of dates."""
 RECENT_SECONDS = 10**8, 4_102_444_800
 """From 1973 to 2099."""
 LAST_SECOND = 253_402_300_800

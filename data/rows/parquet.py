@@ -16,6 +16,7 @@ from pyarrow.parquet import ParquetFile
 from tpuline.data.arrays import absent, numbers_of
 from tpuline.data.decoding import GZIP, first_bytes, open_bytes
 from tpuline.data.rows.batch import BLOCK, Batch, Block, as_cells, folded
+from tpuline.data.rows.numbered_times import are_recent
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
 
@@ -62,7 +63,8 @@ def _unpacked(path: Path) -> Iterator[Path | IO[bytes]]:
 
 
 def _batch(name: str, part: pa.RecordBatch, row: int, series: bool, hints: object) -> Batch:
-    described = {each["field_name"]: each for each in (part.schema.pandas_metadata or {}).get("columns", ())}
+    metadata = part.schema.pandas_metadata or {}
+    described = {each.get("field_name"): each for each in metadata.get("columns", ())}
     names, columns, declared = [], [], set()
     for title, values in zip(part.column_names, part.columns, strict=True):
         pandas = described.get(title, {})
@@ -70,13 +72,18 @@ def _batch(name: str, part: pa.RecordBatch, row: int, series: bool, hints: objec
             values = _period_starts(getattr(values, "storage", values), *PERIODS[period[1]])
         if PANDAS_INDEX.fullmatch(title):
             # Mostly it only numbers the rows. A series' may be its time, or name it.
-            if not (pa.types.is_temporal(values.type) or (series and not pa.types.is_integer(values.type))):
+            counts = pa.types.is_integer(values.type) and not are_recent(numbers_of(values)).any()
+            if not pa.types.is_temporal(values.type) and (counts or not series):
                 continue
             title = "index"
         if _is_text(values.type) or pandas.get("pandas_type") == "categorical":
             declared.add(folded(title))
         names.append(title)
         columns.append(values)
+    for index in metadata.get("index_columns", ()) if series else ():
+        if isinstance(index, dict) and index["name"]:  # A range, of which only the ends are stored.
+            names.append(str(index["name"]))
+            columns.append(pa.array(index["start"] + index["step"] * np.arange(row - 1, row - 1 + len(part))))
     cells = as_cells(pa.table(columns, names))
     return Batch(name, cells, np.arange(row, row + len(part)), unit="row", declared=declared)
 

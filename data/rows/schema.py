@@ -120,6 +120,11 @@ class Schema:
                 why = "Its lists of numbers count as text: only a table's, all of one length, are vectors."
                 fix = "Pad them to one length, or give each number a column."
                 warnings.append(Problem(where=where, why=why, fix=fix))
+            if name in used and findings.signs[name]["."] and not findings.signs[name][","] and not self.data.decimal:
+                why = "Its dots are taken to stand between thousands, so that 1.250 is 1250."
+                warnings.append(
+                    Problem(where=where, why=why, fix='If they are decimal points, set data.decimal to ".".')
+                )
             if name in used and name in self.joined:
                 why = f"Values that it spells in several ways are joined: {as_joined(self.joined[name])}."
                 fix = "If they are different values, make it a category in data.types."
@@ -174,7 +179,9 @@ class Schema:
         if kind in ("float", "integer"):
             found["decimal"] = reading.convention or self.data.decimal or "."
             found["currency"] = next(iter(currencies(findings.signs[name])), "") * (name not in self.data.types)
-        elif kind == "time":
+        elif kind != "time":
+            found["as_text"] = reading.numeric
+        else:
             found["date_order"] = reading.convention if reading.convention in ORDERS else ""
             found["zone"] = column_zone(name, findings, self.data)
         return Spelling(**found | (self.special[name].spelling.model_dump() if name in self.special else {}))

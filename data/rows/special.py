@@ -99,6 +99,8 @@ def count_signs(column: Plain, declared: bool, findings: Findings) -> None:
     if reading.numeric and pa.types.is_string(cells.type) and re.search(r"[^-+\d.,eE\s]", _first(cells, values)):
         named = currencies_of(cells.filter(values.is_valid())).drop_null().unique()
         findings.signs[name].update(f"currency {each}" for each in named.to_pylist())
+    if reading.numeric and reading.convention == "," and pa.types.is_string(cells.type):
+        findings.signs[name].update({mark: pc.match_substring(cells, mark).true_count for mark in ".,"})
     if reading.type == "float":
         findings.signs[name]["fraction"] += bool((numbers_of(values[:FRACTION_PROBE]) % 1).any())
     if unreadable.any():
@@ -127,13 +129,14 @@ def count_signs(column: Plain, declared: bool, findings: Findings) -> None:
 def value_case(name: str, reading: Reading, signs: Counter[str], data: Data) -> Special | None:
     present, given = signs["present"], data.types.get(name)
     many = max(ALWAYS_LET_BY, MAX_BAD * present)
-    measured = name == data.weight or (data.kind == "timeseries" and name in data.targets)
+    measured = name == data.weight or (name in data.targets and (data.kind == "timeseries" or signs["fraction"] > 0))
+    earlier = data.settled.get(name, Spelling())
     as_text = signs["declared"] and not signs["undeclared"]
     declared = Special("declared", spelling=Spelling(missing=data.missing or []))
     if reading.numeric and not given and not measured:
         if as_text:
             return declared
-        if name in data.settled and data.settled[name].values:
+        if earlier.as_text or earlier.values:
             return Special("codes")
         if not all(same_currency(*pair) for pair in combinations(currencies(signs), 2)):
             return Special("currencies")
@@ -152,6 +155,8 @@ def value_case(name: str, reading: Reading, signs: Counter[str], data: Data) -> 
         return Special("vector", int(length.split()[1])) if count >= NEARLY_ALL * present else None
     if as_text and data.missing is None:
         return declared
+    if earlier.missing is not None and data.missing is None:
+        return Special("NA", spelling=Spelling(missing=earlier.missing))
     if signs["infinite"] and signs["number"] >= NEARLY_ALL * present and not given:
         return Special("infinities")
     if signs["NA"] and signs["region"] >= NEARLY_ALL * present and data.missing is None:
@@ -219,7 +224,7 @@ def explain(name: str, reading: Reading, special: Special, findings: Findings) -
     elif special.case == "currencies":
         why = f"Its amounts are in several currencies ({listed(currencies(signs))}), so it counts as text."
         fix = "Convert them to one or, to drop the currencies, give `float` in data.types."
-    elif special.case == "NA":
+    elif special.case == "NA" and signs["NA"]:
         why = f"'NA' in {signs['NA']:,} rows is taken for a value, as for Namibia, since the others are such codes."
         fix = "If it means missing, list it in data.missing."
     elif special.case == "infinities":

@@ -16,12 +16,14 @@ from tpuline.data.rows.dates import TIME, first_year_of, period_start, zones_nam
 from tpuline.data.rows.special import NEARLY_ALL, Plain, Special
 from tpuline.data.rows.zones import changes_meaning, zone_of
 from tpuline.job.data import Data
-from tpuline.job.spelling import UNIX_UNITS, Spelling
+from tpuline.job.spelling import SERIALS, UNIX_UNITS, Spelling
 
 DATE_NAME = re.compile(r"(?i:date(time)?|datum|fecha|timestamp)(?![a-z])|^(?i:day|week|month|period)$")
 ISO = r"^\d{4}-\d\d-\d\d([ T][\d:.]+)?$"
 LONG_YEAR = r"^[^:]*\d{4}|\s\d{4}$"
 PROBE = 128
+STRAY = 0.02
+BIRTH = re.compile(r"(?i)birth|born|\bdob\b|geburt|naissance")
 
 
 def count_time_signs(column: Plain, data: Data, findings: Findings) -> None:
@@ -41,7 +43,8 @@ def count_time_signs(column: Plain, data: Data, findings: Findings) -> None:
     if timed or reading.convention == "unix":
         known = numbers[~np.isnan(numbers)]
         found |= {"unix": int(numbered.are_recent(known).sum())}
-        found |= {f"unit {UNIX_UNITS[place]}": 1 for place in np.unique(numbered.unit_places(known))}
+        counts = np.bincount(numbered.unit_places(known)).tolist()
+        found |= {f"unit {unit}": count for unit, count in zip(UNIX_UNITS, counts, strict=False)}
         if not numbered.from_digits(_digits(known[:1])).null_count:
             found["digits"] = len(known) - numbered.from_digits(_digits(known)).null_count
     findings.signs[name].update(found)
@@ -53,7 +56,8 @@ def time_case(name: str, reading: Reading, findings: Findings, data: Data, wante
     if data.types.get(name, "time") != "time" or name in data.targets:
         return None
     years = [int(sign.split()[1]) for sign in signs if sign.startswith("year ")]
-    first_year, most = years and (first_year_of(years) or earlier.first_year), NEARLY_ALL * signs["present"]
+    past = bool(BIRTH.search(name)) or (data.kind == "timeseries" and min(years, default=0) >= 30)
+    first_year, most = years and (first_year_of(years, past) or earlier.first_year), NEARLY_ALL * signs["present"]
     if signs["serial"] >= most > 0 and (wanted or data.kind == "table"):
         return Special("serials")
     if wanted and signs["period"] > signs["present"] / 2:
@@ -74,7 +78,9 @@ def time_case(name: str, reading: Reading, findings: Findings, data: Data, wante
 
 def column_zone(name: str, findings: Findings, data: Data) -> str:
     named = [sighting for sighting in findings.zones.get(name, ()) if sighting[0]]
-    return zone_of(named) or data.settled.get(name, Spelling()).zone
+    usual = 2 * findings.signs[name]["zoned"] > findings.signs[name]["probed"]
+    earlier = data.settled.get(name, Spelling()).zone
+    return (zone_of(named, earlier) if usual else "") or earlier
 
 
 def read_special_time(column: Plain, special: Special, data: Data) -> tuple[pa.Array, np.ndarray]:
@@ -108,10 +114,12 @@ def _of_dates(column: Plain, findings: Findings) -> None:
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), PROBE)).astype(int)]
     probe = pc.utf8_trim_whitespace(column.cells.take(rows).cast(pa.string()))
     sightings = findings.zones.setdefault(column.name, set())
+    findings.signs[column.name]["probed"] += len(probe)
     if not pc.match_substring_regex(probe, ISO).false_count:
         sightings.add(("", 0))
         return
     seconds, named = numbers_of(column.values.take(rows)), np.array(zones_named(probe))
+    findings.signs[column.name]["zoned"] += int((named != "").sum())
     for zone in {*named.tolist()}:
         sightings.update((zone, int(end(seconds[named == zone])) if zone else 0) for end in (np.min, np.max))
     if 2 * pc.match_substring_regex(probe, LONG_YEAR).false_count > len(probe):
@@ -121,8 +129,9 @@ def _of_dates(column: Plain, findings: Findings) -> None:
 
 def _unit(signs: Counter[str]) -> str:
     """The finest that a column shows, where some of its times lie too near 1970 to show their own."""
-    units = [unit for unit in UNIX_UNITS if signs[f"unit {unit}"]]
-    return units[-1] if len(units) > 1 and signs["unix"] < signs["present"] else ""
+    units = [unit for unit in UNIX_UNITS[1:] if signs[f"unit {unit}"] > STRAY * signs["present"]]
+    mixed = units and signs[f"unit {units[-1]}"] < signs["present"]
+    return units[-1] if mixed and signs["unix"] < (1 - STRAY) * signs["present"] else ""
 
 
 def _numbers(column: Plain, data: Data) -> np.ndarray:
@@ -139,4 +148,4 @@ def _digits(numbers: np.ndarray) -> pa.Array:
 
 def _serial_bounds(column: Plain) -> tuple[int, int]:
     dated = DATE_NAME.search(column.name) or column.reading.type == "time"
-    return numbered.SERIALS if dated else numbered.RECENT_SERIALS
+    return SERIALS if dated else numbered.RECENT_SERIALS

@@ -44,17 +44,20 @@ def offsets(name: str, clocks: np.ndarray, zone: str) -> np.ndarray | None:
     return np.array([(found.utcoffset(moment) or timedelta()).total_seconds() for moment in moments], np.int64)[places]
 
 
-def zone_of(sightings: Collection[Sighting]) -> str:
+def zone_of(sightings: Collection[Sighting], earlier: str = "") -> str:
     """The one in which all these times were written. Empty for UTC, and where there are several."""
+
+    def agrees(zone: str) -> bool:
+        moments = ((name, min(max(seconds, LIMITS[0]), LIMITS[1])) for name, seconds in sightings)
+        local = ((name, datetime.fromtimestamp(seconds, ZoneInfo(zone))) for name, seconds in moments)
+        return all(OTHER_NAMES.get(name, name) in (str(at.tzname()).lower(), at.isoformat()[-6:]) for name, at in local)
+
+    if "/" in earlier and agrees(earlier):
+        return earlier
     names = {OTHER_NAMES.get(name, name).lower() for name, _ in sightings}
     if len(names) == 1 and re.search("[/:]", name := min(names)):
         return _places().get(name, "") if "/" in name else "" if name == "+00:00" else name
-
-    def agrees(zone: str, name: str, seconds: int) -> bool:
-        local = datetime.fromtimestamp(min(max(seconds, LIMITS[0]), LIMITS[1]), ZoneInfo(zone))
-        return OTHER_NAMES.get(name, name) in (str(local.tzname()).lower(), local.isoformat()[-6:])
-
-    return next((zone for zone in ZONES if sightings and all(agrees(zone, *each) for each in sightings)), "")
+    return next(filter(agrees, ZONES), "")
 
 
 def changes_meaning(name: str, zone: str) -> bool:

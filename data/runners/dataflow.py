@@ -20,6 +20,7 @@ WORKER_PACKAGES = (
     "google-cloud-storage",
     "google-crc32c",
     "numpy",
+    "openpyxl",
     "pillow",
     "pillow-heif",
     "pyarrow",

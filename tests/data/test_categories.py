@@ -18,7 +18,7 @@ def stored(convert, written, cells, **options):
     ("cells", "values"),
     [
         (["True", "TRUE", "1", "False", "0", "no"], {"true": 3, "false": 3}),
-        (["0", "1", "0", "1", "0", "True"], {"true": 3, "false": 3}),
+        (["0", "1", "0", "1", "0", "True"], {"1": 3, "0": 3}),
         (["yes", "yes", "Y", "N", "No."], {"yes": 3, "no": 2}),
         (["high.", "high.", "high", "LOW", "low", "low", "low  "], {"high": 3, "low": 4}),
         (["m", "m", "M", "f"], {"m": 3, "f": 1}),
@@ -31,7 +31,15 @@ def test_spellings_are_joined_and_the_summary_says_so(convert, written, small_pa
 
 
 @pytest.mark.parametrize(
-    "cells", [["aB3x", "Ab3X", "ab3x"], [*"aAbBcCdDeEfFgG"], ["f", "n", "t"], ["yes", "0", "maybe"]]
+    "cells",
+    [
+        ["aB3x", "Ab3X", "ab3x"],
+        [*"aAbBcCdDeEfFgG"],
+        ["AA", "Aa", "aa"],
+        ["mW", "MW"],
+        ["f", "n", "t"],
+        ["yes", "0", "maybe"],
+    ],
 )
 def test_ids_alphabets_and_letter_codes_stay_apart(convert, written, cells):
     assert stored(convert, written, cells)[0] == dict.fromkeys(cells, 1)

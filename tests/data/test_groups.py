@@ -43,6 +43,11 @@ def test_values_that_a_model_is_meant_to_know_are_all_trained_on(convert, writte
     assert f"data.key to [{name}]" in warned(converted.manifest, name)
 
 
+def test_no_group_is_held_out_at_the_cost_of_a_class(convert, written):
+    manifest = convert(written(csv_of(unit=NAMES, x=NOISE, y=[f"c{n}" for n in UNITS])), target="y").manifest
+    assert (manifest.groups, manifest.groups_held_out) == ("unit", False)
+
+
 def test_with_a_key_no_group_is_in_two_splits_and_nothing_more_is_held_out(convert, written):
     converted = convert(written(csv_of(unit=NAMES, x=NOISE, y=CLASSES)), target="y", key=["unit"])
     assert unseen(converted, "unit") == {*converted.values("unit", "test")} and not converted.manifest.groups

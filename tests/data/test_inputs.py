@@ -71,6 +71,7 @@ JULY = datetime(2024, 7, 1, tzinfo=UTC).timestamp()
         (["1.5", "2999.25"], "8.000", 8),
         (["1.5", "2999.25"], "2,5", 2.5),
         (["100", "3075"], "1.025", 1025),
+        (["0", "597"], "2.333", 2.333),
         (["1", "7"], "2.000", 2),
         (["EUR 5", "EUR 7"], "€6", 6),
         (["0", "1"], "TRUE", 1),
@@ -118,6 +119,11 @@ def test_a_row_may_show_its_own_mark_and_an_empty_row_gets_no_answer(convert, wr
         "a": [1.364, None],
         "b": [8.5, None],
     }
+
+
+def test_a_json_number_is_itself_beside_any_other_row(convert, written):
+    manifest = convert(written("a;b\n1,5;x\n2.999,25;y\n"), features=["a"], split=ALL_TRAINING).manifest
+    assert read_rows(written('{"a": 1.125}\n{"a": "n/a"}\n', "new.jsonl"), manifest) == {"a": [1.125, None]}
 
 
 def test_a_file_may_show_a_date_order_where_training_showed_none(asked):

@@ -9,7 +9,8 @@ import pytest
 from keras import layers, losses, ops
 
 from tpuline.job.verdict import Refusal
-from tpuline.models.sanity import check_objective, check_outputs
+from tpuline.models.sanity.objective import check_objective
+from tpuline.models.sanity.outputs import check_outputs
 from tpuline.models.spec import Field, Spec
 
 
@@ -118,6 +119,10 @@ REFUSED = {
     "mixed rows": (
         lambda: (NUMBER, [layers.Lambda(lambda x: x - ops.mean(x, axis=0), name="centre"), *dense(1)], "mse"),
         "'centre'.*others in the batch",
+    ),
+    "summed down the batch": (
+        lambda: (NUMBER, [*dense(1), layers.Lambda(lambda x: ops.cumsum(x + 1, axis=0), name="sum")], "mse"),
+        "'sum'.*others in the batch",
     ),
     "always training": (lambda: (NUMBER, [AlwaysTraining()], "mse"), "'norm'.*others in the batch"),
     "own state": (lambda: (NUMBER, [Counter(), *dense(1)], "mse"), "total'.*keeps state"),

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tpuline.job.training import Train
 from tpuline.models.build import optimizers
 from tpuline.models.patching import replaced
-from tpuline.models.sanity import overrides
+from tpuline.models.sanity.probes import overrides
 from tpuline.models.task_loss import TaskLoss
 from tpuline.trainer.batches import prepared
 from tpuline.trainer.step import Logs, Micro, accumulated, random_streams, scalars, track_loss

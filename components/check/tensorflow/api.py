@@ -19,7 +19,7 @@ from tpuline.components.check.tensorflow.lowering import Step, lower
 from tpuline.job.errors import BadInput
 from tpuline.job.training import check_batch
 from tpuline.job.verdict import Refusal, Verdict
-from tpuline.models.sanity import name_layer
+from tpuline.models.sanity.probes import name_layer
 
 OPEN_SHAPE = (
     "One of its axes has no fixed length, and a TPU compiles for shapes that are fixed in advance.",

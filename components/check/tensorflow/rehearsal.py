@@ -29,7 +29,7 @@ from tpuline.job.schema import Job
 from tpuline.job.verdict import Problem, Refusal, Verdict, size
 from tpuline.models.build import build_model
 from tpuline.models.patching import replaced
-from tpuline.models.sanity import check_outputs
+from tpuline.models.sanity.outputs import check_outputs
 from tpuline.models.spec import Field, Spec
 from tpuline.models.tasks import task_of
 from tpuline.serving.saved_model import refuse_secrets, write_export

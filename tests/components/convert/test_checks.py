@@ -99,6 +99,24 @@ def test_what_the_served_data_settled_holds_for_an_export_that_leaves_it_open(de
     assert deliver(later, features).record().status == "unchanged"
 
 
+def test_classes_codes_zones_and_each_columns_date_order_stay_as_the_served_data_had_them(deliver):
+    def export(day, code, at, **changes):
+        return weeks(3).assign(day=day, other="03/25/2024", code=code, at=at, **changes)
+
+    features, codes = "data.features=[day,other,code,at,spent]", ["02134", "94110"] * 600
+    deliver(export("25/03/2024", codes, "2024-07-05 08:00 CST"), features)
+    flags = weeks(3).churn.map({"yes": "True", "no": "False"}).where(weeks(3).id % 50 == 0, weeks(3).churn)
+    manifest = deliver(export("04/03/2024", "94110", "2024-01-05 08:00 CST", churn=flags), features).manifest()
+    assert [manifest.column(name).min for name in ("day", "at")] == [1_709_510_400, 1_704_412_800]
+    assert [manifest.column(name).vocabulary for name in ("code", "churn")] == [["94110"], ["no", "yes"]]
+
+
+def test_another_currency_stops_a_retraining(deliver):
+    deliver(weeks(3).assign(spent=lambda rows: rows.spent.map("EUR {:.2f}".format)))
+    dollars = weeks(4).assign(spent=lambda rows: rows.spent.map("USD {:.2f}".format))
+    assert "'spent' was in EUR and is now in USD" in deliver(dollars).record().failure.message
+
+
 def test_a_retraining_holds_out_groups_only_if_the_version_in_service_did(deliver):
     def grouped(count):
         units = (rows := weeks(count)).id % 50

@@ -48,6 +48,13 @@ def test_what_marks_no_data_does_not_set_the_scale(convert, written):
     assert convert(file, "images", split=ALL_TRAINING).manifest.image_levels == (0, 600)
 
 
+def test_images_far_from_zero_keep_their_detail_and_one_that_would_flatten_the_rest_is_named(convert, written):
+    files = [written(tiff((290 + RAMP * n).astype(np.float32)), f"set/{n}.tif") for n in (1, 2, 3)]
+    assert convert(files[0].parent, "images", split=ALL_TRAINING).manifest.image_levels == pytest.approx((290, 293))
+    with pytest.raises(BadInput, match=r"odd.tif holds numbers from 0 to 1e\+06"):
+        convert(written(tiff((RAMP * 1e6).astype(np.float32)), "set/odd.tif").parent, "images")
+
+
 def test_heic_is_read(convert, written):
     converted = convert(written(picture(0), "a.png"), "images", split=ALL_TRAINING)
     Image.new("RGB", (32, 16), (200, 40, 40)).save(stream := io.BytesIO(), "HEIF")
@@ -100,6 +107,11 @@ def test_folders_of_splits_with_no_classes_give_no_target(folders):
 )
 def test_the_classes_are_the_first_folders_that_differ(folders, names, classes):
     assert folders(*names).manifest.column("label").vocabulary == classes
+
+
+def test_a_test_folder_with_no_classes_is_left_out(folders):
+    manifest = folders("train/cat", "train/dog", "test/unknown").manifest
+    assert (manifest.column("label").vocabulary, manifest.skipped) == (["cat", "dog"], 3)
 
 
 def test_splits_beside_other_folders_are_refused(folders):

@@ -7,6 +7,7 @@ import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import openpyxl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -172,10 +173,19 @@ def test_a_number_that_its_file_holds_as_one_has_no_spelling_to_misread(convert,
     )
 
 
+def test_a_percentage_and_a_padded_code_are_read_as_the_sheet_shows_them(convert, written):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(Sheet=[[None, "share", "zip"], [None, 0.07, 2134]])))
+    book.active["B2"].number_format, book.active["C2"].number_format = "0.0%", "00000"
+    book.save(file := written("", "a.xlsx"))
+    assert convert(file, split=ALL_TRAINING).rows() == [{"share": 7, "zip": "02134"}]
+
+
 def test_a_sheet_can_be_named_and_a_bad_cell_is_named_by_its_row(convert, written):
     rows = [["n", "x"], *([n, n / 2] for n in range(40)), [40, "oops"]]
     manifest = convert(written(workbook(May=ROWS, June=[[], *rows]), "a.xlsx"), sheet="june").manifest
     assert manifest.skipped_notes == ["a.xlsx, row 43: 'oops' in 'x' is not a number"]
+    with pytest.raises(BadInput, match=r"no sheet 'Jun'.*Did you mean 'June'"):
+        convert(written(workbook(May=ROWS, June=rows), "a.xlsx"), sheet="Jun", target="x")
 
 
 def test_a_workbook_or_an_archive_beside_other_data_is_passed_over_with_a_warning(convert, written):

@@ -48,12 +48,12 @@ def test_a_mark_before_three_digits_is_asked_about_unless_it_is_an_ordinary_poin
 
 
 def test_dots_are_thousands_where_they_begin_at_a_thousand_and_keep_their_zeros(column, small_parts):
-    assert column(["950", "975", "1.000", "12.025"]) == [950, 975, 1000, 12025]
-    assert type(column(["950", "1.025"], decimal=",")[0]) is type(column(["950", "1.000"])[0]) is int
-    assert column(["950"] * 2000 + ["1.000", "2.000"])[-2:] == [1000, 2000]
+    assert column(["925", "950", "975", "1.000", "12.025"]) == [925, 950, 975, 1000, 12025]
+    assert column(["1.125", "3.500", "-999", "999"]) == [1.125, 3.5, -999, 999]
+    assert [*map(repr, column(["925", "950", "975"] * 700 + ["1.000", "2.000"])[-2:])] == ["1000", "2000"]
     assert column(["1500", "1.125", "2.500"]) == [1500, 1.125, 2.5]
     with pytest.raises(BadInput, match=r"line 3: '1.125'.*Set data.decimal"):
-        column(["7", "1.125", "2.375"])
+        column(["100", "1.125", "2.500"])
 
 
 def test_an_order_is_asked_about_where_only_late_dates_have_one(column, small_parts):
@@ -64,7 +64,7 @@ def test_an_order_is_asked_about_where_only_late_dates_have_one(column, small_pa
 @pytest.mark.parametrize(
     "cells",
     [
-        ["CHF 1'234.50", "CHF -7", "(CHF 2)"],
+        ["CHF 1'234.50", "CHF -7.–", "(CHF 2)"],
         ["1.234,50 zł", "-7 zł", "-2,00 zł"],
         ["US$1,234.50", "-USD 7", "2- usd"],
         ["R$ 1.234,50", "-R$ 7", "R$ −2"],
@@ -72,6 +72,11 @@ def test_an_order_is_asked_about_where_only_late_dates_have_one(column, small_pa
 )
 def test_a_currency_is_no_part_of_the_amount(column, cells):
     assert column(cells) == [1234.5, -7, -2]
+
+
+@pytest.mark.parametrize("cells", [["Pen 1", "Pen 2"], ["CAD001", "CAD002"], ["try1", "try2"]])
+def test_a_code_that_begins_like_a_currency_is_no_amount(column, cells):
+    assert column(cells) == cells
 
 
 def test_amounts_in_several_currencies_are_not_taken_for_one(column):

@@ -37,6 +37,8 @@ SPELLINGS = {
     "hours in digits": ("stamp", HOURS, lambda time: f"{time:%Y%m%d%H}"),
     "days in digits": ("date", MONTHS, lambda time: f"{time:%Y%m%d}"),
     "months in digits": ("month", MONTHS, lambda time: f"{time:%Y%m}"),
+    "SAS": ("date", MONTHS, lambda time: f"{time:%d%b%Y}".upper()),
+    "POSIX": ("at", HOURS, local("%Y-%m-%d %H:%M Etc/GMT+5", "Etc/GMT+5")),
     "two-digit years": ("date", MONTHS, lambda time: f"{time:%d-%b-%y}"),
     "months with two-digit years": ("month", MONTHS, lambda time: f"{time:%b '%y}"),
 }
@@ -59,6 +61,18 @@ def test_two_digit_years_in_a_column_of_their_own_run_across_1969(convert, writt
     assert convert(file, "timeseries", time=["yy", "month"]).values("yy_month") == [t.timestamp() for t in MONTHS]
 
 
+def test_one_stray_time_does_not_change_how_the_others_are_read(convert, written):
+    seconds = [int(time.timestamp()) for time in HOURS]
+    for cells in [*seconds, 0, seconds[0] * 1000], [*(f"{t:%F %R}" for t in HOURS), "2022-01-01 00:00+09:00"]:
+        assert {*convert(written(csv_of(at=cells * 2)), types={"at": "time"}).values("at")} > {*seconds}
+
+
+def test_two_digit_years_of_birth_lie_in_the_past(convert, written):
+    days = [f"15-Mar-{year}" for year in range(35, 65)]
+    born, due = convert(written(csv_of(born=days, due=days)), split={"validation": 0, "test": 0}).manifest.columns
+    assert [datetime.fromtimestamp(each.max, UTC).year for each in (born, due)] == [1964, 2064]
+
+
 def test_milliseconds_across_1970_keep_their_unit(convert, written):
     seconds = [t.timestamp() for t in MONTHS]
     file = written(csv_of(at=[int(each) * 1000 for each in seconds], load=LOADS))
@@ -66,11 +80,11 @@ def test_milliseconds_across_1970_keep_their_unit(convert, written):
     assert converted.values("at") == read_rows(file, converted.manifest)["at"] == seconds
 
 
-@given(st.integers(1900, 2039), st.integers(1, 90))
+@given(st.integers(1900, 1945), st.integers(1, 90))
 def test_a_run_of_two_digit_years_stays_one_run(start, length):
-    first = first_year_of({year % 100 for year in range(start, start + length)}) or 1969
+    first = first_year_of({year % 100 for year in range(start, start + length)}, past=True) or 1969
     years = [first + (year - first) % 100 for year in range(start, start + length)]
-    assert years == [*range(years[0], years[0] + length)] and years[0] < 2040
+    assert years == [*range(years[0], years[0] + length)] and years[-1] < 2036
 
 
 @pytest.mark.parametrize("name", ["year", "t", "Time (s)"])
@@ -83,10 +97,12 @@ def test_a_number_that_is_named_as_the_time_orders_the_rows(convert, written, na
     ("columns", "fix"),
     [
         ({"year": [t.year for t in MONTHS], "month": [f"{t:%b}" for t in MONTHS]}, r"data.time to \[year, month\]"),
+        ({"fiscal_year": range(1960, 2020)}, r"data.time to \[fiscal_year\]"),
+        ({"week": [*range(31, 53), *range(1, 31), *range(53, 61)]}, r"data.time to \[week\]"),
         ({"when": [f"{t:%Y} Mois {t.month}" for t in MONTHS]}, "write them as 2024-01-31"),
-        ({"clock": [f"09:{n:02}:30" for n in range(60)]}, "write them as 2024-01-31"),
+        ({"clock": [f"{(23 + n // 30) % 24}:{n % 30:02}" for n in range(60)]}, "write them as 2024-01-31"),
     ],
-    ids=["parts", "words", "clock"],
+    ids=["parts", "years", "weeks that start again", "words", "clock"],
 )
 def test_rows_that_go_against_what_may_be_their_time_are_refused(convert, written, columns, fix):
     assert convert(written(csv_of(**columns, load=LOADS)), "timeseries", target="load").values("load") == LOADS
@@ -98,6 +114,8 @@ def test_rows_that_go_against_what_may_be_their_time_are_refused(convert, writte
 
 def test_a_measurement_is_not_taken_for_the_time(convert, written):
     columns = {"response_time": LOADS[::-1], "hour": [n % 24 for n in range(60)], "load": LOADS}
-    columns["bytes"] = [10**9 + int(load**4) for load in LOADS]
+    columns |= {"bytes_on_disk": [10**9 + int(load**4) for load in LOADS], "T": range(90, 30, -1)}
+    columns |= {"wait_time_ns": [int(load * 5e6 + 2e8) for load in LOADS], "days_left": range(60, 0, -1)}
+    columns["free"] = range(2 * 10**9, 2 * 10**9 - 60 * 10**6, -(10**6))
     converted = convert(written(csv_of(**columns)), "timeseries", target="load")
     assert (converted.manifest.time, converted.values("load")) == (None, LOADS)

@@ -19,7 +19,7 @@ from tpuline.job.record import Record
 from tpuline.job.schema import Job
 from tpuline.job.verdict import Refusal
 from tpuline.models.build import build_model
-from tpuline.models.sanity import check_outputs
+from tpuline.models.sanity.outputs import check_outputs
 from tpuline.models.tasks import task_of
 from tpuline.models.tasks.base import Request
 from tpuline.serving.challenger import Challenger
