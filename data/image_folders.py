@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Container, Mapping
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from tpuline.data.categories import plain
 from tpuline.data.columns import words_of
@@ -12,7 +11,7 @@ from tpuline.data.sources import SourceFile
 from tpuline.job.data import Split
 from tpuline.job.errors import BadInput, listed
 
-SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .webp .tif .tiff .avif .heic .heif .hif .pgm .ppm"
+IMAGE_NAME = re.compile(r"(?i)\.(jpe?g|jfif|png|bmp|gif|webp|tiff?|avif|hei[cf]|hif|p[gp]m)$")
 SPLIT_NAMES = {word: split for split, words in SPLIT_WORDS.items() for word in words}
 FILLERS = r"sets?|data|dataset|images?|imgs?|photos|pictures|files|folder|dir|split|seg"
 
@@ -21,7 +20,7 @@ Placed = list[tuple[SourceFile, list[str]]]
 
 
 def named_as_image(name: str) -> bool:
-    return PurePosixPath(name.lower()).suffix in SUFFIXES.split()
+    return bool(IMAGE_NAME.search(name[-5:]))
 
 
 def arranged(sources: Mapping[Split, list[SourceFile]], source: str) -> list[tuple[SourceFile, str | None]]:

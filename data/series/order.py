@@ -49,6 +49,7 @@ class Numbers:
         self.falling = bool((steps <= 0).all())
         self.steady = self.falling or bool((steps >= 0).all())
         self.even = self.distinct and np.isclose(gaps, np.median(gaps), rtol=0.05, atol=0).mean() >= EVENLY
+        self.counts = bool((gaps == 1).mean() >= EVENLY) if self.distinct else False
         self.years = bool(((numbers > 1800) & (numbers < 2100)).all())
         self.digits = not numbered.from_digits(values.drop_null().cast(pa.string())).null_count
         seconds = numbered.unix_seconds(numbers)
@@ -108,7 +109,7 @@ def _may_be_times(
                 yield [name], 0
             elif run.distinct and (run.falling or run.even) and CYCLE.fullmatch(words):
                 yield [name], WRAPPING
-            elif run.falling and run.even and (timely or run.years):
+            elif run.falling and run.even and (timely or run.years or (run.counts and not COUNTDOWN.search(words))):
                 yield [name], 0
             continue
         texts = [cell for cell in values.to_pylist() if isinstance(cell, str)]

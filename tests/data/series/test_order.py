@@ -98,11 +98,12 @@ def test_a_number_that_is_named_as_the_time_orders_the_rows(convert, written, na
     [
         ({"year": [t.year for t in MONTHS], "month": [f"{t:%b}" for t in MONTHS]}, r"data.time to \[year, month\]"),
         ({"fiscal_year": range(1960, 2020)}, r"data.time to \[fiscal_year\]"),
+        ({"cycle": range(60)}, r"data.time to \[cycle\]"),
         ({"week": [*range(31, 53), *range(1, 31), *range(53, 61)]}, r"data.time to \[week\]"),
         ({"when": [f"{t:%Y} Mois {t.month}" for t in MONTHS]}, "write them as 2024-01-31"),
         ({"clock": [f"{(23 + n // 30) % 24}:{n % 30:02}" for n in range(60)]}, "write them as 2024-01-31"),
     ],
-    ids=["parts", "years", "weeks that start again", "words", "clock"],
+    ids=["parts", "years", "a counter", "weeks that start again", "words", "clock"],
 )
 def test_rows_that_go_against_what_may_be_their_time_are_refused(convert, written, columns, fix):
     assert convert(written(csv_of(**columns, load=LOADS)), "timeseries", target="load").values("load") == LOADS
@@ -114,7 +115,7 @@ def test_rows_that_go_against_what_may_be_their_time_are_refused(convert, writte
 
 def test_a_measurement_is_not_taken_for_the_time(convert, written):
     columns = {"response_time": LOADS[::-1], "hour": [n % 24 for n in range(60)], "load": LOADS}
-    columns |= {"bytes_on_disk": [10**9 + int(load**4) for load in LOADS], "T": range(90, 30, -1)}
+    columns |= {"bytes_on_disk": [10**9 + int(load**4) for load in LOADS], "T": [90 - n / 2 for n in range(60)]}
     columns |= {"wait_time_ns": [int(load * 5e6 + 2e8) for load in LOADS], "days_left": range(60, 0, -1)}
     columns["free"] = range(2 * 10**9, 2 * 10**9 - 60 * 10**6, -(10**6))
     converted = convert(written(csv_of(**columns)), "timeseries", target="load")
