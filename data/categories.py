@@ -32,7 +32,7 @@ PLAIN: Rewrites = [(f"[{SPACES}]+", " "), ("^ | $", ""), ("([^. ])[. ]+$", r"\1"
 
 def plain(text: str) -> str:
     """Without letter case, width, stray spaces, a closing full stop, or the .0 of a whole number."""
-    return _rewritten(text.translate(NARROW).lower(), PLAIN)
+    return text.lower() if text.isascii() and text.isalnum() else _rewritten(text.translate(NARROW).lower(), PLAIN)
 
 
 def markers_of(column: Column) -> list[str]:

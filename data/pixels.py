@@ -151,10 +151,9 @@ def _shape(image: Image.Image) -> Shape:
 
 
 def _checksum(image: Image.Image) -> int:
-    """In 64 bits: one for each half."""
+    """In 64 bits: that of all its pixels, and that of the first half."""
     pixels = image.tobytes()
-    half = len(pixels) // 2
-    return google_crc32c.value(pixels[:half]) << 32 | google_crc32c.value(pixels[half:])
+    return google_crc32c.value(pixels) << 32 | google_crc32c.value(pixels[: len(pixels) // 2])
 
 
 def _in_eight_bits(image: Image.Image, levels: Levels | None) -> tuple[Image.Image, Levels | None]:

@@ -29,6 +29,7 @@ from tpuline.data.arrays import (
 )
 from tpuline.data.conversion import Findings, Skipped
 from tpuline.data.keys import Keys
+from tpuline.data.pitfalls import sample_of
 from tpuline.data.records import FEATURE_BYTES, PART, SHARD_BYTES
 from tpuline.data.statistics import Statistics, merge_columns
 from tpuline.job.data import Split
@@ -85,6 +86,8 @@ class Rows:
     splits: np.ndarray
     """Each row's index into SPLITS."""
     tally: Tally
+    sampled: Mapping[str, pa.Array] | None = None
+    """The columns of which the tally may get some rows."""
 
 
 @dataclass(frozen=True)
@@ -137,9 +140,9 @@ def pile_up(source: BatchSource, place: BatchId, batch: object) -> tuple[Pile, n
     ends = np.bincount(rows.splits, minlength=len(SPLITS)).cumsum()
     pile, tally = Pile(place, offsets_of(packed), [0, *ends.tolist()], random.random()), rows.tally
     tally.slot = slot_of(rows.columns)
-    # Ever fewer batches keep their samples (0 to 4, 6, 8, 12, 16...), since Beam gathers all tallies in one place.
-    if any(len(f"{number:b}".rstrip("0")) > 2 for number in place):
-        tally.samples = []
+    # Ever fewer batches are sampled (0 to 4, 6, 8, 12, 16...), since Beam gathers all tallies in one place.
+    if rows.sampled and all(len(f"{number:b}".rstrip("0")) <= 2 for number in place):
+        tally.samples = [sample_of(rows.sampled)]
     names = sum(len(name) + FEATURE_BYTES for name in rows.columns)
     for split in SPLITS:
         offsets = pile.slice(split, 0, 1)

@@ -91,7 +91,8 @@ def list_files(source: str, scratch: Path, secrets: Mapping[str, str] | None = N
     if "://" in source:
         raise BadSource(f"{shown}: a source is a path, or starts with gs:// or https://.", "Change data.source.")
     root, files = local_files(source)
-    return [checksummed(file.relative_to(root).as_posix(), file) for file in files]
+    start = len(str(root).rstrip("/")) + 1  # Path.relative_to would take as long as a photo's checksum.
+    return [checksummed(str(file)[start:], file) for file in files]
 
 
 def local_files(source: str) -> tuple[Path, list[Path]]:
@@ -109,7 +110,7 @@ def local_files(source: str) -> tuple[Path, list[Path]]:
     # Unlike Path.glob, this follows linked folders.
     found = glob.glob("**" if root == path else pattern, root_dir=root, recursive=True)  # noqa: PTH207
     refuse_table_logs(source, [*found, *(f"{log}/" for log in TABLE_LOGS if (root / log).is_dir())])
-    if files := [root / name for name in sorted(found) if not LITTER.search(name) and (root / name).is_file()]:
+    if files := [*filter(Path.is_file, (root / name for name in sorted(found) if not LITTER.search(name)))]:
         return root, files
     raise BadSource(f"{source} holds no files.", "Point data.source, which is relative to the job file, at the data.")
 

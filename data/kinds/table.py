@@ -15,7 +15,7 @@ from tpuline.data.columns import describe, measure
 from tpuline.data.conversion import Conversion, Findings
 from tpuline.data.groups import Groups, find_groups, groups_warning
 from tpuline.data.keys import Keys
-from tpuline.data.pitfalls import leaks, sample_of
+from tpuline.data.pitfalls import leaks
 from tpuline.data.precision import with_rests
 from tpuline.data.rows.batch import Batch, Block, folded
 from tpuline.data.rows.cells import TEXT
@@ -121,13 +121,8 @@ def _prepare(schema: Schema, splitting: Splitting, placed: tuple[Split, Block]) 
         splits[groups.held_out(batch.columns[groups.column]) & (given == 0)] = SPLITS.index("test")
     training = splits == 0
     statistics = {name: measure(data, name, values, training) for name, values in batch.columns.items()}
-    samples = [sample_of(batch.columns)] if data.target else []
-    keys = Keys.of(row_hashes(hashed)) if data.key else Keys()
-    return Rows(
-        with_rests(batch.columns, schema.precise),
-        splits,
-        Tally(statistics, batch.skipped, batch.findings, samples, keys),
-    )
+    tally = Tally(statistics, batch.skipped, batch.findings, keys=Keys.of(row_hashes(hashed)) if data.key else Keys())
+    return Rows(with_rests(batch.columns, schema.precise), splits, tally, batch.columns if data.target else None)
 
 
 def _skip(batch: Batch, bad: np.ndarray, reason: str) -> None:

@@ -106,6 +106,8 @@ def tidied(cells: pa.Array, missing: Sequence[str] | None, also: Sequence[str] =
     """Trimmed, and null for each marker of a missing value."""
     markers = ["", *(marker.strip().lower() for marker in ([*MISSING, *also] if missing is None else missing))]
     cells = pc.utf8_trim_whitespace(cells)
+    if (pc.min(pc.utf8_length(cells)).as_py() or 0) > max(map(len, markers)):  # As in a column of ids.
+        return cells
     marked = pc.is_in(pc.utf8_lower(cells), pa.array(markers))
     return only(cells, pc.invert(marked)) if marked.true_count else cells
 

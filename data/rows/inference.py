@@ -135,7 +135,8 @@ def _weigh(batch: Batch, name: str, data: Data, evidence: Evidence) -> None:
     evidence.present += len(present)
     probe = present.take(np.arange(0, len(present), len(present) // PROBE + 1))
     found: dict[Reading, pa.Array] = {}
-    evidence.flags += pc.is_in(pc.utf8_lower(present), pa.array([*TRUTH, "1.0", "0.0"])).true_count
+    if _flags(probe) == len(probe):
+        evidence.flags += _flags(present)
     for reading in candidates:
         if not pc.match_substring_regex(probe, LOOKS.get(reading.convention, ""), ignore_case=True).true_count:
             continue
@@ -171,6 +172,10 @@ def _plainly_fitting(cells: pa.Array, numeric: list[Reading]) -> list[Reading]:
     pointed = Reading("float", ".")
     fractions = pointed in numeric and pc.match_substring_regex(cells[:PROBE].cast(pa.string()), FRACTION).true_count
     return [pointed] if fractions and read_plainly(cells, pointed) else []
+
+
+def _flags(cells: pa.Array) -> int:
+    return pc.is_in(pc.utf8_lower(cells), pa.array([*TRUTH, "1.0", "0.0"])).true_count
 
 
 def _largest(numbers: pa.Array) -> list[float]:
