@@ -101,7 +101,7 @@ def _lines(record: Record, summary: dict, stack: str | None) -> list[tuple[str, 
         ("Repeats", record.again and f"run {record.again}"),
         ("Score", figures(evaluation.metrics)),
         (
-            "Unseen groups",
+            "New groups",
             unseen and unseen.examples and f"{figures(unseen.metrics)} (of '{unseen.column}')",
         ),
         ("Baseline", evaluation.baseline and f"{figures(evaluation.baseline)} ({evaluation.baseline_name})"),

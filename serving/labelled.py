@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,11 @@ from tpuline.data.rows.batch import folded
 from tpuline.data.rows.files import FORMATS
 from tpuline.data.series.calendar import spelled
 from tpuline.data.sources import local_files
+from tpuline.data.trained import ColumnReader
 from tpuline.job.card import Card
 from tpuline.job.data import KINDS, Data, Splits
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.manifest import Column, Manifest
+from tpuline.job.manifest import SPLITS, Column, Manifest
 from tpuline.models.tasks import task_of
 from tpuline.models.tasks.base import Arrays, NotComparable
 from tpuline.models.tasks.next_token import EXAMPLES
@@ -105,16 +106,27 @@ class LabelledFiles:
                 )
             names = dict(zip([*found.features, *found.targets], [*trained.features, *trained.targets], strict=False))
         else:
+            self._count_unknown(found)
             names, found = {}, self._as_seen(found)
         spelt = {folded(names.get(column.name, column.name)): column.name for column in found.columns}
         if absent := [name for name in self.by if folded(name) not in spelt or found.kind == "text"]:
             raise BadInput(f"--by: {self.source} has no column '{absent[0]}'. {suggest(absent[0], spelt.values())}")
         beside = {spelt[folded(name)]: name for name in self.by}
         with closing(Reader(bucket, found, self.scratch / "shards", beside=[*beside])) as reader:
-            for batch in stored_examples(reader, "train"):
+            # Folders of images may name splits.
+            for batch in chain.from_iterable(
+                stored_examples(reader, split) for split in SPLITS if found.examples[split]
+            ):
                 columns = {names.get(name, name): values for name, values in batch.columns.items()}
                 by = {beside[name]: _as_written(found.column(name), values) for name, values in batch.by.items()}
                 yield Labelled(columns, batch.added, by)
+
+    def _count_unknown(self, found: Manifest) -> None:
+        inputs = {each.name: each for each in task_of(self.card.manifest).features if each.type == "category"}
+        for column in (column for column in found.columns if column.name in inputs):
+            reader = ColumnReader(inputs[column.name], self.unknown_values)
+            for value, count in zip(column.vocabulary, column.counts, strict=True):
+                reader.text(value, count)
 
     def _as_seen(self, found: Manifest) -> Manifest:
         try:

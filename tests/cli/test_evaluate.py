@@ -139,6 +139,16 @@ def test_a_forecast_that_repeats_the_last_value_errs_by_the_step(tmp_path):
     assert evaluated(saved(tmp_path, series({"b": 3})), "--by", "day")[0]["slices"][0]["value"] == "2024-01-09"
 
 
+def test_a_series_is_read_as_its_training_data_was_and_its_unknown_values_are_named(tmp_path):
+    def written(rows):
+        return saved(tmp_path, rows.assign(day=rows.day.dt.strftime("%d/%m/%Y")))
+
+    data = converted(tmp_path, "timeseries", written(series({"a": 2})), target="sold")
+    served(data.export(data.model(kernel_initializer="zeros")))
+    (found,) = evaluated(written(series({"b": 3})[:12]))
+    assert found["metrics"]["mae"] == 3 and "'b' (12)" in found["warnings"][0]
+
+
 def test_a_panel_is_scored_on_each_window_with_a_whole_history_by_series(tmp_path):
     options = {"series": "shop", "horizon": 2, "window": 16}
     data = converted(tmp_path, "timeseries", saved(tmp_path, series({"a": 1, "b": 2})), **options)
@@ -173,6 +183,16 @@ def test_images_are_scored_from_class_folders_or_a_table_and_a_generator_by_its_
     assert 0 < generator["metrics"]["loss"] < 0.25
     shutil.copytree(folder / "dark", tmp_path / "one/dark")
     assert evaluated(tmp_path / "one", "--version", 1)[0]["metrics"]["accuracy"] == 1
+    for name, classes in {"train": ["dark", "light"], "test": ["dark"]}.items():
+        for each in classes:
+            shutil.copytree(
+                folder / each,
+                tmp_path / "split" / name / each,
+                ignore=shutil.ignore_patterns("1*" if name == "train" else "[!1]*"),
+            )
+    assert (
+        evaluated(shutil.make_archive(tmp_path / "all", "zip", tmp_path / "split"), "--version", 1)[0]["examples"] == 49
+    )
     (folder / "labels.csv").write_text(
         "file,label\ndark/0.png,dark\ndark/1.png,light\nlight/0.png,light\nlight/1.png,light\n"
     )
