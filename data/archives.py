@@ -20,7 +20,8 @@ MAX_GROWTH, ALWAYS_UNPACKED = 200, 2**28
 """Past so many bytes, no real data is so many times the size of its archive."""
 ARCHIVE = re.compile(r"(?i)\.(zip|tgz|tar(\.(gz|bz2|xz))?)$")
 DOCUMENT = re.compile(
-    r"(?i)(^|/)(readme|licen[cs]e|notes?|info|about|citation|description|changelog)(\.txt)?$|\.(md|pdf|html?|docx?|md5|sha\d*)$"
+    r"(?i)(^|/)(readme|licen[cs]e|notes?|info|about|citation|description|changelog)(\.txt)?$"
+    r"|\.(md|rst|cff|pdf|html?|docx?|md5|sha\d*)$"
 )
 DAMAGE = zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, NotImplementedError
 

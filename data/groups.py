@@ -84,9 +84,7 @@ def _may_hold_out(data: Data, name: str, features: Sequence[str]) -> bool:
 
 
 def groups_warning(name: str, held_out: bool) -> Problem:
-    why = (
-        "Its values repeat across the splits and carry the target, so a model can score well by learning them by heart."
-    )
+    why = "Its values repeat across the splits and carry the target, so a model can score by learning them by heart."
     fix = f"If new data has other values of it, set data.key to [{name}]."
     if held_out:
         why += " All the rows of some values are therefore in the test split, and are scored apart."

@@ -54,7 +54,5 @@ class Twins:
             )
             yield Problem(where="data.source", why=why, fix="Remove the copies, and conversion is quicker.")
         if self.disputed:
-            why = (
-                f"Pictures that are in more than one class are left out, with all their copies: {len(self.disputed):,}."
-            )
+            why = f"Pictures in more than one class are left out, with all their copies: {len(self.disputed):,}."
             yield Problem(where="data.source", why=why, fix="Keep each in one class.")

@@ -93,7 +93,7 @@ class ColumnReader:
         own = self.spelling.decimal or "."
         other, faults = "," if own == "." else ".", {}
         if not pa.types.is_string(cells.type):
-            usual = others = _floats(cells.cast(pa.float64(), safe=False))
+            usual = _floats(cells.cast(pa.float64(), safe=False))
             infinite = abs(usual) > FLOAT32_MAX
             faults["is not a number"] = infinite & ~(np.isinf(usual) & (self.column.special == "infinities"))
             return Read(np.where(infinite | np.isin(usual, [*self.sentinels]), np.nan, usual), faults)
@@ -129,10 +129,8 @@ class ColumnReader:
         usual, others = (read_floats(tidy, mark) for mark in marks)
         faults = {"is not a number": _lost(tidy, pc.coalesce(usual, others))[places]}
         if own := self.spelling.currency:
-            named = currencies_of(tidy).to_pylist()
-            faults[f"is not in {own}"] = np.array([bool(each) and not same_currency(each, own) for each in named])[
-                places
-            ]
+            foreign = [bool(each) and not same_currency(each, own) for each in currencies_of(tidy).to_pylist()]
+            faults[f"is not in {own}"] = np.array(foreign)[places]
         return _floats(usual)[places], _floats(others)[places], faults
 
     def _fits(self, numbers: np.ndarray) -> np.ndarray:
@@ -145,9 +143,8 @@ class ColumnReader:
         return 2 * self._fits(numbers) + ((self.column.type == "integer") & (numbers == np.rint(numbers)))
 
     def _times(self, cells: pa.Array) -> Read:
-        _, order, first_year, zone = reading = Reading(
-            "time", self.spelling.date_order, self.spelling.first_year, self.spelling.zone
-        )
+        order, first_year, zone = self.spelling.date_order, self.spelling.first_year, self.spelling.zone
+        reading = Reading("time", order, first_year, zone)
         if pa.types.is_string(cells.type) and (plain := read_plainly(unmarked(cells, self.spelling.missing), reading)):
             return Read(_floats(plain))
         coded = cells.cast(pa.string()).dictionary_encode(null_encoding="encode")

@@ -15,7 +15,7 @@ from tpuline.data.rows.zones import offsets
 TIME = pa.timestamp("us")
 MONTHS = ["january", "february", "march", "april", "may", "june"]
 MONTHS += ["july", "august", "september", "october", "november", "december"]
-MONTH_NAMES = pa.array([*MONTHS, *(month[:3] for month in MONTHS), *(month[:4] for month in MONTHS)])
+MONTH_NAMES = [*MONTHS, *(month[:3] for month in MONTHS), *(month[:4] for month in MONTHS)]
 FIRST_YEAR = 1969
 """Of the hundred in which two-digit years lie, unless a column shows otherwise."""
 FIRST_PAST_YEAR = 1936
@@ -199,7 +199,7 @@ def _dates(parts: Mapping[str, pa.Array], orders: Sequence[str], first_year: int
     a_digits, b_digits, c_digits = (
         pc.if_else(pc.ascii_is_decimal(parts[name]), pc.binary_length(parts[name]), 0).to_numpy() for name in "abc"
     )
-    a_name, b_name = (pc.index_in(parts[name], MONTH_NAMES).fill_null(-1).to_numpy() for name in "ab")
+    a_name, b_name = (pc.index_in(parts[name], pa.array(MONTH_NAMES)).fill_null(-1).to_numpy() for name in "ab")
     a, b = np.where(a_name < 0, a, a_name % 12 + 1), np.where(b_name < 0, b, b_name % 12 + 1)
     no_day, one, year_first = c_digits == 0, np.ones_like(a), (a_digits == 4) | _is(parts["year_first"], "'")
     for order in orders:

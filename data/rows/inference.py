@@ -67,10 +67,8 @@ def infer_readings(
     best = {name: _best(found, _candidates(data, data.types.get(name))) for name, found in evidence.items()}
     shown = {name: fitting[0].convention for name, fitting in best.items() if len(fitting) == 1}
     earlier = {name: {each.decimal, each.date_order} for name, each in data.settled.items()}
-    changed, readings = (
-        {convention for name, convention in shown.items() if convention not in earlier.get(name, ())},
-        {},
-    )
+    changed = {convention for name, convention in shown.items() if convention not in earlier.get(name, ())}
+    readings = {}
     for name, fitting in best.items():
         disputes = [found for pair, found in evidence[name].disputes.items() if pair <= set(fitting)]
         reading = _chosen(fitting, evidence[name], disputes, [changed, earlier.get(name, set()), {*shown.values()}])

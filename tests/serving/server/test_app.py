@@ -56,7 +56,7 @@ def test_the_server_predict_and_the_saved_model_agree_on_raw_values(table, expor
     changes = [{}, dict.fromkeys(ROW), {"Size (m²)": -999, "town": " Zu\u0308rich", "sold": "30 Jan 2020"}]
     changes += [{"Size (m²)": "1.5", "town": "Basel", "floor": 1.0, "lift": "FALSE", "sold": "2020-01-09T06:00+01:00"}]
     rows = [ROW | change for change in changes]
-    cells = {name: [row[name] for row in rows] for name in ROW} | {"floor": [2, None, 2, 1]}
+    cells = {name: [row[name] for row in rows] for name in ROW} | {"floor": [2, None, 2, 1], "id": range(4)}
     from_file = predicted(export, write_csv(tmp_path / "rows.csv", cells))["predictions"]
     seconds = np.array(["2020-01-05", "1970", "2020-01-30", "2020-01-09T05"], "datetime64[s]").astype(float)
     tensors = {"Size (m²)": [2.5, math.nan, math.nan, 1.5], "town": ["Bern", "", "Zürich", "Basel"]}

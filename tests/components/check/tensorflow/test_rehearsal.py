@@ -340,7 +340,7 @@ def test_a_model_that_would_export_but_not_score_a_last_batch_of_one_is_refused(
         rehearse("""
         class Pairs(keras.Layer):
             def call(self, x):
-                return tf.reshape(tf.cumsum(tf.reshape(x, [-1, 20]), axis=1), [-1, 10])
+                return tf.reshape(tf.nn.softsign(tf.reshape(x, [-1, 20])) @ tf.eye(20), [-1, 10])
 
         def build(spec):
             return chain(spec, Pairs())
