@@ -14,20 +14,18 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 from pillow_heif import register_heif_opener
 
 from tpuline.job.data import Data
+from tpuline.job.manifest import JPEG_QUALITY, Shape
 
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 128 * 2**20
 MAX_USUAL_SIDE = 512
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF", "HEIF")
-JPEG_QUALITY = 95
 SIDEWAYS = (5, 6, 7, 8)
 SIGNED, GDAL_NO_DATA = 2, 42113
 NO_DATA, NO_DATA_MARKS = 1e30, (-9999, -32768, -99999)
 FAINT = 0.25
 """Numbers that fill less of a usual scale get one of their own."""
 
-Shape = tuple[int, int, int]
-"""Height, width and channels."""
 Levels = tuple[float, float]
 
 # Pillow warns of sizes that are refused here by name, and of damaged metadata that does no harm.

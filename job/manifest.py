@@ -19,6 +19,10 @@ REVISION = 3
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 Task = Literal["regression", "classification", "language", "next_token", "unlabelled"]
 Compression = Literal["", "GZIP", "ZLIB"]
+Shape = tuple[int, int, int]
+"""An image's height, width and channels."""
+JPEG_QUALITY = 95
+"""Of a JPEG that conversion resized."""
 TEXT_RUN = 1024
 """The characters in each record of a text. Only a split's last record has fewer."""
 ONE_HOT_CATEGORIES = 100
@@ -102,7 +106,7 @@ class Manifest(Stored):
     time: str | None = None
     window: int | None = None
     panel: Panel | None = None
-    image_shape: tuple[int, int, int] | None = None
+    image_shape: Shape | None = None
     pretrained: Snapshot | None = None
     """The model that it was made for."""
     tokens: int | None = None

@@ -5,7 +5,7 @@ from functools import partial
 
 import tensorflow as tf
 
-from tpuline.data.pixels import JPEG_QUALITY, Shape
+from tpuline.job.manifest import JPEG_QUALITY, Shape
 from tpuline.models.viewing import as_viewed, is_sideways, orientation, upright
 
 REDUCTIONS = (1, 2, 4, 8)

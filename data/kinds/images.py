@@ -31,7 +31,6 @@ from tpuline.data.pixels import (
     MAX_PIXELS,
     BadImage,
     Levels,
-    Shape,
     check_bytes,
     encoded,
     levels_for,
@@ -45,7 +44,7 @@ from tpuline.data.sources import SourceFile
 from tpuline.data.splits import split_by_hash
 from tpuline.job.data import ColumnType, Data, Split, Splits
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS, Manifest
+from tpuline.job.manifest import SPLITS, Manifest, Shape
 from tpuline.job.spelling import Spelling
 from tpuline.job.verdict import Problem
 

@@ -354,7 +354,7 @@ def test_on_gpus_what_only_a_tpu_refuses_is_a_warning(rehearse):
     source = """
         class Halve(layers.Layer):
             def call(self, x):
-                return tf.while_loop(lambda x: tf.reduce_max(x) > 1, lambda x: [x / 2], [x])[0]
+                return tf.while_loop(lambda x: tf.reduce_max(x) > 1, lambda x: [tf.where(x > 1, x / 2, x)], [x])[0]
 
         def build(spec):
             turn = [layers.Reshape((*spec.input_shape, 1)), layers.RandomRotation(0.1, name="turn")]
