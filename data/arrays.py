@@ -41,6 +41,14 @@ def numbers_of(values: pa.Array) -> np.ndarray:
     return (values.fill_null(0) if values.null_count else values).to_numpy()
 
 
+def floats_of(values: pa.Array) -> np.ndarray:
+    """As float64, with NaN for null. Times keep their fractions of a second."""
+    timed = pa.types.is_timestamp(values.type)
+    numbers = numbers_of(values.view(pa.int64())) / 10**6 if timed else numbers_of(values).astype(np.float64)
+    numbers[absent(values)] = np.nan
+    return numbers
+
+
 def array_of(numbers: np.ndarray, missing: np.ndarray | None = None) -> pa.Array:
     """The reverse of `numbers_of`."""
     if numbers.ndim == 1:
@@ -51,6 +59,11 @@ def array_of(numbers: np.ndarray, missing: np.ndarray | None = None) -> pa.Array
 
 def absent(values: pa.Array) -> np.ndarray:
     return values.is_null().to_numpy(False) if values.null_count else np.zeros(len(values), bool)
+
+
+def unread(cells: pa.Array, values: pa.Array) -> np.ndarray:
+    """Which cells hold something, and gave no value."""
+    return absent(values) & ~absent(cells)
 
 
 def checksums_of(values: pa.BinaryArray) -> np.ndarray:

@@ -32,8 +32,10 @@ def read_queries(
     if not paths:
         wanted = "images" if card.manifest.image_shape else f"a file with the columns {', '.join(card.inputs)}"
         raise BadInput(f"Give {wanted} after the model's name.")
-    files = [file for path in paths for file in local_files(str(path))[1]]
-    files = files if card.manifest.kind in ("images", "tfrecords") else files_of_rows(paths)
+    if card.manifest.kind in ("images", "tfrecords"):
+        files = [file for path in paths for file in local_files(str(path))[1]]
+    else:
+        files = files_of_rows(paths)
     places, parts, empty = list[Place](), list[dict[str, np.ndarray]](), True
     for file in files:
         for found, columns in _read(card, file, keep, unknown):

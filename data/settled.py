@@ -49,7 +49,7 @@ def _respellings(was: Column, now: Column) -> dict[str, str]:
     """The values that the model knows under other names."""
     if len(was.vocabulary) > MAX_CATEGORIES:
         return {}
-    flags = ["0", "1"] if now.type == "integer" and 0 <= (now.min or 0) <= (now.max or 0) <= 1 else []
+    flags = ["0", "1"] if now.is_flag else []
     known, spellings = Categories(was), {value: value for value in now.vocabulary or flags} | now.spelling.values
     found = {stored: known.find(spelt) for spelt, stored in spellings.items() if known.has_seen(spelt)}
     return {stored: usual for stored, usual in found.items() if usual and usual != stored and stored not in known.exact}

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tpuline.data.arrays import absent, numbers_of
+from tpuline.data.arrays import absent, floats_of, unread
 from tpuline.data.categories import TRUTH, Categories, Unknown, markers_of, sentinels_of
 from tpuline.data.rows import numbered_times as numbered
+from tpuline.data.rows.batch import THOUSANDS_OR_NOT
 from tpuline.data.rows.cells import (
     FLOAT32_MAX,
     NO_NUMBER,
@@ -26,7 +27,6 @@ from tpuline.data.rows.special import read_vectors, without_infinities
 from tpuline.data.rows.special_times import read_periods
 from tpuline.job.manifest import Column
 
-THOUSANDS_OR_NOT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 USUAL_MARKS = {";": ",", ",": "."}
 """By a file's separator, the decimal mark that goes with it."""
 MARGIN = 10
@@ -53,7 +53,6 @@ class ColumnReader:
         self.categories, self.markers = Categories(column), markers_of(column)
         sentinels = [each for each in sentinels_of(self.markers) if abs(each) <= FLOAT32_MAX]
         self.sentinels = set() if column.type == "time" else {*sentinels, *np.array(sentinels, np.float32).tolist()}
-        self.is_flag = column.type == "integer" and 0 <= (column.min or 0) <= (column.max or 0) <= 1
 
     def __call__(self, cells: pa.Array, separator: str = "") -> Read:
         if self.column.type in ("category", "text"):
@@ -61,7 +60,7 @@ class ColumnReader:
         if self.column.special == "vector" or self.column.length > 1:
             tidy = self._tidy(cells)
             vectors = read_vectors(tidy, self.column.length)
-            return Read(_floats(vectors), {f"is not a list of {self.column.length} numbers": _lost(tidy, vectors)})
+            return Read(floats_of(vectors), {f"is not a list of {self.column.length} numbers": unread(tidy, vectors)})
         return self._times(cells) if self.column.type == "time" else self._numbers(cells, separator)
 
     @property
@@ -93,15 +92,15 @@ class ColumnReader:
         own = self.spelling.decimal or "."
         other, faults = "," if own == "." else ".", {}
         if not pa.types.is_string(cells.type):
-            usual = _floats(cells.cast(pa.float64(), safe=False))
+            usual = floats_of(cells.cast(pa.float64(), safe=False))
             infinite = abs(usual) > FLOAT32_MAX
             faults["is not a number"] = infinite & ~(np.isinf(usual) & (self.column.special == "infinities"))
             return Read(np.where(infinite | np.isin(usual, [*self.sentinels]), np.nan, usual), faults)
         if own == "." and (
             plain := read_plainly(tidy := unmarked(cells, self.spelling.missing), Reading("float", "."))
         ):
-            usual = _floats(plain)
-            others = np.where(_matching(tidy, THOUSANDS_OR_NOT), np.rint(1000 * usual), usual)
+            usual = floats_of(plain)
+            others = np.where(_matching(tidy, f"^[-+]?{THOUSANDS_OR_NOT}$"), np.rint(1000 * usual), usual)
         else:
             usual, others, faults = self._spelt_numbers(cells, own, other)
         differ, merits = abs(usual - others) > 0, self._merit(others) - self._merit(usual)
@@ -123,15 +122,15 @@ class ColumnReader:
         tidy, places = self._tidy(coded.dictionary), coded.indices.to_numpy()
         if self.column.special == "infinities":
             tidy = without_infinities(tidy)
-        if self.is_flag:
+        if self.column.is_flag:
             truths = pa.array([str(int(truth)) for truth in TRUTH.values()])
             tidy = pc.coalesce(truths.take(pc.index_in(pc.utf8_lower(tidy), pa.array(TRUTH))), tidy)
         usual, others = (read_floats(tidy, mark) for mark in marks)
-        faults = {"is not a number": _lost(tidy, pc.coalesce(usual, others))[places]}
+        faults = {"is not a number": unread(tidy, pc.coalesce(usual, others))[places]}
         if own := self.spelling.currency:
             foreign = [bool(each) and not same_currency(each, own) for each in currencies_of(tidy).to_pylist()]
             faults[f"is not in {own}"] = np.array(foreign)[places]
-        return _floats(usual)[places], _floats(others)[places], faults
+        return floats_of(usual)[places], floats_of(others)[places], faults
 
     def _fits(self, numbers: np.ndarray) -> np.ndarray:
         """Whether each is of the size of the training values."""
@@ -146,38 +145,27 @@ class ColumnReader:
         order, first_year, zone = self.spelling.date_order, self.spelling.first_year, self.spelling.zone
         reading = Reading("time", order, first_year, zone)
         if pa.types.is_string(cells.type) and (plain := read_plainly(unmarked(cells, self.spelling.missing), reading)):
-            return Read(_floats(plain))
+            return Read(floats_of(plain))
         coded = cells.cast(pa.string()).dictionary_encode(null_encoding="encode")
         tidy, places = self._tidy(coded.dictionary), coded.indices.to_numpy()
         by_order = {each: read_times(tidy, each, first_year, zone) for each in {order, "", *ORDERS}}
         dated = ~np.all([*map(absent, by_order.values())], axis=0)
         values = pc.coalesce(by_order[order], by_order[""], self._other_times(only(tidy, pa.array(~dated))))
-        lost = _lost(tidy, values)
+        lost = unread(tidy, values)
         faults = {"is not a date": lost & ~dated, "fits more than one order of day, month and year": lost & dated}
         two_way = ~absent(by_order[order]) & absent(by_order[""])
         foreign = absent(by_order[order]) & ~absent(by_order[""])
         faults = {fault: rows[places] for fault, rows in faults.items()}
-        return Read(_floats(values)[places], faults, two_way[places], foreign[places])
+        return Read(floats_of(values)[places], faults, two_way[places], foreign[places])
 
     def _other_times(self, tidy: pa.Array) -> pa.Array:
-        numbers = _floats(pc.coalesce(read_floats(tidy, "."), read_floats(tidy, ",")))
+        numbers = floats_of(pc.coalesce(read_floats(tidy, "."), read_floats(tidy, ",")))
         found = [read_periods(only(tidy, pa.array(np.isnan(numbers))), self.spelling.first_year)]
         if self.column.special == "digits":
             found.append(numbered.from_digits(pc.replace_substring_regex(tidy, r"\.0+$", "")))
         if self.column.special == "serials" or not (self.spelling.unit or abs(self.column.min or 0) < NEAR_1970):
             found.append(numbered.from_serials(numbers))
         return pc.coalesce(*found, numbered.from_unix(numbers, self.spelling.unit))
-
-
-def _floats(values: pa.Array) -> np.ndarray:
-    timed = pa.types.is_timestamp(values.type)
-    numbers = numbers_of(values.view(pa.int64())) / 1e6 if timed else numbers_of(values).astype(np.float64)
-    numbers[absent(values)] = np.nan
-    return numbers
-
-
-def _lost(cells: pa.Array, values: pa.Array) -> np.ndarray:
-    return absent(values) & ~absent(cells)
 
 
 def _matching(cells: pa.Array, pattern: str) -> np.ndarray:

@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from tpuline.data.categories import Unknown
 from tpuline.data.pixels import BadImage, normalised
+from tpuline.data.rows.batch import THOUSANDS_OR_NOT
 from tpuline.data.rows.cells import FLOAT32_MAX
 from tpuline.data.trained import ColumnReader
 from tpuline.job.card import Card
@@ -25,7 +26,7 @@ Reader = Callable[[list[Any]], list[Any]]
 
 PLAIN = (float, int)
 YEAR_FIRST = re.compile(r"\d{4}[-/]\d\d[-/]\d\d")
-NUMBER = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d++\.?\d*+(e[-+]?\d+)?", re.ASCII)
+NUMBER = re.compile(rf"-?(?!{THOUSANDS_OR_NOT}$)\d++\.?\d*+(e[-+]?\d+)?", re.ASCII)
 """One that every decimal mark reads alike."""
 
 
@@ -58,6 +59,7 @@ class _Numbers:
         self.reader = ColumnReader(column.model_copy(update={"length": 1, "special": special})) if column else None
         self.sentinels = self.reader.sentinels if self.reader else ()
         self.dated = bool(column and column.type == "time")
+        self.is_flag = bool(column and column.is_flag)
         self.zoned = bool(column and column.spelling.zone)
         # Such numbers are not Unix seconds.
         self.as_spelt = special in ("serials", "digits")
@@ -68,7 +70,7 @@ class _Numbers:
             if type(value) in PLAIN and abs(value) <= FLOAT32_MAX and not self.as_spelt:
                 if value in self.sentinels:
                     numbers[index] = math.nan
-            elif isinstance(value, list | dict) or (type(value) is bool and not (self.reader and self.reader.is_flag)):
+            elif isinstance(value, list | dict) or (type(value) is bool and not self.is_flag):
                 raise self._refusal(index, value)
             elif value is None or value != value:
                 numbers[index] = math.nan

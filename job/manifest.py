@@ -76,6 +76,10 @@ class Column(Part):
     as_viewed: bool = Field(default=False, exclude_if=not_)
     """Some of its images, in a user's own records, must be turned upright or laid on white."""
 
+    @property
+    def is_flag(self) -> bool:
+        return self.type == "integer" and 0 <= (self.min or 0) <= (self.max or 0) <= 1
+
 
 class Shard(Part):
     path: str

@@ -19,6 +19,8 @@ BLOCK = 4 * 2**20
 """About how much of a file becomes one batch."""
 MAX_COLUMNS = 10_000
 MAX_BLANK_LINES = 100_000
+THOUSANDS_OR_NOT = r"[1-9]\d{0,2}\.\d{3}"
+"""A number that the two decimal marks read differently."""
 
 
 @dataclass
@@ -87,7 +89,7 @@ def as_cells(table: pa.Table) -> dict[str, pa.Array]:
 
 def unmistakable(number: float) -> str:
     """1.125 gets a fourth decimal, since it could else be read as 1125."""
-    return (text := repr(number)) + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
+    return (text := repr(number)) + "0" * bool(re.fullmatch(f"-?{THOUSANDS_OR_NOT}", text))
 
 
 def as_text(values: list[object]) -> pa.Array:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tpuline.data.arrays import absent, numbers_of
+from tpuline.data.arrays import numbers_of, unread
 from tpuline.data.categories import MISSING, NARROW, sentinels_of
 from tpuline.data.rows.dates import TIME, read_times
 from tpuline.data.rows.numbered_times import from_unix
@@ -24,6 +24,7 @@ CURRENCY_CODES = (
     "AED ARS AUD BDT BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KES KRW KWD MAD MXN "
     "MYR NGN NOK NZD PEN PHP PKR PLN QAR RMB RON RSD RUB SAR SEK SGD THB TRY TWD UAH USD VND ZAR"
 )
+_CODES = {*CURRENCY_CODES.split()}
 _CODE = f"(?:{CURRENCY_CODES.replace(' ', '|')})"
 _SIGN = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿₫₴₦₱]|zł|Kč|Ft|lei|(?:kr|Kr|Rs|Fr)\.?)"
 CURRENCY = f"(?:{_SIGN}|(?i:{_CODE}))"
@@ -58,7 +59,7 @@ def read_cells(cells: pa.Array, reading: Reading, missing: Sequence[str] | None)
         distinct = cells.cast(pa.string()).dictionary_encode()
         tidy = tidied(distinct.dictionary, missing, NO_NUMBER)
         values = read_tidy(tidy, reading).take(distinct.indices)
-        unreadable = absent(values) & ~absent(tidy.take(distinct.indices))
+        unreadable = unread(tidy.take(distinct.indices), values)
     return _without_sentinels(values, missing) if missing and reading.numeric else values, unreadable
 
 
@@ -149,7 +150,7 @@ def currencies_of(cells: pa.Array) -> pa.Array:
 
 def same_currency(one: str, other: str) -> bool:
     """A sign such as $ or kr may be that of many codes."""
-    codes = {one, other} & {*CURRENCY_CODES.split()}
+    codes = {one, other} & _CODES
     return one == other or (len(codes) == 1 and not codes & {"EUR", "GBP", "INR"})
 
 

@@ -59,8 +59,8 @@ def read_source(file: SourceFile, data: Data) -> Iterator[Block]:
 def read_file(path: Path, name: str, data: Data) -> Iterator[Block]:
     """Cells are text or numbers. A column that the job names has the job's spelling."""
     with explained(name, data.encoding):
-        # Some programs give text a workbook's name.
-        reader = MARKS.get(first_bytes(path, 4)) or (_format(name) or "workbook").replace("workbook", "delimited")
+        named = _format(name)  # Some programs give text a workbook's name.
+        reader = MARKS.get(first_bytes(path, 4)) or (named if named and named != "workbook" else "delimited")
         for block in import_module(f"tpuline.data.rows.{reader}").read(path, name, data):
             yield partial(_parse, block, name, data)
 

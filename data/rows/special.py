@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tpuline.data.arrays import absent, array_of, checksums_of, numbers_of
+from tpuline.data.arrays import absent, array_of, checksums_of, numbers_of, unread
 from tpuline.data.categories import MISSING
 from tpuline.data.conversion import ALWAYS_LET_BY, MAX_BAD, Findings
 from tpuline.data.rows.batch import folded
@@ -181,7 +181,7 @@ def read_special(column: Plain, special: Special, data: Data) -> tuple[pa.Array,
         reading = Reading("float", (column.reading.convention or data.decimal or ".") if textual else ".")
         return read_cells(without_infinities(cells), reading, data.missing)
     values = read_vectors(cells, special.length)
-    return values, absent(values) & ~absent(cells)
+    return values, unread(cells, values)
 
 
 def without_infinities(cells: pa.Array) -> pa.Array:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tpuline.data.arrays import absent, numbers_of
+from tpuline.data.arrays import absent, floats_of, numbers_of, unread
 from tpuline.data.conversion import Findings
 from tpuline.data.rows import numbered_times as numbered
 from tpuline.data.rows.batch import folded
@@ -98,7 +98,7 @@ def read_special_time(column: Plain, special: Special, data: Data) -> tuple[pa.A
         values = numbered.from_digits(_digits(_numbers(column, data)))
     else:
         values = numbered.from_unix(_numbers(column, data), spelling.unit)
-    return values, absent(values) & ~absent(cells)
+    return values, unread(cells, values)
 
 
 def read_periods(cells: pa.Array, first_year: int) -> pa.Array:
@@ -138,7 +138,7 @@ def _numbers(column: Plain, data: Data) -> np.ndarray:
     values = column.values
     if column.reading.type == "time":
         values = read_cells(column.cells, Reading("float", data.decimal or "."), data.missing)[0]
-    return np.where(absent(values), np.nan, numbers_of(values))
+    return floats_of(values)
 
 
 def _digits(numbers: np.ndarray) -> pa.Array:

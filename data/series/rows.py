@@ -78,13 +78,6 @@ def series_keys(columns: Mapping[str, pa.Array], names: list[str], rows: int) ->
     return reduce(lambda left, right: pc.binary_join_element_wise(left, right, "\0"), parts)
 
 
-def seconds_of(times: pa.Array) -> np.ndarray:
-    """As float64. Plain numbers pass."""
-    if pa.types.is_timestamp(times.type):
-        return times.view(pa.int64()).to_numpy() / 10**6
-    return times.to_numpy().astype(np.float64)
-
-
 def concatenated(parts: list[pa.RecordBatch], rows: np.ndarray) -> dict[str, pa.Array]:
     """These rows of the parts laid end to end. A part's whole dictionary does not come along."""
     columns = {}

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tpuline.data.arrays import floats_of
 from tpuline.data.conversion import Conversion, Findings, Skipped
 from tpuline.data.parallel import ordered_map
 from tpuline.data.rows.batch import Batch, Block
 from tpuline.data.rows.schema import Schema
-from tpuline.data.series.rows import concatenated, find_time, numbered_blocks, placed_rows, seconds_of, series_keys
+from tpuline.data.series.rows import concatenated, find_time, numbered_blocks, placed_rows, series_keys
 from tpuline.job.data import Split
 from tpuline.job.manifest import SPLITS
 
@@ -89,7 +90,7 @@ class Runs:
                 part = part.append_column(SERIES, numbers[first:end].repeat(np.diff(run.offsets[first : end + 1])))
                 parts.append(part.append_column(RUN, np.full(len(part), place, np.int32)))
         numbers = np.concatenate([part[SERIES].to_numpy() for part in parts])
-        times = [np.concatenate([seconds_of(part[self.time]) for part in parts])] if self.time else []
+        times = [np.concatenate([floats_of(part[self.time]) for part in parts])] if self.time else []
         columns = concatenated(parts, order := np.lexsort([*times, numbers]))
         numbers, runs, lines = (columns.pop(name).to_numpy() for name in (SERIES, RUN, LINE))
         return Rows(columns, numbers, times[0][order] if times else np.arange(len(order), dtype=float), runs, lines)
