@@ -1,16 +1,15 @@
 """On which slices a Llama of 8 billion weights fits, by `tpuline check` on its config alone. It prints Markdown.
 
-Each cell is a compilation of many minutes, and needs libtpu.
+Each cell takes a minute or more; with libtpu, many.
 """
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.check import watched_check
+from benchmarks.figures import report
 from tests.support.pretrained import chats
 from tpuline.cloud.accelerators import accelerator
 from tpuline.components.check.compiler import compiler_name
@@ -24,41 +23,39 @@ TYPES = ["v5litepod-4", "v5litepod-8", "v5litepod-16", "v6e-1", "v6e-4", "v6e-8"
 WAYS = {"LoRA, rank 8": {"lora": 8}, "All weights": {}}
 
 
-def checked(folder: Path, tpu: str, way: dict[str, int]) -> Verdict:
+def checked(folder: Path, tpu: str, way: dict[str, int]) -> tuple[Verdict, float, int]:
     """With one row of 512 tokens on each device."""
     train = {"batch_size": accelerator(tpu).replicas, "precision": "bfloat16", "remat": True}
     job = {"name": "llama", "data": {"kind": "chat", "source": "chats.jsonl"}, "model": {"pretrained": "."} | way}
     (folder / "job.yaml").write_text(json.dumps(job | {"train": train, "tpu": {"type": tpu}}))
-    command = [sys.executable, "-m", "tpuline", "check", "job.yaml", "--json"]
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | {"TPULINE_HOME": "home"}, capture_output=True, text=True
-    )
-    if "ok" not in json.loads(done.stdout or "{}"):
-        sys.exit(done.stdout + done.stderr)
-    return Verdict.model_validate_json(done.stdout)
+    return watched_check(folder)
 
 
-def cell(verdict: Verdict) -> str:
-    memory = f"{size(verdict.hbm_bytes)} of {size(verdict.hbm_limit or 0)}" if verdict.hbm_bytes else "not counted"
-    refusal = f"no ({', '.join(problem.where for problem in verdict.problems)})"
-    answer = refusal if not verdict.ok else "fits" if verdict.compiler else "not refused"
-    return f"{answer}: {memory}" + ", sharded" * (verdict.shard == "weights")
+def cell(verdict: Verdict, seconds: float) -> str:
+    assert verdict.state_bytes and verdict.hbm_bytes
+    if verdict.hbm_bytes == verdict.state_bytes:
+        return f"No: the state is {size(verdict.state_bytes)} ({seconds:.0f} s)"
+    answer = "Fits" if not verdict.too_large else "May not fit" if verdict.estimated else "No"
+    notes = [f"{answer}: {size(verdict.hbm_bytes)}", *["sharded"] * (verdict.shard == "weights")]
+    notes += [f"refused for {problem.where}" for problem in verdict.problems if not problem.too_large]
+    return f"{', '.join(notes)} ({seconds:.0f} s)"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("types", nargs="*", default=TYPES)
-    types = parser.parse_args().types
-    compiler = compiler_name()
-    print(f"The count of {compiler}, for each device." if compiler else "With no libtpu, only the state is weighed.")
-    print(f"\n| Type | {' | '.join(WAYS)} |\n{'|---' * (1 + len(WAYS))}|")
+    print(f"| Type | Each core has | {' | '.join(WAYS)} |\n{'|---' * (2 + len(WAYS))}|")
+    peaks = []
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.json").write_text(json.dumps(LLAMA_8B))
         Path(scratch, "chats.jsonl").write_text(chats(100))
-        for tpu in types:
-            print(
-                f"| {tpu} | {' | '.join(cell(checked(Path(scratch), tpu, way)) for way in WAYS.values())} |", flush=True
-            )
+        for tpu in parser.parse_args().types:
+            checks = [checked(Path(scratch), tpu, way) for way in WAYS.values()]
+            cells = " | ".join(cell(verdict, seconds) for verdict, seconds, _ in checks)
+            print(f"| {tpu} | {size(accelerator(tpu).usable_bytes)} | {cells} |", flush=True)
+            peaks += [peak for _, _, peak in checks]
+    print(f"\nMemory is for one core, by {compiler_name(accelerator(tpu)) or 'the estimate'}.")
+    report("The most that a check held of this machine's memory", max(peaks) / 1e9, "GB", at_most=6)
 
 
 if __name__ == "__main__":

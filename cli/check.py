@@ -49,7 +49,7 @@ def check(
             verdict = job_verdict(bucket, plan, manifest, largest_batch)
         verdict.warnings = [*manifest.warnings, *verdict.warnings]
         text = str(verdict)
-        if verdict.ok and verdict.compiler and not verdict.largest_batch:
+        if verdict.ok and verdict.hbm_bytes and verdict.largest_batch is None:
             text += "\n\nAdd --largest-batch to find the largest batch that fits."
     if as_json:
         print_json(verdict.model_dump())

@@ -9,6 +9,9 @@ from tpuline.job.tpu import Api, Budget, Tpu
 
 PRICES_DATED = "2026-10"
 MACHINE_ZONE = "us-central1-a"
+TOO_OLD = ("v2", "v3")
+"""JAX compiles for them, but is no longer tested on them."""
+NEED_JAX = ("v6e", "tpu7x")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Generation:
     pod_zones: tuple[str, ...] | None = None
     axes: int = 2
     """Of the grid that its chips form."""
+    reserved_gib: float = 0.25
+    """Of each replica's memory, what the runtime keeps for itself."""
     host_cores: int = 24
     """The hosts' virtual CPUs."""
     flex_usd: float | None = None
@@ -67,14 +72,17 @@ GENERATIONS = (
     Generation(
         "v2", "v2", (8, 32, 128, 256, 512), 2, 2, 16, 45, 700, BASE_IMAGE,
         ("us-central1-b", "us-central1-c", "europe-west4-a", "asia-east1-c"),
-        usd=1.31, pod_usd=1.50, pod_zones=("us-central1-a", "europe-west4-a"),
+        usd=1.31, pod_usd=1.50, pod_zones=("us-central1-a", "europe-west4-a"), reserved_gib=0.52,
     ),
     Generation(
         "v3", "v3", (8, *CORES[2:]), 2, 2, 32, 123, 900, BASE_IMAGE,
         ("us-central1-a", "us-central1-b", "europe-west4-a"),
-        usd=2.20, pod_usd=2.00, pod_zones=("europe-west4-a",),
+        usd=2.20, pod_usd=2.00, pod_zones=("europe-west4-a",), reserved_gib=0.52,
     ),
-    Generation("v4", "v4", CORES, 2, 1, 32, 275, 1200, BASE_IMAGE, ("us-central2-b",), usd=3.22, axes=3, host_cores=60),
+    Generation(
+        "v4", "v4", CORES, 2, 1, 32, 275, 1200, BASE_IMAGE, ("us-central2-b",),
+        usd=3.22, axes=3, host_cores=60, reserved_gib=1.25,
+    ),
     Generation(
         "v5e", "v5litepod", CHIPS, 1, 1, 16, 197, 859, "v2-alpha-tpuv5-lite",
         ("us-west4-a", "us-central1-a", "us-south1-a", "us-west1-c", "europe-west4-b"),
@@ -84,7 +92,7 @@ GENERATIONS = (
     Generation(
         "v5p", "v5p", CORES, 2, 1, 95, 459, 2765, "v2-alpha-tpuv5",
         ("us-east5-a", "us-central1-a", "europe-west4-b"),
-        usd=4.20, axes=3, host_cores=52, regional_usd={"europe-west4": 4.2525},
+        usd=4.20, axes=3, host_cores=52, regional_usd={"europe-west4": 4.2525}, reserved_gib=0,
         flex_usd=2.10, flex_zones=("us-east5-a",), instance=Instance("ct5p-hightpu-{}t", TPU_IMAGE),
     ),
     Generation(
@@ -92,12 +100,13 @@ GENERATIONS = (
         ("us-east1-d", "us-east5-a", "us-east5-b", "us-central1-b", "europe-west4-a", "asia-northeast1-b",
          "southamerica-west1-a", "us-south1-ai1b"),  # A project must first turn AI zones on, so that one is last.
         usd=2.70, spot_usd=1.78, regional_usd={"europe-west4": 2.97, "asia-northeast1": 3.24}, host_cores=44,
-        flex_usd=1.35, flex_zones=("us-east5-a", "asia-northeast1-b", "us-south1-ai1b"),
+        flex_usd=1.35, flex_zones=("us-east5-a", "asia-northeast1-b", "us-south1-ai1b"), reserved_gib=0.75,
         instance=Instance("ct6e-standard-{}t", TPU_IMAGE, "hyperdisk-balanced"),
     ),
     Generation(
         "tpu7x", "tpu7x", CORES, 2, 2, 192, 2307, 7380, "", ("us-central1-c",),
         usd=12.00, spot_usd=4.3325, axes=3, host_cores=56, flex_usd=6.00, flex_zones=("us-central1-c",),
+        reserved_gib=1.25,
         instance=Instance("tpu7x-standard-{}t", f"{IMAGES}/ubuntu-accel-2404-amd64-tpu-tpu7x", "hyperdisk-balanced"),
     ),
 )
@@ -127,6 +136,11 @@ class Accelerator:
     @property
     def device(self) -> str:
         return "TPU" if not self.machine else "GPU" if self.machine.gpu else "CPU"
+
+    @property
+    def usable_bytes(self) -> int:
+        """What a program may take of `hbm_bytes`."""
+        return self.hbm_bytes - int(self._family.reserved_gib * 2**30)
 
     @property
     def instance(self) -> Instance | None:
@@ -202,6 +216,7 @@ def _machine(machine: MachineType) -> Accelerator:
         gb_per_second=gpu.gb_per_second if gpu else CORE_GB_PER_SECOND * machine.cores,
         runtime="",
         zones=(MACHINE_ZONE,),
+        reserved_gib=0,
         host_cores=machine.cores // chips,
         flex_zones=(MACHINE_ZONE,) if gpu else (),
         instance=Instance(machine.name.partition("+")[0], GPU_IMAGE if gpu else CPU_IMAGE),
@@ -217,6 +232,19 @@ ZONES = sorted({zone for known in ACCELERATORS.values() for zone in known.zones}
 
 def accelerator(name: str) -> Accelerator:
     return MACHINES.get(name) or tpu_type(name)
+
+
+def on_offer(engine: str) -> list[Accelerator]:
+    """The types that are worth proposing for a job on this engine, the cheapest first."""
+    passed_over = (*TOO_OLD, *(NEED_JAX if engine != "jax" else ()))
+    types = (each for each in (*MACHINES.values(), *ACCELERATORS.values()) if each.generation not in passed_over)
+    prices = {each: usd for each in types if each.rentable and (usd := each.hourly(each.zones[0], spot=False))}
+    return sorted(prices, key=prices.__getitem__)
+
+
+def alternatives(own: Accelerator, engine: str) -> list[Accelerator]:
+    """Those with the same kind of device."""
+    return [other for other in on_offer(engine) if other != own and other.device == own.device]
 
 
 def tpu_type(name: str) -> Accelerator:

@@ -1,5 +1,6 @@
 """What the train step and a node's agent tell each other, through the bucket."""
 
+import re
 from datetime import datetime
 from typing import Literal
 
@@ -8,6 +9,8 @@ from pydantic import Field
 from tpuline.job.base import Part, Stored
 
 Phase = Literal["starting", "compiling", "training", "finished", "stopped", "failed"]
+OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|out of memory|bad_alloc|MemoryError|available HBM", re.IGNORECASE)
+"""In an error, or in a crash's last output."""
 
 
 class Assignment(Stored):
@@ -45,6 +48,8 @@ class Progress(Part):
     """In this attempt's loop, compilation excluded."""
     input_seconds: float = 0
     """The part of those in which the devices waited for data."""
+    peak_bytes: int | None = None
+    """The most memory that one of this host's devices has held. For a CPU, that of the process."""
     error: str | None = None
     retry: bool = False
     """The error is the node's, so that another node may do better."""

@@ -84,6 +84,8 @@ class Receipt(Part):
     train_seconds: float = 0
     input_wait: float | None = None
     """The share of `train_seconds` in which the devices waited for data."""
+    peak_bytes: int | None = None
+    """The most memory that one `device` held, on any node."""
     engine: str = ""
     device: str = ""
     replicas: int = 0

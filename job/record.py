@@ -8,7 +8,7 @@ from pydantic import Field
 from tpuline.job.base import Part, Stored, now
 from tpuline.job.origin import Acceptance, Commit
 from tpuline.job.receipt import Listing, Receipt
-from tpuline.job.verdict import Verdict
+from tpuline.job.verdict import Verdict, size
 
 STEPS = ("convert", "check", "train", "export", "evaluate", "release")
 NO_WORD = "It ended with no word: it was killed, ran out of memory, or KFP could not start it."
@@ -139,6 +139,15 @@ class Record(Stored):
         """With the check's and the receipt's."""
         checked = map(str, self.verdict.warnings if self.verdict else [])
         return list(dict.fromkeys([*self.warnings, *checked, *self.receipt.warnings]))
+
+    @property
+    def memory(self) -> str | None:
+        """The node's real peak beside the check's figure, where both are of the same kind of device."""
+        verdict, peak = self.verdict, self.receipt.peak_bytes
+        if not (peak and verdict and verdict.hbm_bytes and verdict.device == self.receipt.device):
+            return None
+        counted = "estimated" if verdict.estimated else "counted"
+        return f"{size(peak)} on each {verdict.unit} at its peak; the check {counted} {size(verdict.hbm_bytes)}"
 
     @property
     def step(self) -> str:

@@ -79,14 +79,18 @@ class Verdict(Stored):
     batch_size: int = 0
     """Over all replicas, like `largest_batch`."""
     compiler: str | None = None
-    """The TPU compiler that gave its word. None where the step was only lowered to XLA, or did not get that far."""
+    """The TPU compiler that gave its word. None where none did, or the step did not get that far."""
+    estimated: bool = False
+    """No TPU compiler counted the memory, so every figure of it but `state_bytes` is an estimate."""
+    state_bytes: int | None = None
+    """The weights, the optimizer's state and one batch on each core: exact, and with no padding."""
     hbm_bytes: int | None = None
     """Memory that the step needs on each core."""
     hbm_limit: int | None = None
     shard: Literal["none", "weights"] | None = None
     """On JAX, `none` or `weights`: what `train.shard` came to."""
     fits_on: list[str] = []
-    """On JAX, when the step does not fit: the cheapest types on which it does."""
+    """When the step does not fit: the cheapest types on which it does."""
     temporary_bytes: int | None = None
     largest_batch: int | None = None
     """Sought when the step does not fit, or on request. 0: no batch fits."""
@@ -94,7 +98,7 @@ class Verdict(Stored):
     """Of a sweep's space, where they differ from the job's own. They were compiled too."""
     largest_hbm_bytes: int | None = None
     tensors: list[Tensor] = []
-    """The largest, on each core: at `batch_size` or, if that does not fit, at `largest_batch`."""
+    """The largest, on each core: at `batch_size` or, if that is refused, at `largest_batch`."""
     work: StepCost | None = None
     input: InputCost | None = None
     disk: Disk | None = None
@@ -103,32 +107,44 @@ class Verdict(Stored):
     """What the check took when it was made, beyond its imports."""
     cached: bool = False
     crashed: bool = False
-    """The check's process died. The cause may be this machine, so such a verdict is not kept."""
+    """One of the check's processes died. The cause may be this machine, so such a verdict is not kept."""
+
+    @property
+    def unit(self) -> str:
+        return "core" if self.device == "TPU" else "device"
+
+    @property
+    def too_large(self) -> bool:
+        return bool(self.hbm_bytes and self.hbm_limit and self.hbm_bytes > self.hbm_limit)
 
     @property
     def summary(self) -> str:
         if not self.ok:
             return f"refused for {self.tpu}"
-        sharded = ", with the weights sharded" if self.shard == "weights" else ""
-        if self.device != "TPU":
-            return f"builds and traces for {self.tpu}{sharded}"
+        does = "compiles" if self.compiler else "lowers to XLA" if self.device == "TPU" else "builds and traces"
+        passed = f"{does} for {self.tpu}{', with the weights sharded' * (self.shard == 'weights')}"
         if self.hbm_bytes is None or self.hbm_limit is None:
-            return f"lowers to XLA{sharded}; not compiled for {self.tpu}, since libtpu is not installed"
-        return f"compiles for {self.tpu}{sharded}; {size(self.hbm_bytes)} of {size(self.hbm_limit)} on each core"
+            return f"{passed}; its memory is not known"
+        memory = f"{self._amount(self.hbm_bytes)} of {size(self.hbm_limit)} on each {self.unit}"
+        return f"{passed}; {'may not fit, at ' * self.too_large}{memory}"
+
+    def _amount(self, count: int) -> str:
+        return f"{'an estimated ' * self.estimated}{size(count)}"
 
     def __str__(self) -> str:
         lines = [f"At a batch of {self.batch_size:,}: {self.summary}."]
         if self.largest_settings:
-            needs = f": {size(self.largest_hbm_bytes)} on each core" if self.largest_hbm_bytes else ""
+            needs = f": {self._amount(self.largest_hbm_bytes)} on each {self.unit}" if self.largest_hbm_bytes else ""
             lines.append(f"The sweep's largest settings were tried too ({described(self.largest_settings)}){needs}.")
         for title, found in (("Problem", self.problems), ("Warning", self.warnings)):
             for problem in found:
                 lines += ["", f"{title}: {problem.where}", f"  why: {problem.why}", f"  fix: {problem.fix}"]
+        the = "By the estimate, the" if self.estimated else "The"
         if self.largest_batch:
-            lines += ["", f"The largest batch that fits is {self.largest_batch:,}."]
+            lines += ["", f"{the} largest batch that fits is {self.largest_batch:,}."]
         if self.tensors:
             batch = (not self.ok and self.largest_batch) or self.batch_size
-            lines += ["", f"The largest tensors on each core, at a batch of {batch:,}:"]
+            lines += ["", f"{the} largest tensors on each {self.unit}, at a batch of {batch:,}:"]
             lines += [f"  {size(each.padded_bytes):>10}  {each.shape}  {each.where}" for each in self.tensors]
         if self.unproven:
             lines += ["", "Not proven:", *(f"  - {line}" for line in self.unproven)]

@@ -117,6 +117,9 @@ class Engine(Protocol):
     def agree(self, *values: int) -> list[int]:
         """The largest of each over the hosts, which wait here for each other."""
 
+    def peak_bytes(self) -> int:
+        """The most memory that one of this host's devices has held. 0 where they keep no count, like a CPU."""
+
     def another(self) -> "Engine":
         """One with no model yet, on the same devices. What earlier ones compiled, if they are gone, is freed."""
 

@@ -3,6 +3,7 @@
 import re
 
 from tpuline.job.errors import TpulineError
+from tpuline.job.node import OUT_OF_MEMORY
 from tpuline.models.usercode import summary
 from tpuline.trainer.engine import NodeFault
 
@@ -25,20 +26,26 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     """Also where that is the cause of an error in the user's code."""
     from tensorflow import errors
 
-    if isinstance(error, errors.ResourceExhaustedError | MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
-        return True
-    return error is not None and is_out_of_memory(error.__cause__)
+    if error is None or _from_the_bucket(error):  # Its RESOURCE_EXHAUSTED is a quota.
+        return False
+    exhausted = isinstance(error, errors.ResourceExhaustedError | MemoryError) or OUT_OF_MEMORY.search(str(error))
+    return bool(exhausted) or is_out_of_memory(error.__cause__)
 
 
 def diagnose(error: Exception) -> tuple[str, bool]:
     """What to tell the user, and whether another node may do better."""
     from tensorflow import errors
 
-    if isinstance(error, TpulineError):
-        return str(error), isinstance(error, NodeFault)
+    message = str(error) if isinstance(error, TpulineError) else summary(error)
+    if isinstance(error, NodeFault):
+        return message, True
     if is_out_of_memory(error):
-        advice = "Lower train.batch_size, set train.accumulate or train.precision, or rent a larger type."
-        return f"Out of memory. {advice} {summary(error)}", False
+        return f"Out of memory. {message}", False
+    if isinstance(error, TpulineError):
+        return message, False
     lost = (errors.UnavailableError, errors.AbortedError, errors.DeadlineExceededError, errors.InternalError, OSError)
-    from_the_bucket = type(error).__module__.startswith("google.")
-    return summary(error), isinstance(error, lost) or from_the_bucket or bool(LOST_IN_JAX.search(str(error)))
+    return message, isinstance(error, lost) or _from_the_bucket(error) or bool(LOST_IN_JAX.search(str(error)))
+
+
+def _from_the_bucket(error: BaseException) -> bool:
+    return type(error).__module__.startswith("google.")

@@ -6,6 +6,7 @@ import importlib.metadata
 import logging
 import math
 import os
+import resource
 import signal
 import socket
 import sys
@@ -23,7 +24,7 @@ from tpuline.job.manifest import Manifest
 from tpuline.job.node import Assignment, Progress
 from tpuline.job.plan import Plan
 from tpuline.job.record import Record
-from tpuline.trainer.engine import Devices, NodeFault, open_engine
+from tpuline.trainer.engine import Devices, Engine, NodeFault, open_engine
 from tpuline.trainer.faults import diagnose
 from tpuline.trainer.node.host import tpu_variables
 from tpuline.trainer.node.progress import halt, halt_step, write_progress
@@ -44,6 +45,8 @@ class ProgressFile:
         self.file = file
         self.latest = Progress.model_validate_json(file.read_bytes()) if file.exists() else Progress()
         self.written = self.logged = -math.inf
+        self.peak = self.latest.peak_bytes or 0
+        self.engine: Engine | None = None
 
     def report(self, progress: Progress) -> None:
         changed, self.latest, now = progress.phase != self.latest.phase, progress, time.monotonic()
@@ -56,11 +59,18 @@ class ProgressFile:
 
     def write(self) -> None:
         self.written = time.monotonic()
-        write_progress(self.file, self.latest)
+        if self.engine:
+            self.peak = max(self.peak, process_peak() if self.engine.device == "CPU" else 0, self.engine.peak_bytes())
+        write_progress(self.file, self.latest.model_copy(update={"peak_bytes": self.peak or None}))
 
     def write_and_halt(self) -> None:
         self.write()
         halt()
+
+
+def process_peak() -> int:
+    """macOS counts it in bytes, and Linux in KiB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def tpu_environment(hosts: list[str]) -> dict[str, str]:
@@ -125,6 +135,7 @@ def work(options: argparse.Namespace, progress: ProgressFile, stop: Event) -> No
             meeting = layout.coordinator(options.node, f"{assignment.id}-{progress.latest.trial or 0}")
             port = meeting_port(bucket, meeting, first=options.worker == 0)
     engine = open_engine(plan.job, Devices(on_tpu, options.stand_in or 0, hosts, options.worker, port))
+    progress.engine = engine
     if real and (engine.replicas, engine.device) != (rented.replicas, rented.device):
         found, wanted = f"{engine.replicas} x {engine.device}", f"{rented.replicas} x {rented.device}"
         raise NodeFault(f"The machine shows {found}, and a {rented.name} has {wanted}. Does its image have the driver?")

@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,10 +22,18 @@ from tpuline.job.errors import TpulineError
 
 LOG_TAIL = 20_000
 ORPHAN_SECONDS = 1
+SIGNALLED = "Fatal Python error: "
+FATAL = re.compile(r"^F\d{4} [^\]]+\] (.+)", re.MULTILINE)
+"""How TensorFlow and libtpu log the reason for an abort."""
 
 
 class Crash(TpulineError):
     """The child ended with no answer. The message is the end of its output, with the stack of a fatal signal."""
+
+    @property
+    def last_words(self) -> str:
+        before = str(self).partition(SIGNALLED)[0]
+        return "".join((FATAL.findall(before) or before.strip().splitlines())[-1:])[:500]
 
 
 class Child:
@@ -34,6 +43,7 @@ class Child:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._line, far_end = Pipe()
         self._process = psutil.Process(start(self._line, far_end, self._log))
+        self._parent = os.getpid()
         far_end.close()
 
     @classmethod
@@ -91,7 +101,8 @@ class Child:
     def close(self) -> None:
         """End it, and all that it started."""
         kill([self._process])
-        self._process.wait()
+        if os.getpid() == self._parent:  # A fork of the parent would wait for ever.
+            self._process.wait()
         self._line.close()
         self._log.close()
 

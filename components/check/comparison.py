@@ -10,15 +10,15 @@ import psutil
 import yaml
 
 from tpuline.cloud.accelerators import (
-    ACCELERATORS,
     GENERATIONS,
     PRICES_DATED,
     accelerator,
     hourly_price,
+    on_offer,
     zones_for,
 )
 from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.regions import MACHINE_PRICES_DATED, PRICES
+from tpuline.cloud.regions import MACHINE_PRICES_DATED
 from tpuline.components.check.child import Child, Crash
 from tpuline.components.check.estimate import EFFICIENCY, Machine, estimate_input, estimate_step, machine_of
 from tpuline.components.check.step import job_verdict
@@ -57,13 +57,8 @@ LISTED = (
     *(f"{family.prefix}-{family.sizes[0]}" for family in GENERATIONS),
 )
 """Always shown. Another type is shown where it is the job's, has an earlier run, or is the one to choose."""
-CANDIDATES = (
-    *PRICES,
-    *(name for name, kind in ACCELERATORS.items() if kind.rentable and kind.generation not in ("v2", "v3")),
-)
 MARGIN = 1.5
 """Of a budget that is proposed, over the estimate."""
-NEED_JAX = ("v6e", "tpu7x")
 
 
 class Row(Part):
@@ -182,7 +177,8 @@ class Estimates:
     def choice(self) -> Choice | None:
         """At the job's own tier, spot or not. None where no type could run it."""
         own, budget = self.job.rented, self.job.budget
-        rows = [row for name in dict.fromkeys([own.type, *self.paces, *CANDIDATES]) if (row := self._usable(name))]
+        names = [own.type, *self.paces, *(each.name for each in on_offer(self.job.engine))]
+        rows = [row for name in dict.fromkeys(names) if (row := self._usable(name))]
         allowed = allowance(budget.model_copy(update={"usd": inf}), [], 1)
         timely = [row for row in rows if allowed and self._billed(row) <= allowed.seconds - allowed.notice]
 
@@ -219,11 +215,10 @@ class Estimates:
         own, kind, row = self.job.rented, accelerator(name), self._row(name)
         if row.seconds is None:
             return None
-        if name == own.type or name in self.paces:
+        if name in self.paces:
             return row
-        sold = not kind.machine or kind.machine.on_demand or own.interruptible
-        engine_suits = self.job.engine == "jax" or kind.generation not in NEED_JAX
-        return row if sold and engine_suits and self._fits(self._machine(name)) else None
+        sold = name == own.type or not kind.machine or kind.machine.on_demand or own.interruptible
+        return row if sold and self._fits(self._machine(name)) else None
 
     def _row(self, name: str) -> Row:
         job, verdict, machine, pace = self.job, self.verdict, self._machine(name), self.paces.get(name)
@@ -256,6 +251,8 @@ class Estimates:
         return (row.seconds or 0) + (pace.startup_seconds if pace else STARTUP_SECONDS)
 
     def _fits(self, machine: Machine) -> bool:
+        if machine.name == self.job.rented.type:
+            return not self.verdict.too_large
         may_shard = self.job.engine == "jax" and self.job.train.shard != "none"
         return _memory(self.verdict, machine.replicas, may_shard) <= machine.memory_bytes
 
@@ -281,8 +278,8 @@ def _title(name: str) -> str:
 def _same_step(one: Verdict, other: Verdict) -> bool:
     if not (one.work and other.work):
         return False
-    same_size = (one.batch_size, one.work.state_bytes) == (other.batch_size, other.work.state_bytes)
-    return same_size and isclose(_flops(one), _flops(other), rel_tol=0.01)
+    sizes = (one.work.state_bytes, other.work.state_bytes), (_flops(one), _flops(other))
+    return one.batch_size == other.batch_size and all(isclose(*pair, rel_tol=0.01) for pair in sizes)
 
 
 def _flops(verdict: Verdict) -> float:

@@ -1,15 +1,18 @@
-"""Starts the TPU compiler's process, where this machine has one, and finds the largest batch that it takes."""
+"""Asks the TPU's compiler for a step's memory or, where that gives no answer, estimates it with the CPU's."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from importlib.util import find_spec
 
+from tpuline.cloud.accelerators import Accelerator
 from tpuline.components.check.child import Child, Crash
 from tpuline.job.errors import TpulineError
 
+MEASURE = "tpuline.components.check.xla.measure:measure"
+DESCRIBED = "tpuline.components.check.xla.devices:described"
+STAND_INS = "tpuline.components.check.xla.devices:stand_ins"
 ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     # libtpu wants to be told what machine it is on. The topology that it compiles for is named later.
@@ -20,17 +23,11 @@ ENVIRONMENT = {
     # Its lock file guards a real chip, and would let only one check run at a time.
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
 }
-MOST_GROWTH = 64
-PATIENCE = 4
-"""Misses in a row before the steps down begin to double."""
-
-Probe = tuple[bool, float | None]
-"""Whether a size compiles, and the share of memory that it takes, where that is known."""
 
 
 @dataclass(frozen=True)
 class Compilation:
-    """Bytes are for one core. A program that failed with `needed` known was too large."""
+    """Bytes are for one device. A program that failed with `needed` known was too large."""
 
     limit: int
     needed: int | None
@@ -40,6 +37,7 @@ class Compilation:
     program: bytes = b""
     """An HloModuleProto, with the layouts that the compiler chose."""
     error: str | None = None
+    estimated: bool = False
 
     @property
     def too_large(self) -> bool:
@@ -47,62 +45,73 @@ class Compilation:
 
     @property
     def fits(self) -> bool:
-        return not (self.error or self.too_large)
+        return self.needed is not None and not (self.error or self.too_large)
 
 
-def compiler_name() -> str | None:
-    return f"libtpu {version('libtpu')}" if find_spec("libtpu") and find_spec("jax") else None
+def compiler_name(tpu: Accelerator) -> str | None:
+    """Of the one that can give its word for this type, if it is installed."""
+    return f"libtpu {version('libtpu')}" if find_spec("libtpu") and not tpu.machine else None
+
+
+class Compiler:
+    """The compilers of one check. They share a process and all its code, and differ in their devices."""
+
+    def __init__(self, process: Child, name: str | None, source: str = DESCRIBED) -> None:
+        self.process, self.source = process, source
+        self.name = name
+        """Of the TPU's compiler, for as long as it answers."""
+        self.failures: dict[str, str] = {}
+        """The last words of each that gave no answer."""
+        self._estimates: dict[bytes | str, Compilation] = {}
+
+    def compile(self, program: bytes | str, tpu: Accelerator) -> Compilation:
+        """`program` is an HloModuleProto or StableHLO. With no answer from either compiler, `needed` is None."""
+        if self.name:
+            try:
+                return self._ask(program, tpu, self.source)
+            except Crash as crash:
+                self.failures[self.name], self.name = crash.last_words, None
+        if program not in self._estimates:
+            self._estimates[program] = self._estimate(program, tpu)
+        return replace(self._estimates[program], limit=tpu.usable_bytes, estimated=True)
+
+    def _estimate(self, program: bytes | str, tpu: Accelerator) -> Compilation:
+        from tpuline.components.check.tiling import as_on_device
+
+        try:
+            compiled = self._ask(program, tpu, STAND_INS)
+            said = compiled.error
+        except Crash as crash:
+            said = crash.last_words
+        if said is None:
+            return as_on_device(compiled, tiled=not tpu.machine)
+        self.failures["XLA's compiler for the CPU"] = said
+        return Compilation(0, None)
+
+    def _ask(self, program: bytes | str, tpu: Accelerator, source: str) -> Compilation:
+        if not self.process.is_alive():
+            self.process.close()
+            self.process = Child.spawn(MEASURE, ENVIRONMENT)
+        self.process.ask(program, tpu, source)
+        try:
+            return self.process.answer()
+        except Crash:
+            self.process.close()
+            raise
 
 
 _idle: list[Child] = []
 
 
 @contextmanager
-def open_compiler() -> Iterator[Child | None]:
-    """Ask it with a generation and an HloModuleProto; it answers with a Compilation.
-
-    It takes longer to start than a small model takes to compile, so it stays for the next check.
-    """
-    if not compiler_name():
-        yield None
-        return
-    if _idle and not _idle[-1].is_alive():
-        _idle.pop().close()
-    compiler = _idle.pop() if _idle else Child.spawn("tpuline.components.check.libtpu:compile_for", ENVIRONMENT)
+def open_compiler(tpu: Accelerator) -> Iterator[Compiler]:
+    """Its process takes longer to start than a small model takes to compile, so that stays for the next check."""
+    compiler = Compiler(_idle.pop() if _idle else Child.spawn(MEASURE, ENVIRONMENT), compiler_name(tpu))
     try:
         yield compiler
     except BaseException as error:
-        if isinstance(error, Crash) or not isinstance(error, TpulineError):
-            compiler.close()  # Its next answer could be to the question that was interrupted.
-        else:
-            _idle.append(compiler)
+        if not isinstance(error, TpulineError):
+            compiler.process.close()  # Its next answer could be to the question that was interrupted.
         raise
-    _idle.append(compiler)
-
-
-def largest_size(probe: Callable[[int], Probe], start: int) -> int:
-    """A size that compiles while the next does not; 0 if 1 does not.
-
-    Memory is near to linear in the batch, so a line through the probes aims well. A miss can take a thousandth of the
-    time of a whole compilation, so the search comes down from above. Padding puts plateaus in the line: those it
-    crosses by ever longer steps.
-    """
-    low, high = 0, None
-    shares: dict[int, float | None] = {0: 0.0}
-    size, hits, misses = start, 0, 0
-    while True:
-        fits, shares[size] = probe(size)
-        low, high, hits, misses = (size, high, hits + 1, 0) if fits else (low, size, 0, misses + 1)
-        if high == low + 1:
-            return low
-        below = min(shares[low] or 0.0, 1.0)
-        if high is None:
-            size = round(low * min(max(1.1 / max(below, 1e-9), 1.25**hits), MOST_GROWTH)) + 1
-            continue
-        above, middle = shares[high] or 0.0, (low + high) // 2
-        size = low + math.ceil((high - low) * (1 - below) / (above - below)) if above > 1 else middle
-        if hits > 1:
-            size = max(size, middle)
-        elif misses:
-            size = min(size, max(high - 2 ** max(misses - PATIENCE, 0), middle))
-        size = min(max(size, low + 1), high - 1)
+    finally:
+        _idle.append(compiler.process)

@@ -11,4 +11,4 @@ def check(bucket: str, plan: str, execution: str, dataset: Input[Dataset], fit: 
 
     verdict = perform(check, open_run(bucket, plan, run, execution)).verdict
     if verdict and verdict.hbm_bytes:
-        fit.log_metric("hbm_bytes", verdict.hbm_bytes)
+        fit.log_metric("estimated_hbm_bytes" if verdict.estimated else "hbm_bytes", verdict.hbm_bytes)

@@ -49,7 +49,7 @@ def machine_of(name: str, zone: str | None = None) -> Machine:
         flops["float32"] = flops["highest"] = gpu.float32_teraflops * 1e12
     prices = kind.hourly(zone, spot=False), kind.hourly(zone, spot=True)
     shape = kind.replicas, kind.host_cores, kind.hosts
-    return Machine(name, kind.device, flops, kind.bandwidth * share, kind.hbm_bytes, *prices, *shape)
+    return Machine(name, kind.device, flops, kind.bandwidth * share, kind.usable_bytes, *prices, *shape)
 
 
 def estimate_step(work: StepCost, replicas: int, machine: Machine, precision: str) -> float:

@@ -62,6 +62,7 @@ GRADIENT_TAPE = (
     "Override compute_loss and leave the step to Keras, or take them with tpuline.gradients, which runs on both "
     "engines. Or set train.engine: tensorflow.",
 )
+COMPLEX128 = ("It computes in complex128, which a TPU lacks.", "Use complex64.")
 BY_MESSAGE = {
     "Reverse-mode differentiation does not work for lax.while_loop": UNBOUNDED_LOOP,
     "NonConcreteBooleanIndexError|size argument of jnp|Shapes must be 1D sequences of concrete": DYNAMIC_SHAPE,
@@ -151,9 +152,12 @@ def _known_cause(message: str) -> Cause | None:
 
 
 def layer_of(operation: str, model: keras.Model) -> keras.Layer | None:
-    """An operation's name is a path of layers' names. TensorFlow numbers the ones that it has seen before."""
+    """An operation's name is a path of layers' names. TensorFlow numbers the ones that it has seen before.
+
+    JAX wraps them in what it did to them, as in `transpose(jvp(dense))`.
+    """
     layers = {layer.name: layer for layer in model._flatten_layers() if not _is_cell(layer)}
-    for scope in reversed(operation.split("/")[:-1]):
+    for scope in reversed(re.split("[/()]", operation)[:-1]):
         if layer := layers.get(scope) or layers.get(re.sub(r"_\d+$", "", scope)):
             return layer
     return None

@@ -1,6 +1,7 @@
 """Reads XLA programs: the work that one does, and the tensors that it holds."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,10 +18,13 @@ VIEWS = {
     "copy-done",
     "copy-start",
     "get-tuple-element",
+    "opt-barrier",
     "parameter",
     "tuple",
     "while",
 }
+UNNAMED = re.compile(r"(jit\(bind\)/step/?)?(XLA_Args|XLA_Retvals)?")
+"""The name of an operation that no layer made, inside the call that hands a step to the compiler."""
 
 
 def parse(program: bytes) -> Any:
@@ -31,37 +35,60 @@ def step_cost(module: Any) -> StepCost:
     computations = {computation.id: computation for computation in module.computations}
     entry = computations[module.entry_computation_id]
     _, (flops, products, moved) = _evaluate(computations, entry, [])
-    parameters = entry.program_shape.parameters
-    state = sum(_bytes(parameters[alias.parameter_number]) for alias in module.input_output_alias.entries)
-    return StepCost(flops=flops, products=int(products), product_bytes=int(moved), state_bytes=state)
+    return StepCost(flops=flops, products=int(products), product_bytes=int(moved))
 
 
 def largest_tensors(module: Any, place: Callable[[str, tuple[int, ...]], str], count: int = 5) -> list[Tensor]:
     """`place` names the owner of a tensor, given the operation that made it ("" for an argument) and its shape."""
-    instructions = [instruction for computation in module.computations for instruction in computation.instructions]
-    fused = {called for each in instructions if each.opcode == "fusion" for called in each.called_computation_ids}
-    found = []
-    for computation in module.computations:
-        for each in computation.instructions if computation.id not in fused else ():
-            if each.opcode == "parameter" and computation.id == module.entry_computation_id:
-                found.append(("", each.shape))
-            elif each.opcode not in VIEWS and each.metadata.op_name not in ("", "XLA_Args", "XLA_Retvals"):
-                found += [(each.metadata.op_name, shape) for shape in _leaves(each.shape)]
+    named = [(name, shape) for name, shape in made_shapes(module) if not UNNAMED.fullmatch(name)]
+    found = [*(("", shape) for shape in held_shapes(module)), *named]
     tensors: dict[tuple[str, str], Tensor] = {}
-    for operation, shape in sorted(found, key=lambda pair: -_padded_bytes(pair[1])):
+    for operation, shape in sorted(found, key=lambda pair: -padded_bytes(pair[1])):
         where, text = place(operation, tuple(shape.dimensions)), f"{_type(shape).lower()}{list(shape.dimensions)}"
-        tensor = Tensor(where=where, shape=text, bytes=_bytes(shape), padded_bytes=_padded_bytes(shape))
+        tensor = Tensor(where=where, shape=text, bytes=plain_bytes(shape), padded_bytes=padded_bytes(shape))
         tensors.setdefault((where, text), tensor)
         if len(tensors) == count:
             break
     return list(tensors.values())
 
 
+def held_shapes(module: Any) -> list[Any]:
+    """Of the arguments and the constants, which are there for the whole step."""
+    return [
+        shape
+        for computation, each in _unfused(module)
+        if each.opcode == "constant" or (each.opcode == "parameter" and computation.id == module.entry_computation_id)
+        for shape in _leaves(each.shape)
+    ]
+
+
+def made_shapes(module: Any) -> list[tuple[str, Any]]:
+    """Of the results that are written to memory, each with the name of its operation."""
+    written = (each for _, each in _unfused(module) if each.opcode not in (*VIEWS, "constant"))
+    return [(each.metadata.op_name, shape) for each in written for shape in _leaves(each.shape)]
+
+
 def first_dynamic(module: Any) -> str | None:
     """The first operation whose result has a size that depends on the data."""
+    return _first(module, lambda shape: any(shape.is_dynamic_dimension))
+
+
+def first_of_type(module: Any, name: str) -> str | None:
+    wanted = xla_data_pb2.PrimitiveType.Value(name)
+    return _first(module, lambda shape: shape.element_type == wanted)
+
+
+def _first(module: Any, holds: Callable[[Any], bool]) -> str | None:
     entry_first = sorted(module.computations, key=lambda computation: computation.id != module.entry_computation_id)
     instructions = (each for computation in entry_first for each in computation.instructions)
-    return next((each.metadata.op_name for each in instructions if any(each.shape.is_dynamic_dimension)), None)
+    return next((each.metadata.op_name for each in instructions if holds(each.shape)), None)
+
+
+def _unfused(module: Any) -> list[tuple[Any, Any]]:
+    """Each instruction with its computation, but for those inside a fusion."""
+    pairs = [(computation, each) for computation in module.computations for each in computation.instructions]
+    fused = {called for _, each in pairs if each.opcode == "fusion" for called in each.called_computation_ids}
+    return [(computation, each) for computation, each in pairs if computation.id not in fused]
 
 
 def _evaluate(computations: dict[int, Any], computation: Any, arguments: Sequence[Any]) -> tuple[Any, np.ndarray]:
@@ -126,7 +153,7 @@ def _product(instruction: Any, left: Any, right: Any) -> np.ndarray:
         features = right.dimensions[instruction.convolution_dimension_numbers.kernel_output_feature_dimension]
         holes = math.prod(axis.base_dilation for axis in instruction.window.dimensions)
         terms = math.prod(right.dimensions) / features / holes
-    moved = sum(map(_bytes, (left, right, instruction.shape)))
+    moved = sum(map(plain_bytes, (left, right, instruction.shape)))
     return np.array([2 * terms * math.prod(instruction.shape.dimensions), 1, moved], float)
 
 
@@ -145,14 +172,14 @@ def _element_bytes(shape: Any) -> int:
     return int("".join(filter(str.isdigit, _type(shape).partition("E")[0])) or 8) // 8
 
 
-def _bytes(shape: Any) -> int:
+def plain_bytes(shape: Any) -> int:
     return math.prod(shape.dimensions) * _element_bytes(shape)
 
 
-def _padded_bytes(shape: Any) -> int:
+def padded_bytes(shape: Any) -> int:
     """The innermost dimensions grow to whole tiles."""
     if not shape.layout.tiles:
-        return _bytes(shape)
+        return plain_bytes(shape)
     sizes = [shape.dimensions[axis] for axis in shape.layout.minor_to_major]
     for axis, tile in enumerate(reversed(shape.layout.tiles[0].dimensions)):
         sizes[axis : axis + 1] = [math.ceil(math.prod(sizes[axis : axis + 1]) / tile) * tile]

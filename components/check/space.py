@@ -50,10 +50,10 @@ def add_largest(verdict: Verdict, job: Job, compile_job: Callable[[Job], Verdict
     except BadInput as error:
         raise BadInput(f"{where}: {error}") from None
     verdict.largest_settings, verdict.largest_hbm_bytes = settings, found.hbm_bytes
-    verdict.crashed = found.crashed
+    verdict.crashed |= found.crashed
     if found.shard == "weights" and "train.shard" not in settings:
         verdict.shard = found.shard
-    for problem in found.problems:
+    for problem in (*found.problems, *(warning for warning in found.warnings if warning.too_large)):
         if problem.too_large:
             why = f"{problem.why} A trial that does not fit is recorded, and the search goes on."
             verdict.warnings.append(Problem(where=where, why=why, fix=f"Narrow the space. Or: {problem.fix}"))

@@ -8,7 +8,7 @@ import re
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -20,8 +20,8 @@ from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.masking import masked
 from tpuline.cloud.processes import environment
 from tpuline.cloud.secrets import read_secrets
-from tpuline.components.check.child import Child, Crash
-from tpuline.components.check.compiler import ENVIRONMENT, compiler_name, open_compiler
+from tpuline.components.check.child import SIGNALLED, Child, Crash
+from tpuline.components.check.compiler import compiler_name, open_compiler
 from tpuline.components.check.disk import disk_problems
 from tpuline.components.check.estimate import starvation
 from tpuline.components.check.space import add_largest, check_space
@@ -44,8 +44,6 @@ from tpuline.trainer.packages.resolve import TPU_BUILD, lock_of
 REHEARSE = "tpuline.components.check.step:rehearse"
 ON_JAX = "tpuline.components.check.step:compile_on_jax"
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "-1"}
-FATAL = re.compile(r"^F\d{4} [^\]]+\] (.+)", re.MULTILINE)
-"""How TensorFlow and libtpu log the reason for an abort."""
 FRAME = re.compile(r'File "(.+)", line (\d+)')
 PYTHON_FILE = re.compile(r"\s*python[\d.]*\s+(?:-[uBO]+\s+)*((?:\./)?\w[\w./-]*\.py)(?:\s|$)")
 BARE_FILE = re.compile(r"\s*(\w[\w.-]*\.py)(?:\s|$)")
@@ -85,7 +83,7 @@ def job_verdict(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool = F
 def _stored_verdict(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool) -> Verdict:
     key = layout.verdict(_verdict_name(plan, manifest) + "-config" * _lacks_weights(bucket, manifest))
     known = bucket.find(key, Verdict)
-    if known and not (search and known.ok and known.compiler and known.largest_batch is None):
+    if known and not (search and known.ok and known.hbm_bytes and known.largest_batch is None):
         return known.model_copy(update={"cached": True})
     # A stage that is cut short leaves its temporary files.
     with TemporaryDirectory() as scratch, Child.spawn(REHEARSE, ON_THE_CPU | {"TMPDIR": scratch}) as child:
@@ -93,8 +91,9 @@ def _stored_verdict(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool
         verdict = masked(child.answer())
     rented = accelerator(plan.job.rented.type)
     verdict.tpu, verdict.device, verdict.batch_size = rented.name, rented.device, plan.job.batch_size
+    verdict.estimated |= not compiler_name(rented)
     # A secret's value may be the cause of a refusal, and is no part of the name.
-    if verdict.ok or not (verdict.crashed or plan.job.secrets):
+    if not verdict.crashed and (verdict.ok or not plan.job.secrets):
         bucket.save(key, verdict)
     return verdict
 
@@ -124,18 +123,20 @@ def _verdict_name(plan: Plan, manifest: Manifest) -> str:
         job.sweep and job.sweep.space,
     )
     length = job.model and job.model.build and job.train.steps
-    versions = (plan.tpuline, plan.code, version("keras"), version("tensorflow"), compiler_name())
+    compiler = compiler_name(accelerator(job.rented.type))
+    versions = (plan.tpuline, plan.code, version("keras"), version("tensorflow"), version("jax"), compiler)
     return digest(repr((data, training, length, versions)))
 
 
 def rehearse(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool) -> Verdict:
     """Runs the stages side by side, each in a copy of this process."""
     with ExitStack() as children:
-        on_jax = plan.job.engine == "jax"
-        for_tensorflow = nullcontext() if plan.job.machine else open_compiler()
-        compiler = children.enter_context(Child.spawn(ON_JAX, ENVIRONMENT) if on_jax else for_tensorflow)
-        if compiler and on_jax:
-            compiler.ask(bucket, plan, manifest, search)
+        on_jax = compiler = None
+        if plan.job.engine == "jax":
+            on_jax = children.enter_context(Child.spawn(ON_JAX, {"JAX_PLATFORMS": "cpu"}))
+            on_jax.ask(bucket, plan, manifest, search)
+        else:
+            compiler = children.enter_context(open_compiler(accelerator(plan.job.rented.type)))
         # Only now, so that JAX and TensorFlow load at the same time.
         import_keras()
         from tpuline.components.check.tensorflow.rehearsal import REHEARSED_BYTES, Rehearsal, too_large_to_export
@@ -152,16 +153,16 @@ def rehearse(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool) -> Ve
             return child
 
         def compile_job(job: Job) -> Verdict:
-            if compiler and on_jax:
-                compiler.ask(bucket, plan.model_copy(update={"job": job}), manifest, False)
-                return _outcome("compiling the training step", compiler, code)
+            if on_jax:
+                on_jax.ask(bucket, plan.model_copy(update={"job": job}), manifest, False)
+                return _outcome("compiling the training step", on_jax, code)
             return _outcome(
                 "compiling the training step", start(replace(rehearsal, job=job, search=False).compile), code
             )
 
         reading = start(partial(time_input, bucket, manifest))
-        if compiler and on_jax:
-            verdict, later = _outcome("compiling the training step", compiler, code), {}
+        if on_jax:
+            verdict, later = _outcome("compiling the training step", on_jax, code), {}
             if manifest.task == "next_token":
                 pass  # Its export copies tensors, and builds no model.
             elif verdict.work and verdict.work.state_bytes > REHEARSED_BYTES:
@@ -189,16 +190,18 @@ def rehearse(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool) -> Ve
 
 def compile_on_jax(bucket: Bucket, plan: Plan, manifest: Manifest, search: bool) -> Verdict:
     """In a process of its own, since Keras has one backend in each."""
-    import_keras("jax")
-    from tpuline.components.check.jax.rehearsal import assess_job
+    with open_compiler(accelerator(plan.job.rented.type)) as compiler:
+        import_keras("jax")
+        from tpuline.components.check.jax.rehearsal import assess_job
 
-    whole = manifest.pretrained and not _lacks_weights(bucket, manifest)
-    base = cached_pretrained(bucket, manifest.pretrained) if manifest.pretrained and whole else None
-    return assess_job(plan.job, task_of(manifest).spec, open_code(bucket, plan), search, base)
+        whole = manifest.pretrained and not _lacks_weights(bucket, manifest)
+        base = cached_pretrained(bucket, manifest.pretrained) if manifest.pretrained and whole else None
+        return assess_job(plan.job, task_of(manifest).spec, open_code(bucket, plan), compiler, search, base)
 
 
 def _add(verdict: Verdict, later: Verdict) -> None:
-    verdict.ok, verdict.problems, verdict.crashed = later.ok, later.problems, later.crashed
+    verdict.ok, verdict.problems = later.ok, later.problems
+    verdict.crashed |= later.crashed
     verdict.warnings += later.warnings
     verdict.unproven += later.unproven
 
@@ -209,15 +212,14 @@ def _outcome(doing: str, child: Child, code: Path | None) -> Verdict:
     except Refusal as refusal:
         return Verdict(ok=False, problems=refusal.problems)
     except Crash as crash:
-        return crash_verdict(crash, doing, code)
+        return _crash_verdict(crash, doing, code)
 
 
-def crash_verdict(crash: Crash, doing: str, code: Path | None) -> Verdict:
-    before, fatal, stack = str(crash).partition("Fatal Python error: ")
+def _crash_verdict(crash: Crash, doing: str, code: Path | None) -> Verdict:
+    _, fatal, stack = str(crash).partition(SIGNALLED)
     frames = [(Path(file), line) for file, line in FRAME.findall(stack)]
     own = [f"{file.relative_to(code)}, line {line}" for file, line in frames if code and file.is_relative_to(code)]
-    words = FATAL.findall(before) or before.strip().splitlines()
-    said = "".join(f" Its last words: {line[:500]}" for line in words[-1:])
+    said = crash.last_words and f" Its last words: {crash.last_words}"
     if fatal:
         why = f"The process died ({stack.splitlines()[0]}) while {doing}.{said}"
         fix = "Remove or replace the op that it died in. On a node it would end the training."

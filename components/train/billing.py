@@ -47,10 +47,13 @@ def total(receipt: Receipt) -> None:
     receipt.attempts = len(attempts)
     receipt.resumed_from = [step for rental in attempts[1:] if (step := rental.progress.first_step) is not None]
     receipt.train_seconds = sum(rental.progress.train_seconds for rental in attempts)
+    receipt.peak_bytes = max((rental.progress.peak_bytes or 0 for rental in attempts), default=0) or None
     receipt.warnings = list(dict.fromkeys(text for rental in attempts for text in rental.progress.warnings))
+    if opened := [rental.progress for rental in attempts if rental.progress.device]:
+        receipt.device, receipt.replicas = opened[-1].device, opened[-1].replicas
     if begun:
         last = begun[-1].progress
-        receipt.steps, receipt.device, receipt.replicas = last.step, last.device, last.replicas
+        receipt.steps = last.step
         receipt.engine = last.engine
         if last.engine and receipt.train_seconds:
             receipt.input_wait = sum(rental.progress.input_seconds for rental in attempts) / receipt.train_seconds

@@ -23,10 +23,12 @@ from tpuline.components.run import Run
 from tpuline.components.train import billing
 from tpuline.components.train.decisions import GiveUp, Rent, next_move
 from tpuline.components.train.idle import end_idle, setup_of, suits
+from tpuline.components.train.memory import what_would_fit
 from tpuline.components.train.renter import Renter
 from tpuline.components.train.winner import choose_winner
 from tpuline.job.deployment import DeclaredNode
 from tpuline.job.errors import BadInput, TpulineError, suggest
+from tpuline.job.node import OUT_OF_MEMORY
 from tpuline.job.receipt import Receipt
 
 if TYPE_CHECKING:
@@ -95,7 +97,7 @@ class Controller:
                 raise self._over_budget()
             move = next_move(tpu, rentals[first:], self.clock.now())
             if isinstance(move, GiveUp):
-                raise TpulineError(move.reason + self._leftovers())
+                raise TpulineError(move.reason + self._memory_advice(move.reason) + self._leftovers())
             if move.delay:
                 self.renter.announce(f"no capacity: trying again in {move.delay:.0f} seconds")
                 self.clock.sleep(move.delay)
@@ -159,6 +161,13 @@ class Controller:
             f"{budget.hours:g} hours are spent{f', with a checkpoint at step {step}' if step else ''}. "
             f"Raise budget.usd or budget.hours, and run again with --resume {self.run.id}."
         )
+
+    def _memory_advice(self, reason: str) -> str:
+        if not (OUT_OF_MEMORY.search(reason) and (verdict := self.run.record().verdict)):
+            return ""
+        last = self.receipt.nodes[-1].progress
+        peak = last.peak_bytes if last.device == verdict.device else None
+        return f"\n{what_would_fit(self.job, verdict, reason, peak)}"
 
     def _leftovers(self) -> str:
         """What this stack holds, when a quota is in the way."""

@@ -138,6 +138,11 @@ class JaxEngine:
             return list(values)
         return multihost_utils.process_allgather(np.array([*values, 0], np.int32)).max(axis=0).tolist()[:-1]
 
+    def peak_bytes(self) -> int:
+        """A TPU counts a program's temporaries as reserved, and not as in use."""
+        stats = [device.memory_stats() or {} for device in self.mesh.local_devices]
+        return max(each.get("peak_bytes_in_use", 0) + each.get("peak_bytes_reserved", 0) for each in stats)
+
     def another(self) -> "JaxEngine":
         jax.clear_caches()
         gc.collect()

@@ -1,21 +1,22 @@
 """A model's loops, lowered for a mesh. No large weight need exist for that, so the check lowers these very ones."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import keras
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 from keras.src.backend import Variable
 
 from tpuline.job.schema import Job
 from tpuline.job.training import Train
-from tpuline.models.build import build_model, state_of
+from tpuline.models.build import build_model, optimizers, state_of
 from tpuline.models.patching import replaced
 from tpuline.models.spec import Spec
 from tpuline.models.task_loss import TaskLoss
@@ -74,9 +75,7 @@ class Program:
     @cached_property
     def state(self) -> dict[str, jax.ShapeDtypeStruct]:
         return {
-            path: jax.ShapeDtypeStruct(
-                each.shape, each.dtype, sharding=weight_sharding(self.mesh, each.shape, self.shard)
-            )
+            path: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=self._sharding(each))
             for path, each in self.variables.items()
         }
 
@@ -89,7 +88,7 @@ class Program:
 
         @jax.jit
         def step(state: State, batch: Sequence[Any], number: jax.Array) -> tuple[State, jax.Array]:
-            with self._scope(state) as scope:
+            with self._scope(state) as scope, self._gradients_split():
                 logs = train_step(self.model, self.settings, self.mesh, batch, number)
             self.figures = list(logs)
             state = {path: scope.get_current_value(variable) for path, variable in self.variables.items()}
@@ -130,6 +129,22 @@ class Program:
 
     def _rows(self, shape: tuple[int, ...], dtype: str) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=along(self.mesh, 1))
+
+    @contextmanager
+    def _gradients_split(self) -> Iterator[None]:
+        """As their weights are. Left alone, the compiler may keep each whole until all are known."""
+
+        def apply(whole: Callable[..., None], grads: Sequence[Any], trainable_variables: Any = None) -> None:
+            split = jax.tree.map(lambda each: jax.lax.with_sharding_constraint(each, self._sharding(each)), grads)
+            whole(split, trainable_variables)
+
+        with ExitStack() as stack:
+            for optimizer in optimizers(self.model) if self.shard else ():
+                stack.enter_context(replaced(optimizer, "apply", partial(apply, optimizer.apply)))
+            yield
+
+    def _sharding(self, like: Any) -> NamedSharding:
+        return weight_sharding(self.mesh, like.shape, self.shard)
 
     def _scope(self, state: State) -> keras.StatelessScope:
         values = [(variable, state[path]) for path, variable in self.variables.items()]

@@ -128,7 +128,7 @@ def _recomputed(layer: keras.Layer, call: Callable[[], Any]) -> Any:
 
     outputs, masks, changes, losses = jax.checkpoint(pure)()
     get_stateless_scope().state_mapping.update(changes)
-    layer.add_loss(losses)
+    keras.Layer.add_loss(layer, losses)  # A functional model's own refuses.
     for output, mask in zip(keras.tree.flatten(outputs), keras.tree.flatten(masks), strict=True):
         set_keras_mask(output, mask)
     return outputs

@@ -1,16 +1,13 @@
 """How the work speaks to the agent and to the emulator that injects faults, and what is said for it if it crashes."""
 
 import os
-import re
 import signal
 import time
 from pathlib import Path
 from threading import Event
 
 from tpuline.cloud.folder import replacing
-from tpuline.job.node import Progress
-
-OUT_OF_MEMORY = re.compile(r"RESOURCE_EXHAUSTED|out of memory|bad_alloc|MemoryError", re.IGNORECASE)
+from tpuline.job.node import OUT_OF_MEMORY, Progress
 
 
 def write_progress(file: Path, progress: Progress) -> None:

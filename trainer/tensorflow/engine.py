@@ -123,6 +123,12 @@ class TensorFlowEngine:
     def agree(self, *values: int) -> list[int]:
         return list(values)
 
+    def peak_bytes(self) -> int:
+        try:
+            return tf.config.experimental.get_memory_info(self.strategy.extended.worker_devices[0])["peak"]
+        except (ValueError, tf.errors.OpError):  # As for a device that a slice's worker process holds.
+            return 0
+
     def another(self) -> "TensorFlowEngine":
         # Each trace of a tf.custom_gradient is registered for good, and would keep its whole graph.
         for name in set(gradient_registry.list()) - self._known_gradients:

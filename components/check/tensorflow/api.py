@@ -1,7 +1,6 @@
 """The check, for a Keras model at hand."""
 
 import time
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from tpuline.cloud.accelerators import tpu_type
+from tpuline.components.check import hlo
 from tpuline.components.check.assess import assess
-from tpuline.components.check.child import Crash
-from tpuline.components.check.compiler import open_compiler
+from tpuline.components.check.compiler import compiler_name, open_compiler
 from tpuline.components.check.explain import NO_WINDOW, STRINGS, explained, problem
-from tpuline.components.check.step import crash_verdict
-from tpuline.components.check.tensorflow.lowering import Step, lower
+from tpuline.components.check.fitting import Fitting, Setup
+from tpuline.components.check.tensorflow.lowering import Step
 from tpuline.job.errors import BadInput
 from tpuline.job.training import check_batch
 from tpuline.job.verdict import Refusal, Verdict
@@ -63,14 +62,13 @@ def check(
 
     started = time.perf_counter()
     try:
-        with open_compiler() as compiler, explained(None):
+        with open_compiler(kind) as compiler, explained(None):
             x = _declared_inputs(model) if x is None else x
-            step = _training_step(model, x, y, batch_size // kind.replicas)
-            verdict = assess(model, partial(lower, step), kind, batch_size, compiler, largest_batch)
+            setup = Setup(kind, batch_size)
+            step = _training_step(model, x, y, setup.rows)
+            verdict = assess(model, hlo.parse(step.program(setup)), Fitting(step, compiler), setup, largest_batch)
     except Refusal as refusal:
-        verdict = Verdict(ok=False, problems=refusal.problems)
-    except Crash as crash:
-        verdict = crash_verdict(crash, "compiling the training step", None)
+        verdict = Verdict(ok=False, problems=refusal.problems, estimated=not compiler_name(kind))
     verdict.tpu, verdict.batch_size, verdict.seconds = tpu, batch_size, time.perf_counter() - started
     return verdict
 
@@ -100,10 +98,10 @@ def _training_step(model: keras.Model, x: Any, y: Any, batch: int) -> Step:
     data = (x,) if y is None else (x, y)
     trained._symbolic_build(data_batch=_shaped(keras.KerasTensor, data, batch))
 
-    def step(*data: Any) -> Any:
+    def step(_: int, *data: Any) -> Any:
         return trained.train_step(data[0] if y is None else data)
 
-    return Step(model, step, lambda rows: _shaped(tf.TensorSpec, data, rows))
+    return Step(trained, step, lambda rows: _shaped(tf.TensorSpec, data, rows))
 
 
 def _refuse_inputs(model: keras.Model, x: Any) -> None:

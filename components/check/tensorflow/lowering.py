@@ -1,8 +1,9 @@
 """From a TensorFlow training step to XLA's program for it, or to the reason why there is none."""
 
+import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,9 @@ from tpuline.components.check.explain import (
     problem,
     with_line,
 )
+from tpuline.components.check.fitting import Setup
 from tpuline.job.verdict import Problem, Refusal
+from tpuline.models.build import state_of
 from tpuline.models.patching import replaced
 
 OP_FIXES = {
@@ -32,25 +35,45 @@ OP_FIXES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Step:
     """One replica's training step, at any batch size."""
 
     model: keras.Model
     function: Callable[..., Any]
+    """From the number of micro-batches, and the arguments."""
     arguments: Callable[[int], tuple]
     """The step's TensorSpecs, for a replica's batch."""
     code: Path | None = None
+    accumulates: bool = False
+    engine: str = "tensorflow"
+    _programs: dict[tuple[int, int], bytes] = field(default_factory=dict, init=False)
+
+    def program(self, setup: Setup) -> bytes:
+        if (key := (setup.rows, setup.accumulate)) not in self._programs:
+            self._programs[key] = lower(self, *key)
+        return self._programs[key]
+
+    def weight_bytes(self, setup: Setup) -> int:
+        """Ask once the step is traced, since that builds some optimizers."""
+        return _bytes(state_of(self.model).values())
+
+    def batch_bytes(self, setup: Setup) -> int:
+        return _bytes(keras.tree.flatten(self.arguments(setup.rows)))
 
 
-def lower(step: Step, batch: int) -> bytes:
+def _bytes(tensors: Iterable[Any]) -> int:
+    return sum(math.prod(tensor.shape) * tf.as_dtype(tensor.dtype).size for tensor in tensors)
+
+
+def lower(step: Step, batch: int, accumulate: int = 1) -> bytes:
     """An HloModuleProto. Raises Refusal, or whatever the model raises while it is traced."""
     nested = step.arguments(batch)
     arguments = keras.tree.flatten(nested)  # TensorFlow lowers from specs only if none is nested.
 
     @tf.function(jit_compile=True, autograph=False)
     def function(*tensors: tf.Tensor) -> Any:
-        return step.function(*keras.tree.pack_sequence_as(nested, tensors))
+        return step.function(accumulate, *keras.tree.pack_sequence_as(nested, tensors))
 
     with (
         replaced(gen_image_ops, "resize_nearest_neighbor_grad", _like_resize_gradient),

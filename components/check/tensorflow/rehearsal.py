@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,17 @@ import numpy as np
 import tensorflow as tf
 from keras.src.backend import Variable
 from tensorflow.python.client.session import _DeviceAttributes
+from tensorflow.python.ops.resource_variable_ops import UninitializedVariable
 from tensorflow.python.tpu.tpu_system_metadata import TPUSystemMetadata
 
 from tpuline.cloud.accelerators import Accelerator, accelerator
 from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.secrets import from_variables
-from tpuline.components.check.assess import assess, assess_for_machine
-from tpuline.components.check.child import Child
+from tpuline.components.check import hlo
+from tpuline.components.check.assess import assess
+from tpuline.components.check.compiler import Compiler
 from tpuline.components.check.explain import explained
+from tpuline.components.check.fitting import Fitting, Setup
 from tpuline.components.check.space import check_rankable
 from tpuline.components.check.tensorflow.lowering import Step, lower
 from tpuline.job.card import CARD
@@ -47,6 +49,7 @@ REHEARSED_ROWS = 4
 REHEARSED_BYTES = 2**30
 """The most that a rehearsal may write to the disk, or compute with."""
 
+OP_BY_OP = "XLA cannot compile it, so the step runs op by op: slower."
 UNDER_STRATEGY = (
     "It fails under {}.",
     "Write the step for one replica, and leave the strategy to tpuline. Make no variable or metric in call().",
@@ -73,16 +76,19 @@ def training_step(job: Job, spec: Spec, code: Path | None) -> Step:
     check_rankable(job, model)
     adapt(model)
 
-    def step(batch: list[Any], number: tf.Tensor) -> Any:
-        return train_step(model, job.train, batch, number)
+    def step(accumulate: int, batch: list[Any], number: tf.Tensor) -> Any:
+        return train_step(model, job.train.model_copy(update={"accumulate": accumulate}), batch, number)
 
-    return Step(model, step, lambda rows: (train_batch(spec, job.train, tf.TensorSpec, rows), NUMBER), code)
+    def arguments(rows: int) -> tuple[Any, ...]:
+        return train_batch(spec, job.train, tf.TensorSpec, rows), NUMBER
+
+    return Step(model, step, arguments, code, accumulates=True)
 
 
 def validation_step(training: Step, job: Job, spec: Spec) -> Step:
     """The same model's validation step, which also runs on the TPU, and may take other branches."""
 
-    def step(batch: list[Any], number: tf.Tensor) -> Any:
+    def step(_: int, batch: list[Any], number: tf.Tensor) -> Any:
         return test_step(training.model, batch, number)
 
     def arguments(rows: int) -> tuple[Any, ...]:
@@ -99,7 +105,8 @@ class Rehearsal:
     bucket: Bucket
     manifest: Manifest
     code: Path | None
-    compiler: Child | None
+    compiler: Compiler | None
+    """None for a job on JAX, which only exports and scores here."""
     search: bool
     folder: Path
     """For the export."""
@@ -109,17 +116,23 @@ class Rehearsal:
         return accelerator(self.job.rented.type)
 
     def compile(self) -> Verdict:
+        assert self.compiler
         spec = task_of(self.manifest).spec
+        setup = Setup(self.tpu, self.job.batch_size, accumulate=self.job.train.accumulate)
         with explained(self.code), blank_weights(self.tpu) as allocated:
             step = training_step(self.job, spec, self.code)
-            lowering, batch = partial(lower, step), self.job.batch_size // self.tpu.replicas
-            if self.tpu.machine:
-                verdict = assess_for_machine(step.model, lowering, self.tpu, batch)
-            else:
-                verdict = assess(step.model, lowering, self.tpu, self.job.batch_size, self.compiler, self.search)
+            module, without_xla = None, []
+            try:
+                module = hlo.parse(step.program(setup))
+            except Refusal as refusal:
+                if not self.tpu.machine:  # A GPU or a CPU can do without XLA.
+                    raise
+                without_xla = [found.model_copy(update={"why": OP_BY_OP}) for found in refusal.problems]
+            verdict = assess(step.model, module, Fitting(step, self.compiler), setup, self.search)
+            verdict.warnings += without_xla
             if verdict.ok and can_validate(step.model):
                 if not self.tpu.machine:
-                    lower(validation_step(step, self.job, spec), batch)
+                    lower(validation_step(step, self.job, spec), setup.rows)
                 if not allocated.blank and self._runs_here(verdict):
                     verdict.warnings += first_loss_warnings(step.model, spec, REHEARSED_ROWS)
         return verdict
@@ -217,29 +230,37 @@ class Allocated:
 def blank_weights(tpu: Accelerator) -> Iterator[Allocated]:
     """Leaves a large model's weights unwritten, so that they take addresses and no memory.
 
-    Raises Refusal, before it is made, at the first that the TPU could not hold.
+    Those that the TPU could not hold get only a shape, which is enough to count them. Code that reads one is refused.
     """
-    allocated = Allocated()
+    allocated, beyond = Allocated(), []
     initialize = Variable._initialize_with_initializer
 
     def sparingly(variable: keras.Variable, initializer: Callable[..., Any]) -> None:
         wanted = math.prod(variable.shape) * tf.as_dtype(variable.dtype).size
         allocated.bytes += wanted
-        if allocated.bytes > tpu.hbm_bytes:
-            raise Refusal([_too_heavy(variable, allocated.bytes, tpu)])
+        if allocated.bytes > tpu.usable_bytes:
+            beyond.append(variable)
+            allocated.blank = True
+            variable._value = UninitializedVariable(variable.trainable, shape=variable.shape, dtype=variable.dtype)
+            return
         if allocated.bytes > FILLED_BYTES and wanted > SMALL_BYTES:
             allocated.blank, initializer = True, lambda shape, dtype: tf.raw_ops.Empty(shape=shape, dtype=dtype)
         initialize(variable, initializer)
 
     with replaced(Variable, "_initialize_with_initializer", sparingly):
-        yield allocated
+        try:
+            yield allocated
+        except Exception:
+            if not beyond:
+                raise
+            raise Refusal([_too_heavy(beyond[0], allocated.bytes, tpu)]) from None
 
 
 def _too_heavy(variable: keras.Variable, total: int, tpu: Accelerator) -> Problem:
     return Problem(
         where=f"weight '{variable.path}', of shape {tuple(variable.shape)}",
-        why=f"With it the weights and the optimizer's state need {size(total)} of memory. Each core holds them all, "
-        f"and {tpu.name} has {size(tpu.hbm_bytes)}.",
+        why=f"The weights and the optimizer's state need at least {size(total)} of memory. Each core holds them "
+        f"all, and {tpu.name} has {size(tpu.usable_bytes)}.",
         fix="Make the model smaller, take a type with more memory, or shard it over a slice with train.shard: auto. "
         "No batch size helps.",
         too_large=True,

@@ -1,0 +1,49 @@
+"""From what XLA's compiler for the CPU has planned to an estimate for a TPU, which keeps each array in whole tiles."""
+
+import functools
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+from tpuline.components.check import hlo
+from tpuline.components.check.compiler import Compilation
+
+LANES, SUBLANES = 128, 8
+
+
+def as_on_device(compiled: Compilation, tiled: bool) -> Compilation:
+    """The temporaries grow as much as the step's tensors do together, since the CPU does not say which meet."""
+    module = hlo.parse(compiled.program)
+    held, made = hlo.held_shapes(module), [shape for _, shape in hlo.made_shapes(module)]
+    for shape in (*held, *made) if tiled else ():
+        _tile(shape)
+    growth = sum(map(hlo.padded_bytes, made)) / sum(map(hlo.plain_bytes, made)) if made else 1
+    temporary = round((compiled.temporary or 0) * growth)
+    needed = sum(map(hlo.padded_bytes, held)) + temporary
+    return replace(compiled, needed=needed, temporary=temporary, allotted=0, program=module.SerializeToString())
+
+
+def _tile(shape: Any) -> None:
+    order, tile = least_padded(tuple(shape.dimensions))
+    shape.layout.minor_to_major[:] = order
+    shape.layout.tiles.add(dimensions=tile)
+
+
+@functools.cache
+def least_padded(sizes: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes, innermost first, and the tile. A TPU's compiler is free to put any two axes in a tile."""
+    if len(sizes) < 2:
+        return tuple(range(len(sizes))), (LANES,)
+
+    def rows(axis: int) -> int:
+        """A short axis gets a tile of 1, 2 or 4 rows."""
+        return min(SUBLANES, 2 ** (sizes[axis] - 1).bit_length())
+
+    def growth(axes: tuple[int, int]) -> float:
+        return math.prod(
+            -sizes[axis] % tile / sizes[axis] + 1 for axis, tile in zip(axes, (LANES, rows(axes[1])), strict=True)
+        )
+
+    inner = min(itertools.permutations(reversed(range(len(sizes))), 2), key=growth)
+    return (*inner, *(axis for axis in range(len(sizes)) if axis not in inner)), (rows(inner[1]), LANES)
