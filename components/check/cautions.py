@@ -81,8 +81,8 @@ def _not_compiled(tpu: Accelerator) -> Problem:
     install = f"{shlex.quote(sys.executable)} -m pip install 'tpuline[compiler]'"
     return Problem(
         where="the training step",
-        why=f"It is not proved to compile for {tpu.name}, and its memory is an estimate, since libtpu, the TPU "
-        "compiler, is not installed.",
+        why=f"It is not proved to compile for {tpu.name}, and its memory is an estimate, since the TPU compiler "
+        "libtpu is not installed.",
         fix=f"On Linux x86-64, run `{install}`. A cloud run installs the compiler itself, and asks it before it rents.",
     )
 

@@ -56,8 +56,8 @@ def compiler_name(tpu: Accelerator) -> str | None:
 class Compiler:
     """The compilers of one check. They share a process and all its code, and differ in their devices."""
 
-    def __init__(self, process: Child, name: str | None, source: str = DESCRIBED) -> None:
-        self.process, self.source = process, source
+    def __init__(self, process: Child, name: str | None) -> None:
+        self.process = process
         self.name = name
         """Of the TPU's compiler, for as long as it answers."""
         self.failures: dict[str, str] = {}
@@ -68,7 +68,7 @@ class Compiler:
         """`program` is an HloModuleProto or StableHLO. With no answer from either compiler, `needed` is None."""
         if self.name:
             try:
-                return self._ask(program, tpu, self.source)
+                return self._ask(program, tpu, DESCRIBED)
             except Crash as crash:
                 self.failures[self.name], self.name = crash.last_words, None
         if program not in self._estimates:

@@ -8,18 +8,18 @@ from typing import Any
 
 from tpuline.components.check import hlo
 from tpuline.components.check.compiler import Compilation
+from tpuline.components.check.liveness import temporary_bytes
 
 LANES, SUBLANES = 128, 8
 
 
 def as_on_device(compiled: Compilation, tiled: bool) -> Compilation:
-    """The temporaries grow as much as the step's tensors do together, since the CPU does not say which meet."""
+    """A GPU or a CPU has no tiles."""
     module = hlo.parse(compiled.program)
-    held, made = hlo.held_shapes(module), [shape for _, shape in hlo.made_shapes(module)]
-    for shape in (*held, *made) if tiled else ():
+    held = hlo.held_shapes(module)
+    for shape in (*held, *(shape for _, shape in hlo.made_shapes(module))) if tiled else ():
         _tile(shape)
-    growth = sum(map(hlo.padded_bytes, made)) / sum(map(hlo.plain_bytes, made)) if made else 1
-    temporary = round((compiled.temporary or 0) * growth)
+    temporary = temporary_bytes(module)
     needed = sum(map(hlo.padded_bytes, held)) + temporary
     return replace(compiled, needed=needed, temporary=temporary, allotted=0, program=module.SerializeToString())
 

@@ -1,5 +1,6 @@
 """What to tell a user whose node ran out of memory. No compiler is at hand here, only the check's figures."""
 
+import re
 from collections.abc import Iterator
 
 from tpuline.cloud.accelerators import Accelerator, accelerator, alternatives
@@ -9,11 +10,18 @@ from tpuline.job.verdict import Verdict, size
 
 FILLED = 0.9
 """The share of a device's memory that advice counts on."""
+IN_THE_HOST = re.compile("host ran out|bad_alloc|MemoryError")
+FOR_THE_HOST = (
+    "That is the host's own memory, which the check does not count. Lower train.batch_size, hold less in the model's "
+    "own code, or take a type whose hosts have more chips."
+)
 
 
 def what_would_fit(job: Job, verdict: Verdict, error: str, peak: int | None) -> str:
     """By the check's own search if that saw it coming, and otherwise in proportion."""
     tpu, state = accelerator(job.rented.type), verdict.state_bytes or 0
+    if tpu.device != "CPU" and IN_THE_HOST.search(error):
+        return FOR_THE_HOST
     wanted = bytes_wanted(error, tpu.usable_bytes)
     figures = {
         "the node wanted": wanted,

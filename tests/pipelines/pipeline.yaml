@@ -339,7 +339,8 @@ deploymentSpec:
           \n    from tpuline.components.check.step import check\n    from tpuline.components.perform\
           \ import open_run, perform\n\n    verdict = perform(check, open_run(bucket,\
           \ plan, run, execution)).verdict\n    if verdict and verdict.hbm_bytes:\n\
-          \        fit.log_metric(\"hbm_bytes\", verdict.hbm_bytes)\n\n"
+          \        fit.log_metric(\"estimated_hbm_bytes\" if verdict.estimated else\
+          \ \"hbm_bytes\", verdict.hbm_bytes)\n\n"
         image: python:3.11
         resources:
           cpuLimit: 4.0

@@ -7,7 +7,7 @@ from release.public import COMPILING, OTHERS, SURFACE, ask, surface
 
 RELEASED = set(SURFACE.read_text().splitlines())
 REQUIRED = " is required"
-FROM_THE_COMPILER = ("compiler", "hbm_bytes", "hbm_limit", "temporary_bytes")
+FROM_THE_COMPILER = ("compiler",)
 
 
 @pytest.fixture(scope="module")

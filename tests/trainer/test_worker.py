@@ -84,7 +84,9 @@ def test_a_rented_node_whose_tpu_is_absent_does_not_train_on_its_cpu(table, tmp_
     [
         (BadInput("model.py, line 3"), "model.py, line 3", False),
         (tf.errors.InvalidArgumentError(None, None, "bad shape"), "bad shape", False),
-        (tf.errors.ResourceExhaustedError(None, None, "HBM"), "Lower train.batch_size", False),
+        (tf.errors.ResourceExhaustedError(None, None, "HBM"), "Out of memory", False),
+        (tf.errors.InternalError(None, None, "Ran out of memory in memory space hbm."), "Out of memory", False),
+        (ServiceUnavailable("RESOURCE_EXHAUSTED: a quota"), "a quota", True),
         (MemoryError(), "Out of memory", False),
         (NodeFault("no chips"), "no chips", True),
         (tf.errors.UnavailableError(None, None, "a host is gone"), "a host is gone", True),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,9 @@ import numpy as np
 import tensorflow as tf
 from keras.src.backend import Variable
 from tensorflow.python.client.session import _DeviceAttributes
-from tensorflow.python.ops.resource_variable_ops import UninitializedVariable
 from tensorflow.python.tpu.tpu_system_metadata import TPUSystemMetadata
 
-from tpuline.cloud.accelerators import Accelerator, accelerator
+from tpuline.cloud.accelerators import Accelerator, accelerator, alternatives
 from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.secrets import from_variables
 from tpuline.components.check import hlo
@@ -230,30 +229,27 @@ class Allocated:
 def blank_weights(tpu: Accelerator) -> Iterator[Allocated]:
     """Leaves a large model's weights unwritten, so that they take addresses and no memory.
 
-    Those that the TPU could not hold get only a shape, which is enough to count them. Code that reads one is refused.
+    Those that the TPU could not hold are made too, to be counted. Raises Refusal at the first that no type holds, or
+    for which this machine has no addresses either.
     """
-    allocated, beyond = Allocated(), []
+    allocated = Allocated()
     initialize = Variable._initialize_with_initializer
+    most = max(each.usable_bytes for each in (tpu, *alternatives(tpu, "tensorflow")))
 
     def sparingly(variable: keras.Variable, initializer: Callable[..., Any]) -> None:
         wanted = math.prod(variable.shape) * tf.as_dtype(variable.dtype).size
         allocated.bytes += wanted
-        if allocated.bytes > tpu.usable_bytes:
-            beyond.append(variable)
-            allocated.blank = True
-            variable._value = UninitializedVariable(variable.trainable, shape=variable.shape, dtype=variable.dtype)
-            return
         if allocated.bytes > FILLED_BYTES and wanted > SMALL_BYTES:
             allocated.blank, initializer = True, lambda shape, dtype: tf.raw_ops.Empty(shape=shape, dtype=dtype)
-        initialize(variable, initializer)
+        if allocated.bytes <= tpu.usable_bytes:
+            return initialize(variable, initializer)
+        if allocated.bytes <= most:
+            with suppress(tf.errors.ResourceExhaustedError):
+                return initialize(variable, initializer)
+        raise Refusal([_too_heavy(variable, allocated.bytes, tpu)])
 
     with replaced(Variable, "_initialize_with_initializer", sparingly):
-        try:
-            yield allocated
-        except Exception:
-            if not beyond:
-                raise
-            raise Refusal([_too_heavy(beyond[0], allocated.bytes, tpu)]) from None
+        yield allocated
 
 
 def _too_heavy(variable: keras.Variable, total: int, tpu: Accelerator) -> Problem:

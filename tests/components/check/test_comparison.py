@@ -1,8 +1,9 @@
 import pytest
 
 from support.runs import JOB, write_job
+from tpuline.cloud.accelerators import NEED_JAX
 from tpuline.cloud.bucket import local_bucket
-from tpuline.components.check.comparison import NEED_JAX, Estimates, earlier_paces
+from tpuline.components.check.comparison import Estimates, earlier_paces
 from tpuline.components.check.estimate import starvation
 from tpuline.data.dataset import convert
 from tpuline.job.base import now
@@ -120,6 +121,13 @@ def test_fewer_hours_call_for_a_dearer_machine_and_too_few_for_a_larger_budget(d
 def test_a_type_that_cannot_hold_the_model_is_not_chosen(draft):
     heavy = SMALL.model_copy(update={"state_bytes": 35 * 10**9})
     assert choice(draft(), verdict(heavy, ok=False)).type not in ("n2-standard-8", "g2-standard-8", "v5litepod-1")
+
+
+def test_the_jobs_own_type_is_passed_over_where_the_estimate_says_that_it_may_not_fit(draft):
+    job = draft("budget.hourly_usd=0.01", "budget.hours=100")
+    fitting, crowded = (verdict(estimated=True, hbm_bytes=gb * 10**9, hbm_limit=16 * 10**9) for gb in (10, 20))
+    assert choice(job, fitting).type == "v5litepod-1" != choice(job, crowded).type
+    assert "may not fit" in rows(job, crowded)["v5litepod-1"].note
 
 
 def slow_to_read(draft, *overrides):

@@ -1,54 +1,92 @@
-import math
+"""The path that libtpu takes, with the CPU's devices in the place of a TPU's."""
 
-from hypothesis import given
-from hypothesis import strategies as st
+import sys
+from pathlib import Path
 
-from tpuline.components.check.compiler import largest_size
+import pytest
+from keras import layers
+
+import tpuline
+from support import zoo
+from tpuline.components.check import compiler
+
+NAME = "libtpu 0.0.0"
 
 
-@given(
-    fixed=st.floats(0, 1.2),
-    each=st.floats(1e-7, 2),
-    tile=st.sampled_from([1, 8, 128]),
-    start=st.integers(1, 10**6),
-    told=st.booleans(),
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """An install whose library is an empty file."""
+    folder = tmp_path_factory.mktemp("installed")
+    (package := folder / "libtpu").mkdir()
+    (package / "empty.so").touch()
+    (package / "__init__.py").write_text(f"def get_library_path():\n    return {str(package / 'empty.so')!r}\n")
+    (folder / "libtpu-0.0.0.dist-info").mkdir()
+    (folder / "libtpu-0.0.0.dist-info/METADATA").write_text("Name: libtpu\nVersion: 0.0.0\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        patch.delitem(sys.modules, "libtpu", raising=False)
+        patch.setenv("PYTHONPATH", f"{folder}:{Path(zoo.__file__).parents[1]}")
+        patch.setattr(compiler, "_idle", [])
+        yield
+        compiler._idle.pop().close()
+
+
+@pytest.fixture
+def check(installed, monkeypatch):
+    def check(batch, **sources):
+        for name, function in sources.items():
+            monkeypatch.setattr(compiler, name, f"support.compilers:{function}")
+        return tpuline.check(zoo.chain((128,), layers.Dense(128, "relu"), layers.Dense(128)), batch_size=batch)
+
+    return check
+
+
+def about_the_check(verdict):
+    return [warning.why for warning in verdict.warnings if warning.where == "the check"]
+
+
+def test_a_compilers_count_is_not_called_an_estimate(check):
+    verdict = check(8, DESCRIBED="cramped")
+    assert (verdict.ok, verdict.compiler, verdict.estimated, verdict.hbm_limit) == (True, NAME, False, 2**20)
+    assert verdict.summary.startswith("compiles for v5litepod-1")
+    assert "estimate" not in str(verdict)
+    assert "newer than the node's" in str(verdict)
+
+
+def test_a_compilers_count_refuses_and_the_batch_that_it_names_passes_with_a_warning(check):
+    refused = check(2048, DESCRIBED="cramped")
+    (problem,) = refused.problems
+    assert (refused.ok, problem.too_large) == (False, True)
+    assert problem.fix.startswith(f"It fits if you set the batch size to {refused.largest_batch} or less")
+    assert refused.tensors[0].shape == f"f32[{refused.largest_batch}, 128]"
+
+    tight = check(refused.largest_batch)
+    assert tight.ok
+    assert any("unable to load" in warning.why for warning in tight.warnings)
+    assert not check(refused.largest_batch + 1).ok
+
+
+def test_a_program_that_the_compiler_calls_invalid_is_refused_with_its_words(check):
+    (problem,) = check(8, DESCRIBED="refusing").problems
+    assert problem.why.startswith("The compiler refuses it: INVALID_ARGUMENT")
+
+
+@pytest.mark.parametrize(
+    ("sources", "words"),
+    [({}, "empty.so"), ({"DESCRIBED": "aborting"}, "Check failed: tiles")],
+    ids=["broken", "abort"],
 )
-def test_the_size_found_fits_and_the_next_does_not_after_few_probes(fixed, each, tile, start, told):
-    def share(size):
-        return fixed + each * tile * math.ceil(size / tile)
-
-    probed = []
-
-    def probe(size):
-        probed.append(size)
-        return share(size) <= 1, share(size) if told or share(size) <= 1 else None
-
-    found = largest_size(probe, start)
-
-    assert found == 0 or share(found) <= 1
-    assert share(found + 1) > 1
-    assert len(probed) == len(set(probed)) <= 70
-    assert min(probed) >= 1
+def test_a_compiler_that_fails_is_no_verdict_and_the_estimate_takes_its_place(check, sources, words):
+    verdict = check(8, **sources)
+    assert (verdict.ok, verdict.compiler, verdict.estimated, verdict.crashed) == (True, None, True, True)
+    assert verdict.hbm_bytes > verdict.state_bytes
+    (why,) = about_the_check(verdict)
+    assert all(part in why for part in (NAME, "went on by an estimate", words))
 
 
-def test_memory_that_grows_evenly_takes_a_handful_of_probes():
-    probed = []
-
-    def probe(size):
-        probed.append(size)
-        return (share := 0.1 + size / 5000) <= 1, share
-
-    assert largest_size(probe, 100_000) == 4500
-    assert len(probed) <= 8
-
-
-def test_a_plateau_just_above_the_limit_is_crossed_with_one_whole_compilation():
-    fitted = []
-
-    def probe(size):
-        share = 0.0081 * (8 * math.ceil(size / 8) if size > 124 else size)
-        fitted.extend([size] if share <= 1 else [])
-        return share <= 1, share
-
-    assert largest_size(probe, 512) == 123
-    assert fitted == [123]
+def test_when_both_compilers_fail_the_state_is_still_counted(check):
+    verdict = check(8, DESCRIBED="aborting", STAND_INS="refusing")
+    assert (verdict.ok, verdict.hbm_bytes) == (True, None)
+    assert verdict.state_bytes == pytest.approx(4 * (2 * 129 * 128 + 2 * 8 * 128), abs=16)
+    assert len(about_the_check(verdict)) == 2
+    assert verdict.summary.endswith("its memory is not known")

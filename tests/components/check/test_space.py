@@ -37,4 +37,4 @@ def test_the_largest_settings_are_compiled_too_and_only_warned_of_if_they_do_not
     plan = table.plan({"recipe": "mlp"}, sweep={"space": {"model.options.units": [8, 200_000]}})
     verdict = job_verdict(table.bucket, plan, table.manifest)
     assert (verdict.ok, verdict.largest_settings) == (True, {"model.options.units": 200_000})
-    assert "at its largest (model.options.units: 200000): With it the weights" in str(verdict.warnings[-1])
+    assert "at its largest (model.options.units: 200000): The weights and" in str(verdict.warnings[-1])

@@ -8,6 +8,7 @@ from keras import layers
 
 import tpuline
 from support import zoo
+from support.recorded import two_lstms
 from tpuline.models.layers.rnn import HoistedLSTM, HoistedSimpleRNN
 
 PAIRS = pytest.mark.parametrize(
@@ -113,11 +114,7 @@ def test_a_saved_model_loads_as_the_layer_of_keras(stock, hoisted, tmp_path):
 
 @pytest.mark.libtpu
 def test_two_lstms_of_512_units_need_at_most_two_fifths_of_the_temporary_memory():
-    def verdict(kind):
-        stack = [layers.Embedding(65, 512), *(kind(512, return_sequences=True) for _ in range(2)), layers.Dense(65)]
-        return tpuline.check(zoo.chain((100,), *stack, dtype="int32", loss=zoo.CLASSES), batch_size=128)
-
-    stock, hoisted = verdict(layers.LSTM), verdict(HoistedLSTM)
+    stock, hoisted = (tpuline.check(two_lstms(kind), batch_size=128) for kind in (layers.LSTM, HoistedLSTM))
 
     assert hoisted.temporary_bytes <= 0.4 * stock.temporary_bytes
     assert all("(LSTM)" in tensor.where for tensor in hoisted.tensors if tensor.shape == "f32[100, 128, 2048]")

@@ -2,14 +2,16 @@ import textwrap
 
 import pytest
 
-from support.jax_check import verdict_on_cpus
+from support import pretrained
+from support.jax_check import bytes_on_a_device
 from support.training import Trainable, new_process
+from support.tuning import converted
 from tpuline.components.check.step import compile_on_jax, job_verdict
 from tpuline.job.schema import Job
 from tpuline.job.verdict import Refusal
 
 OWN = """\
-import keras
+import jax, keras
 import tensorflow as tf
 
 class Own(keras.Layer):
@@ -30,8 +32,11 @@ TAPE = """def train_step(self, data):
     self.optimizer.apply(tape.gradient(loss, self.trainable_weights))
     return {"loss": loss}
 """
+EIGENVALUES = "x + keras.ops.real(keras.ops.eig(keras.ops.stop_gradient(x[0, :4]))[0])"
+CALLBACK = "x + jax.pure_callback(abs, x, jax.lax.stop_gradient(x), vmap_method='sequential')"
 WIDE = {"units": 128, "layers": 1}
 """About 210,000 weights, so 2.5 MB with Adam's state."""
+VAST = {"units": 7296, "layers": 2}
 MB = 10**6
 
 pytestmark = pytest.mark.slow
@@ -57,23 +62,63 @@ def transformer(text, options, tpu="v5litepod-8", **train):
 
 
 @pytest.fixture
-def on_cpus(text, process):
-    return lambda plan, **limits: process.submit(verdict_on_cpus, plan.job, text.manifest, limits).result()
+def checked(text, process):
+    return lambda plan, search=False: process.submit(compile_on_jax, text.bucket, plan, text.manifest, search).result()
 
 
-def test_auto_shards_only_what_would_not_fit_whole_and_none_is_told_so(text, on_cpus):
-    plan = transformer(text, WIDE, batch_size=8)
-    whole = on_cpus(plan, v5e=100 * MB)
-    sharded = on_cpus(plan, v5e=whole.hbm_bytes - 1)
+def test_a_small_model_stays_whole_and_its_work_is_one_devices(text, checked):
+    whole, sharded = (checked(transformer(text, WIDE, batch_size=8, shard=shard)) for shard in ("auto", "weights"))
     assert [(each.ok, each.shard) for each in (whole, sharded)] == [(True, "none"), (True, "weights")]
     assert whole.work.state_bytes == sharded.work.state_bytes == pytest.approx(2.5 * MB, rel=0.05)
     assert sharded.hbm_bytes < whole.hbm_bytes - 1.5 * MB
     # Six operations for each weight and character, and a little for attention.
     assert whole.work.flops == pytest.approx(6 * 200_000 * 32, rel=0.1)
 
-    refused = on_cpus(transformer(text, WIDE, batch_size=8, shard="none"), v5e=whole.hbm_bytes - 1, v6e=100 * MB)
-    assert not refused.ok
-    assert refused.problems[0].fix.startswith("It fits with train.shard: auto. As it is, it fits on tpu.type v6e-1")
+
+def test_auto_shards_what_would_not_fit_whole_and_none_is_told_so(text, checked):
+    """14.4 GiB of state fit a device, and its gradients do not."""
+    sharded, whole = (checked(transformer(text, VAST, batch_size=8, shard=shard)) for shard in ("auto", "none"))
+
+    assert (sharded.shard, sharded.too_large) == ("weights", False)
+    assert whole.state_bytes < whole.hbm_limit < whole.hbm_bytes
+    assert whole.ok == whole.estimated
+    (problem,) = [each for each in (*whole.problems, *whole.warnings) if each.too_large]
+    assert "fits with train.shard: auto; or as it is on tpu.type v6e-1 or v6e-4." in problem.fix
+    assert (whole.fits_on, whole.largest_batch) == (["v6e-1", "v6e-4"], 0)
+
+
+def test_a_deep_sharded_model_holds_no_whole_copy_of_its_weights_or_its_gradients(text, checked):
+    verdict = checked(transformer(text, {"units": 1024, "layers": 12}, "v5litepod-16", batch_size=16, shard="weights"))
+    weights = verdict.work.state_bytes / 3
+    assert verdict.temporary_bytes < weights / 2
+
+
+def test_remat_takes_a_recipe_of_functional_blocks_and_lowers_the_memory(text, checked):
+    deep = {"units": 32, "layers": 6}
+    kept, recomputed = (checked(transformer(text, deep, batch_size=2048, remat=remat)) for remat in (False, True))
+    assert recomputed.temporary_bytes < kept.temporary_bytes / 2
+    assert "layer '" in kept.tensors[0].where
+
+
+@pytest.mark.parametrize("shard", ["none", "weights"])
+@pytest.mark.parametrize(
+    ("way", "precision"),
+    [({}, "float32"), ({}, "bfloat16"), ({"lora": 4}, "bfloat16"), ({"freeze": True}, "float32")],
+    ids=str,
+)
+def test_the_state_is_that_of_the_engines_own_arrays(process, tmp_path, way, precision, shard):
+    pretrained.language_model(tmp_path / "model")
+    (tmp_path / "chats.jsonl").write_text(pretrained.chats(60))
+    data, model = {"kind": "chat", "source": "chats.jsonl", "window": 32}, {"pretrained": "model"} | way
+    run = converted(tmp_path, data, model, batch_size=8, precision=precision, shard=shard)
+    run.plan.job.tpu.type = "v5litepod-4"
+
+    verdict = process.submit(compile_on_jax, run.bucket, run.plan, run.manifest(), False).result()
+
+    with new_process("jax") as node:
+        assert (
+            verdict.state_bytes == node.submit(bytes_on_a_device, run.bucket, run.plan.job, run.manifest(), 4).result()
+        )
 
 
 @pytest.mark.parametrize(
@@ -82,8 +127,10 @@ def test_auto_shards_only_what_would_not_fit_whole_and_none_is_told_so(text, on_
         ("tf.square(x)", "pass", "layer 'own' (Own), model.py, line 6", "keras.ops"),
         ("x", TAPE, "model.py, line 12", "tpuline.gradients"),
         ("x if keras.ops.sum(x) > 0 else -x", "pass", "layer 'own' (Own), model.py, line 6", "keras.ops.where"),
+        (EIGENVALUES, "pass", "layer 'own' (Own), model.py, line 6", "other ops"),
+        (CALLBACK, "pass", "layer 'own' (Own), model.py, line 6", "keras.ops"),
     ],
-    ids=["op", "tape", "branch"],
+    ids=["op", "tape", "branch", "eig", "callback"],
 )
 def test_what_jax_cannot_run_is_refused_with_its_place_and_the_fix(text, process, call, step, where, fix):
     plan = text.plan(OWN.format(call, textwrap.indent(step, "    ").strip()), engine="jax")
@@ -102,7 +149,7 @@ def test_the_whole_check_also_tries_the_export_and_times_the_input(text):
     assert ("tpuline[compiler]" in str(verdict.warnings)) == (verdict.compiler is None)
     assert not any("not tried" in line for line in verdict.unproven)
 
-    only_on_jax = OWN.replace("import tensorflow as tf", "import jax").format("jax.numpy.square(x)", "pass")
+    only_on_jax = OWN.format("jax.numpy.square(x)", "pass")
     refused = job_verdict(text.bucket, text.plan(only_on_jax, engine="jax"), text.manifest)
     assert "could not be exported" in refused.problems[0].why
 
@@ -112,6 +159,7 @@ def test_a_state_that_no_device_holds_is_refused_with_no_weight_made(text, proce
     verdict = process.submit(compile_on_jax, text.bucket, plan, text.manifest, False).result()
     assert not verdict.ok
     assert "the weights and the optimizer's state take 18.01 GiB" in verdict.problems[0].why
+    assert verdict.fits_on == ["v6e-1"]
 
 
 @pytest.mark.libtpu

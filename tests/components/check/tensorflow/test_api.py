@@ -12,9 +12,9 @@ from keras import layers
 import tpuline
 from support import zoo
 from support.oracle import Oracle
+from support.recorded import long_rnn, narrow, odd_sizes
 from support.tpu_vm import bare_variables, tpu_vm_python
 from tpuline.cloud.accelerators import accelerator
-from tpuline.models.layers.rnn import HoistedSimpleRNN
 
 TYPES = ("v2-8", "v3-8", "v4-8", "v5litepod-1", "v5p-8", "v6e-1")
 TYPE_OF = dict(zip(zoo.MODELS, itertools.cycle(TYPES)))
@@ -37,11 +37,10 @@ LESSONS = {
     "determinant": ("zoo.py, line", "MatrixDeterminant", "other ops"),
     "sparse_product": ("zoo.py, line", "SparseTensorDenseMatMul", "other ops"),
     "random_rotation": ("'turn' (RandomRotation)", "ImageProjectiveTransformV3", "train.augment"),
-    "complex128_values": ("the model", "c128", "Remove or replace"),
+    "complex128_values": ("'custom' (Apply)", "complex128", "complex64"),
     "vast_activations": ("", "GiB of memory on each core", "smaller"),
 }
 """What a refusal must teach, if there is one: words of its place, its cause and its fix."""
-ONLY_THE_COMPILER_REFUSES = {"complex128_values", "vast_activations"}
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +84,9 @@ def test_without_the_compiler_all_that_cannot_be_lowered_is_refused_with_its_pla
 
     verdict = tpuline.check(zoo.MODELS[name](), tpu=tpu.name, batch_size=ROWS * tpu.replicas)
 
-    assert verdict.ok == (name not in LESSONS.keys() - ONLY_THE_COMPILER_REFUSES), verdict
+    assert verdict.ok == (name not in LESSONS), verdict
     if verdict.ok:
+        assert verdict.state_bytes < verdict.hbm_bytes < verdict.hbm_limit
         assert bool(warned(verdict, "fail on v6e")) == (tpu.generation == "v6e")
     else:
         assert_teaches(verdict, name)
@@ -138,7 +138,7 @@ def test_the_largest_batch_compiles_and_the_next_that_the_replicas_divide_does_n
 
 @pytest.mark.libtpu
 def test_a_step_that_fits_only_at_its_peak_passes_with_a_warning():
-    verdict = tpuline.check(zoo.chain((8, 9), HoistedSimpleRNN(32), layers.Dense(1)), batch_size=5_183_218)
+    verdict = tpuline.check(long_rnn(), batch_size=5_183_218)
     assert verdict.ok
     assert verdict.hbm_bytes < verdict.hbm_limit
     assert warned(verdict, "unable to load") == ["the training step"]
@@ -146,9 +146,7 @@ def test_a_step_that_fits_only_at_its_peak_passes_with_a_warning():
 
 @pytest.mark.libtpu
 def test_memory_counts_padding_and_a_wasteful_tensor_is_named():
-    model = zoo.chain((129, 129), layers.Dense(129, "relu"), layers.Dense(129))
-
-    verdict = tpuline.check(model, batch_size=129)
+    verdict = tpuline.check(odd_sizes(), batch_size=129)
 
     largest = verdict.tensors[0]
     assert (largest.bytes, largest.padded_bytes) == (4 * 129**3, 4 * 129 * 136 * 256)
@@ -158,7 +156,7 @@ def test_memory_counts_padding_and_a_wasteful_tensor_is_named():
 
 @pytest.mark.libtpu
 def test_a_narrow_last_axis_is_judged_by_the_layout_that_the_compiler_chooses():
-    verdict = tpuline.check(zoo.chain((512, 128, 2), layers.Dense(2, "relu", name="narrow")), batch_size=256)
+    verdict = tpuline.check(narrow(), batch_size=256)
 
     largest = verdict.tensors[0]
     assert verdict.ok
@@ -197,7 +195,8 @@ def test_a_loops_body_counts_as_often_as_it_runs():
 def test_without_the_compiler_the_verdict_says_what_is_not_proved_and_how_to_install_it(no_compiler):
     verdict = tpuline.check(zoo.MODELS["simple_rnn"]())
 
-    assert (verdict.ok, verdict.compiler, verdict.hbm_bytes) == (True, None, None)
+    assert (verdict.ok, verdict.compiler, verdict.estimated) == (True, None, True)
+    assert "an estimated" in verdict.summary
     assert "libtpu is not installed" in str(verdict)
     [warning] = [warning for warning in verdict.warnings if "not proved to compile for v5litepod-1" in warning.why]
     assert f"{shlex.quote(sys.executable)} -m pip install 'tpuline[compiler]'" in warning.fix

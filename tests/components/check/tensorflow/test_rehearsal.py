@@ -114,7 +114,7 @@ def test_a_column_of_identifiers_never_reaches_the_model_and_a_trivial_pass_says
     )
     assert verdict.ok
     assert "Nothing ran on a TPU" in str(verdict)
-    assert ("newer than the node's" if verdict.compiler else "not that it fits") in str(verdict)
+    assert ("newer than the node's" if verdict.compiler else "is an estimate") in str(verdict)
 
 
 def test_a_callback_is_refused_with_its_layer_file_and_line(rehearse):
@@ -299,19 +299,21 @@ def test_weights_beyond_any_memory_are_refused_before_they_are_made(rehearse):
     assert "4,096.0" in problem.why
 
 
+def test_weights_beyond_this_type_are_counted_to_the_last_and_a_type_that_holds_them_is_named(rehearse):
+    verdict = rehearse("def build(spec):\n    return chain(spec, *(layers.Dense(2**14) for _ in range(21)))")
+    assert "train.shard: auto" in refusal(verdict).fix
+    assert verdict.state_bytes == pytest.approx(20 * 2**30, rel=0.001)
+    assert verdict.fits_on == ["v4-8", "v5p-8"]
+
+
 TWO_GIB = "def build(spec):\n    return chain(spec, layers.Flatten(), layers.Dense(2**15), layers.Dense(2**14))"
 
 
 def test_large_weights_are_checked_without_filling_this_machine(rehearse):
     verdict = rehearse(TWO_GIB, "train.batch_size=8")
     assert verdict.ok
-    assert verdict.work.state_bytes > 2**31
+    assert verdict.hbm_bytes > verdict.work.state_bytes > 2**31
     assert any("Export was not tried" in sentence for sentence in verdict.unproven)
-
-
-@pytest.mark.libtpu
-def test_the_compiler_counts_weights_that_were_never_written(rehearse):
-    assert rehearse(TWO_GIB, "train.batch_size=8").hbm_bytes > 2**31
 
 
 @pytest.mark.parametrize(
