@@ -56,7 +56,7 @@ def assess(
     shown = compiled
     if not verdict.ok and verdict.largest_batch:
         shown = fitting.measure(replace(setup, batch=verdict.largest_batch))
-    verdict.tensors = _largest_tensors(shown, module, model)
+    verdict.tensors = _largest_tensors(shown, module, model, setup)
     if compiled.too_large:
         verdict.fits_on = fitting.types(setup, may_shard)
         (verdict.warnings if verdict.ok else verdict.problems).append(_too_large(verdict, model, fitting, setup))
@@ -83,13 +83,20 @@ def _unproven(verdict: Verdict, fitting: Fitting, setup: Setup) -> list[str]:
     return [not_run, *([ESTIMATED] if verdict.estimated else [NEWER] if fitting.step.engine == "tensorflow" else [])]
 
 
-def _largest_tensors(compiled: Compilation, lowered: Any, model: keras.Model) -> list[Tensor]:
+def _largest_tensors(compiled: Compilation, lowered: Any, model: keras.Model, setup: Setup) -> list[Tensor]:
+    """A weight's gradient and its optimizer state go by its name, since they have its shape."""
     weights = {tuple(weight.shape): weight.path for weight in reversed(model.weights)}
+    parts = {
+        (*shape[:axis], length // setup.tpu.replicas, *shape[axis + 1 :]): path
+        for shape, path in weights.items()
+        for axis, length in enumerate(shape)
+        if setup.shard
+    }
 
     def place(operation: str, shape: tuple[int, ...]) -> str:
-        if shape in weights:
-            return f"weight '{weights[shape]}'"
-        return place_of_operation(operation, model) if operation else "the batch"
+        if path := weights.get(shape) or (operation == "parameter" and parts.get(shape)):
+            return f"weight '{path}'"
+        return "the batch" if operation == "parameter" else place_of_operation(operation, model)
 
     tensors = hlo.largest_tensors(hlo.parse(compiled.program), place)
     if tensors and hlo.first_of_type(lowered, "F16") is None:  # On the CPU, it stood in for bfloat16.

@@ -80,11 +80,12 @@ class Compiler:
 
         try:
             compiled = self._ask(program, tpu, STAND_INS)
-            said = compiled.error
+            if not (said := compiled.error):
+                return as_on_device(compiled, tiled=not tpu.machine)
         except Crash as crash:
             said = crash.last_words
-        if said is None:
-            return as_on_device(compiled, tiled=not tpu.machine)
+        except (LookupError, TypeError) as error:  # The program has a form that is new here.
+            said = repr(error)
         self.failures["XLA's compiler for the CPU"] = said
         return Compilation(0, None)
 

@@ -39,9 +39,9 @@ def step_cost(module: Any) -> StepCost:
 
 
 def largest_tensors(module: Any, place: Callable[[str, tuple[int, ...]], str], count: int = 5) -> list[Tensor]:
-    """`place` names the owner of a tensor, given the operation that made it ("" for an argument) and its shape."""
+    """`place` names the owner of a tensor, given the operation that made it, or "parameter", and its shape."""
     named = [(name, shape) for name, shape in made_shapes(module) if not UNNAMED.fullmatch(name)]
-    found = [*(("", shape) for shape in held_shapes(module)), *named]
+    found = [*held_shapes(module), *named]
     tensors: dict[tuple[str, str], Tensor] = {}
     for operation, shape in sorted(found, key=lambda pair: -padded_bytes(pair[1])):
         where, text = place(operation, tuple(shape.dimensions)), f"{_type(shape).lower()}{list(shape.dimensions)}"
@@ -52,10 +52,10 @@ def largest_tensors(module: Any, place: Callable[[str, tuple[int, ...]], str], c
     return list(tensors.values())
 
 
-def held_shapes(module: Any) -> list[Any]:
-    """Of the arguments and the constants, which are there for the whole step."""
+def held_shapes(module: Any) -> list[tuple[str, Any]]:
+    """Of the arguments and the constants, which are there for the whole step, each with its opcode."""
     return [
-        shape
+        (each.opcode, shape)
         for computation, each in _unfused(module)
         if each.opcode == "constant" or (each.opcode == "parameter" and computation.id == module.entry_computation_id)
         for shape in _leaves(each.shape)

@@ -17,10 +17,10 @@ def as_on_device(compiled: Compilation, tiled: bool) -> Compilation:
     """A GPU or a CPU has no tiles."""
     module = hlo.parse(compiled.program)
     held = hlo.held_shapes(module)
-    for shape in (*held, *(shape for _, shape in hlo.made_shapes(module))) if tiled else ():
+    for _, shape in (*held, *hlo.made_shapes(module)) if tiled else ():
         _tile(shape)
     temporary = temporary_bytes(module)
-    needed = sum(map(hlo.padded_bytes, held)) + temporary
+    needed = sum(hlo.padded_bytes(shape) for _, shape in held) + temporary
     return replace(compiled, needed=needed, temporary=temporary, allotted=0, program=module.SerializeToString())
 
 

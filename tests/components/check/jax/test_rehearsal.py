@@ -91,6 +91,7 @@ def test_a_deep_sharded_model_holds_no_whole_copy_of_its_weights_or_its_gradient
     verdict = checked(transformer(text, {"units": 1024, "layers": 12}, "v5litepod-16", batch_size=16, shard="weights"))
     weights = verdict.work.state_bytes / 3
     assert verdict.temporary_bytes < weights / 2
+    assert all(tensor.where.startswith(("weight '", "layer '")) for tensor in verdict.tensors)
 
 
 def test_remat_takes_a_recipe_of_functional_blocks_and_lowers_the_memory(text, checked):
