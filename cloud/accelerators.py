@@ -243,8 +243,9 @@ def on_offer(engine: str) -> list[Accelerator]:
 
 
 def alternatives(own: Accelerator, engine: str) -> list[Accelerator]:
-    """Those with the same kind of device."""
-    return [other for other in on_offer(engine) if other != own and other.device == own.device]
+    """Those with the same kind of device that any job can rent."""
+    sold = (other for other in on_offer(engine) if not other.machine or other.machine.on_demand)
+    return [other for other in sold if other != own and other.device == own.device]
 
 
 def tpu_type(name: str) -> Accelerator:

@@ -121,6 +121,7 @@ def train(stack, name, tpu=None, device="TPU", **sections):
     summary = succeeds(stack, file)
     assert summary["metrics"]["rmse"] < summary["baseline"]["rmse"]
     assert device in summary["device"]
+    print(f"{name}: a peak of {summary['peak_bytes']} bytes, where the check had {summary['hbm_bytes']}")
 
 
 def test_training(stack):

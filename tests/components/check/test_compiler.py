@@ -84,8 +84,9 @@ def test_a_compiler_that_fails_is_no_verdict_and_the_estimate_takes_its_place(ch
     assert all(part in why for part in (NAME, "went on by an estimate", words))
 
 
-def test_when_both_compilers_fail_the_state_is_still_counted(check):
-    verdict = check(8, DESCRIBED="aborting", STAND_INS="refusing")
+@pytest.mark.parametrize("failing", ["refusing", pytest.param("aborting", marks=pytest.mark.slow)])
+def test_when_both_compilers_fail_the_state_is_still_counted(check, failing):
+    verdict = check(8, DESCRIBED="aborting", STAND_INS=failing)
     assert (verdict.ok, verdict.hbm_bytes) == (True, None)
     assert verdict.state_bytes == pytest.approx(4 * (2 * 129 * 128 + 2 * 8 * 128), abs=16)
     assert len(about_the_check(verdict)) == 2

@@ -69,6 +69,10 @@ def test_an_estimate_errs_towards_sharding(row_gib, estimated, shard):
     assert fitting(12, row_gib, estimated=estimated).automatic(setup()).shard == shard
 
 
+def test_a_gpu_is_offered_only_gpus_that_are_sold_on_demand():
+    assert fitting(30, 0.01).types(setup("g2-standard-8"), may_shard=False) == ["a2-highgpu-1g", "a3-highgpu-8g"]
+
+
 def test_tensorflow_is_offered_only_what_it_can_do():
     heavy = fitting(20, 0.01, "tensorflow")
     assert heavy.settings(setup()) is None

@@ -5,6 +5,7 @@ import sys
 
 import keras
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from keras import layers
@@ -67,6 +68,14 @@ def test_activations_that_may_not_fit_are_a_warning_and_what_it_names_fits():
     assert verdict.largest_batch > 768 * verdict.hbm_limit / verdict.hbm_bytes - 8
     assert len(verdict.fits_on) == 2
     assert not tpuline.check(activations(), batch_size=768, tpu=verdict.fits_on[0]).too_large
+
+
+def test_a_model_that_takes_only_its_own_batch_is_warned_of_with_no_other():
+    model = zoo.chain(
+        (8,), layers.Dense(2**16, "tanh"), layers.Dense(1), zoo.Apply(lambda x: tf.reshape(x, [2**17, 1]))
+    )
+    verdict = tpuline.check(model, batch_size=2**17)
+    assert (verdict.ok, verdict.too_large, verdict.largest_batch, verdict.fits_on) == (True, True, 0, [])
 
 
 def test_a_deep_network_keeps_one_tensor_a_layer():

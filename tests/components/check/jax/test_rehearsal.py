@@ -87,6 +87,14 @@ def test_auto_shards_what_would_not_fit_whole_and_none_is_told_so(text, checked)
     assert (whole.fits_on, whole.largest_batch) == (["v6e-1", "v6e-4"], 0)
 
 
+def test_a_gpu_gets_an_estimate_too_with_no_tiles(text, checked):
+    plan = transformer(text, {"units": 100, "layers": 1}, batch_size=8)
+    plan.job = Job.model_validate(plan.job.as_set() | {"tpu": None, "machine": {"type": "g2-standard-8"}})
+    verdict = checked(plan)
+    assert (verdict.ok, verdict.estimated, verdict.hbm_limit) == (True, True, 24 * 10**9)
+    assert {tensor.padded_bytes / tensor.bytes for tensor in verdict.tensors} == {1}
+
+
 def test_a_deep_sharded_model_holds_no_whole_copy_of_its_weights_or_its_gradients(text, checked):
     verdict = checked(transformer(text, {"units": 1024, "layers": 12}, "v5litepod-16", batch_size=16, shard="weights"))
     weights = verdict.work.state_bytes / 3
