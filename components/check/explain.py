@@ -15,7 +15,6 @@ from types import FrameType
 import keras
 
 from tpuline.cloud.bundle import OWN_FOLDERS
-from tpuline.components.check.child import Crash
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.verdict import Problem, Refusal
 from tpuline.models import usercode
@@ -96,7 +95,7 @@ def explained(code: Path | None, otherwise: Cause | None = None) -> Iterator[Non
     try:
         with usercode.blame(code):
             yield
-    except (Refusal, Crash):
+    except Refusal:
         raise
     except Exception as caught:
         error = (isinstance(caught, BadInput) and caught.__cause__) or caught

@@ -56,13 +56,13 @@ class Step:
 
     def weight_bytes(self, setup: Setup) -> int:
         """Ask once the step is traced, since that builds some optimizers."""
-        return _bytes(state_of(self.model).values())
+        return bytes_of(state_of(self.model).values())
 
     def batch_bytes(self, setup: Setup) -> int:
-        return _bytes(keras.tree.flatten(self.arguments(setup.rows)))
+        return bytes_of(keras.tree.flatten(self.arguments(setup.rows)))
 
 
-def _bytes(tensors: Iterable[Any]) -> int:
+def bytes_of(tensors: Iterable[Any]) -> int:
     return sum(math.prod(tensor.shape) * tf.as_dtype(tensor.dtype).size for tensor in tensors)
 
 

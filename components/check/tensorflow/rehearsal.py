@@ -1,6 +1,5 @@
 """Tries out, on this machine, what a run would otherwise first do on a rented node, or after it."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -23,7 +22,7 @@ from tpuline.components.check.compiler import Compiler
 from tpuline.components.check.explain import explained
 from tpuline.components.check.fitting import Fitting, Setup
 from tpuline.components.check.space import check_rankable
-from tpuline.components.check.tensorflow.lowering import Step, lower
+from tpuline.components.check.tensorflow.lowering import Step, bytes_of, lower
 from tpuline.job.card import CARD
 from tpuline.job.manifest import Manifest
 from tpuline.job.schema import Job
@@ -237,7 +236,7 @@ def blank_weights(tpu: Accelerator) -> Iterator[Allocated]:
     most = max(each.usable_bytes for each in (tpu, *alternatives(tpu, "tensorflow")))
 
     def sparingly(variable: keras.Variable, initializer: Callable[..., Any]) -> None:
-        wanted = math.prod(variable.shape) * tf.as_dtype(variable.dtype).size
+        wanted = bytes_of([variable])
         allocated.bytes += wanted
         if allocated.bytes > FILLED_BYTES and wanted > SMALL_BYTES:
             allocated.blank, initializer = True, lambda shape, dtype: tf.raw_ops.Empty(shape=shape, dtype=dtype)
