@@ -67,12 +67,14 @@ def _measured(snapshot: Snapshot, convert: Convert, conversion: Conversion) -> M
     lengths = tokenizer.lengths(joined(np.array([row.get(name, [b""])[0] for row in rows], object) for name in texts))
     usual = int(-(-np.quantile(lengths, WHOLE_SHARE) // WINDOW_STEP) * WINDOW_STEP)
     window = data.window or min(usual, snapshot.positions)
-    manifest.notes.append(f"Texts take {window} tokens, {1 - lengths.clip(max=window).mean() / window:.0%} as padding.")
+    kept = lengths.clip(1, window)
+    manifest.notes.append(f"Texts take up to {window} tokens, and {kept.mean():.0f} on average.")
     if cut := np.count_nonzero(lengths > window):
         why = f"Of {len(rows):,} training texts, {cut:,} are cut at {window} tokens. The longest has {lengths.max():,}."
         fix = f"To keep more, raise data.window. The model takes {snapshot.positions:,}."
         manifest.warnings.append(Problem(where="data.window", why=why, fix=fix))
-    return manifest.model_copy(update={"features": texts, "tokens": window})
+    counts = np.bincount(kept, minlength=1 + window)[1:].tolist()
+    return manifest.model_copy(update={"features": texts, "tokens": window, "text_lengths": counts})
 
 
 def _sized(snapshot: Snapshot, convert: Convert, conversion: Conversion) -> Manifest:

@@ -89,7 +89,7 @@ class Program:
         @jax.jit
         def step(state: State, batch: Sequence[Any], number: jax.Array) -> tuple[State, jax.Array]:
             with self._scope(state) as scope, self._gradients_split():
-                logs = train_step(self.model, self.settings, self.mesh, batch, number)
+                logs = train_step(self.model, self.spec, self.settings, self.mesh, batch, number)
             self.figures = list(logs)
             state = {path: scope.get_current_value(variable) for path, variable in self.variables.items()}
             return jax.lax.with_sharding_constraint(state, shardings), jnp.stack(list(logs.values()))

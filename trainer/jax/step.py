@@ -16,23 +16,35 @@ from keras.src.backend.common.stateless_scope import get_stateless_scope
 from tpuline.job.training import Train
 from tpuline.models.gradients import apart
 from tpuline.models.patching import replaced
+from tpuline.models.spec import Spec
 from tpuline.models.task_loss import TaskLoss
 from tpuline.trainer.batches import prepared
+from tpuline.trainer.jax.gradients import lean_gradients
 from tpuline.trainer.jax.mesh import along
+from tpuline.trainer.jax.packing import Packing, cheapest_layout, packed
 from tpuline.trainer.step import Logs, Micro, accumulated, random_streams, scalars
 
+MASK = "attention_mask"
 
-def train_step(model: keras.Model, settings: Train, mesh: Mesh, batch: Sequence[Any], step: jax.Array) -> Logs:
+
+def train_step(
+    model: keras.Model, spec: Spec, settings: Train, mesh: Mesh, batch: Sequence[Any], step: jax.Array
+) -> Logs:
     """Call it in a StatelessScope, which then holds the new state."""
 
     def run(part: Sequence[Any], number: jax.Array) -> Logs:
         data = prepared(part, settings.augment)
+        rows, packing = {len(keras.tree.flatten(data)[0])}, _packing(spec, data[0], mesh)
+        rows |= {len(packing.visible)} if packing else set()
         with ExitStack() as stack:
             stack.enter_context(random_streams(model, number, settings.seed))
+            stack.enter_context(lean_gradients())
             for layer in model._flatten_layers(include_self=False) if mesh.size > 1 else ():
-                stack.enter_context(_wrapped(layer, partial(_split_by_rows, mesh, len(keras.tree.flatten(data)[0]))))
+                stack.enter_context(_wrapped(layer, partial(_split_by_rows, mesh, rows)))
             for layer in _blocks(model) if settings.remat else ():
                 stack.enter_context(_wrapped(layer, partial(_recomputed, layer)))
+            if packing:
+                stack.enter_context(packed(model, packing))
             return _run(model, model.train_step, data)
 
     return accumulated(model, run, batch, step, settings.accumulate, _scan)
@@ -51,6 +63,14 @@ def test_step(
     if mesh.size == 1:
         return share(*batch)
     return jax.vmap(share)(*jax.tree.map(lambda rows: rows.reshape(mesh.size, -1, *rows.shape[1:]), batch)).sum(0)
+
+
+def _packing(spec: Spec, x: Any, mesh: Mesh) -> Packing | None:
+    """For an encoder whose texts differ enough in length."""
+    if not (spec.pretrained and MASK in spec.inputs and (counts := spec.inputs[MASK].counts)):
+        return None
+    layout = cheapest_layout(counts, len(x[MASK]) // mesh.size)
+    return Packing(x[MASK], layout) if layout.in_a_row > 1 else None
 
 
 def _run(model: keras.Model, step: Callable[..., Any], data: tuple[Any, ...]) -> Logs:
@@ -86,11 +106,11 @@ def _wrapped(layer: keras.Layer, around: Callable[[Callable[[], Any]], Any]) -> 
         yield
 
 
-def _split_by_rows(mesh: Mesh, rows: int, call: Callable[[], Any]) -> Any:
+def _split_by_rows(mesh: Mesh, rows: set[int], call: Callable[[], Any]) -> Any:
     """The compiler then gathers a layer's weights where they are used. Left alone, it might move the activations."""
 
     def constrained(output: Any) -> Any:
-        if not isinstance(output, jax.Array) or output.shape[:1] != (rows,):
+        if not isinstance(output, jax.Array) or not rows.intersection(output.shape[:1]):
             return output
         split = jax.lax.with_sharding_constraint(output, along(mesh, 0))
         set_keras_mask(split, get_keras_mask(output))

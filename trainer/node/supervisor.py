@@ -25,11 +25,15 @@ POLLS_PER_LOG_PART = 5
 LAST_WORDS_SECONDS = 3
 STACKS_SECONDS = 1
 REUSE_MEMORY = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "MALLOC_MMAP_THRESHOLD_": str(64 * 2**20),
     "MALLOC_TOP_PAD_": str(64 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(512 * 2**20),
 }
-"""glibc would ask the kernel anew for each batch of images, and fresh pages cost half as much as decoding into them."""
+"""glibc would ask the kernel anew for each batch of images, and fresh pages cost half as much as decoding into them.
+
+What is too large to keep, such as a step's temporaries on a CPU, comes in huge pages.
+"""
 
 
 class Supervisor:
