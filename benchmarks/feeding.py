@@ -40,6 +40,8 @@ def build(spec):
 
 def ours(bucket, data, manifest, code, flip, kept, steps):
     """Images a second, and for each second of a core. The first epoch is in both."""
+    from tpuline.models.tasks import task_of
+    from tpuline.trainer.blocks import capacity
     from tpuline.trainer.engine import Devices, open_engine
     from tpuline.trainer.input import reader
     from tpuline.trainer.training import train
@@ -55,7 +57,9 @@ def ours(bucket, data, manifest, code, flip, kept, steps):
 
     plan, engine = Plan(job=job, tpuline="", code=code), open_engine(job, Devices(virtual=1))
     done = train(bucket, str(time.time()), plan, manifest, engine, note)
-    return (steps - 1) * BATCH / done.train_seconds, (steps - 1) * BATCH / (clock[-1] - clock[0])
+    # Two blocks are decoded before the clock starts, so their images do not count.
+    count = (steps - 2 * capacity(task_of(manifest).spec, BATCH, steps)) * BATCH
+    return count / done.train_seconds, count / (clock[-1] - clock[0])
 
 
 def peer(bucket, manifest, flip, cached, steps):
@@ -109,14 +113,16 @@ def images(folder, copies, epochs):
     with apart("tensorflow") as run:
         for flip in False, True:
             name = "Images, flipped" if flip else "Images"
-            theirs = run(peer, bucket, manifest, flip, False, steps)
+            sides = [(peer, bucket, manifest, flip, kept, steps) for kept in (False, True)]
+            sides += [(ours, bucket, data, manifest, code.name, flip, kept, steps) for kept in (False, True)]
+            # The sides take turns, and each one's best of three counts.
+            theirs, cached, *own = map(max, zip(*([run(*side) for side in sides] for _ in range(3)), strict=True))
             report(f"{name}: tuned tf.data into fit", theirs, "a second")
-            for kept, target in (False, 0.9), (True, 2):
-                rate, each_core = run(ours, bucket, data, manifest, code.name, flip, kept, steps)
-                report(f"  tpuline, {'kept decoded' if kept else 'decoded each time'}", rate, "a second")
+            for how, target, (rate, each_core) in zip(("decoded each time", "kept decoded"), (1, 2), own, strict=True):
+                report(f"  tpuline, {how}", rate, "a second")
                 report("    against the peer", rate / theirs, "times", at_least=target)
                 report(f"    cores for {TPU_IMAGES_A_SECOND:,} a second", TPU_IMAGES_A_SECOND / each_core)
-            report("    against the peer with a cache", rate / run(peer, bucket, manifest, flip, True, steps), "times")
+            report("    against the peer with a cache", rate / cached, "times")
 
 
 def read(bucket, manifest, host, hosts, rows):

@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 from pyarrow.csv import CSVWriter, read_csv, write_csv
+from vega_datasets import local_data
 
 from benchmarks.figures import report
 from benchmarks.processes import apart
@@ -53,8 +55,8 @@ def write_tourism(folder: Path) -> None:
     (folder / "rows.csv").write_text("".join(lines))
 
 
-def forecasts(run: tuple, split: str) -> dict[str, np.ndarray]:
-    """Trains, exports, and gives the export's answers for a split beside the truth."""
+def forecasts(run: tuple) -> dict[str, np.ndarray]:
+    """Trains, exports the weights that a run would score, and gives their answers for the test beside the truth."""
     from tpuline.models.build import build_model
     from tpuline.models.weights import load_weights
     from tpuline.serving.saved_model import write_export
@@ -68,7 +70,7 @@ def forecasts(run: tuple, split: str) -> dict[str, np.ndarray]:
         load_weights(model, bucket.root / layout.weights("tensorflow"))
         write_export(model, manifest, Path(scratch, "export"))
         served, parts = Served(Path(scratch, "export")), []
-        for windows, _ in reader.raw(split, 1024):
+        for windows, _ in reader.raw("test", 1024):
             parts.append(served(windows) | {name: windows[name][..., 0] for name in (FUTURE, SEASON, USUAL_ERROR)})
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
@@ -80,7 +82,7 @@ def report_coverage(name: str, found: dict[str, np.ndarray], **target: float) ->
 
 def ett(folder: Path, options: argparse.Namespace) -> None:
     values = write_ett(folder)
-    found = forecasts(prepared(folder, ETT, FORECASTER, seed=options.seed), options.split)
+    found = forecasts(prepared(folder, ETT, FORECASTER, seed=options.seed))
     report("ETTh1, MSE of the forecaster", np.square(found["prediction"] - found[FUTURE]).mean(), at_most=0.385)
     report_coverage("ETTh1", found)
 
@@ -89,7 +91,7 @@ def ett(folder: Path, options: argparse.Namespace) -> None:
         return np.pad(rows[:, :WINDOW], [(0, 0), (0, 1)], constant_values=1), rows[:, WINDOW:]
 
     x, y = windows(0, TRAIN)
-    weights, start = np.linalg.solve(x.T @ x, x.T @ y), TRAIN + HELD_OUT * (options.split == "test")
+    weights, start = np.linalg.solve(x.T @ x, x.T @ y), TRAIN + HELD_OUT
     x, y = windows(start - WINDOW, start + HELD_OUT)
     assert np.allclose(np.sort(y[:, 0]), np.sort(found[FUTURE][:, 0]), atol=1e-5), "They were given other windows."
     report("ETTh1, MSE of one least-squares map", np.square(x @ weights - y).mean())
@@ -97,13 +99,37 @@ def ett(folder: Path, options: argparse.Namespace) -> None:
 
 def tourism(folder: Path, options: argparse.Namespace) -> None:
     write_tourism(folder)
-    found = forecasts(prepared(folder, TOURISM, FORECASTER, seed=options.seed), options.split)
+    found = forecasts(prepared(folder, TOURISM, FORECASTER, seed=options.seed))
     truth = found[FUTURE]
     for name, forecast in ("forecaster", found["prediction"]), ("last season", np.tile(found[SEASON][:, -12:], 2)):
         errors, target = abs(forecast - truth), {"at_most": 21.06} if name == "forecaster" else {}
         report(f"Tourism, MAPE of the {name}", 100 * (errors[truth > 0] / truth[truth > 0]).mean(), **target)
         report(f"Tourism, MASE of the {name}", (errors / found[USUAL_ERROR][:, None]).mean())
     report_coverage("Tourism", found, at_least=75, at_most=85)
+
+
+def refit(folder: Path, options: argparse.Namespace) -> None:
+    """On validation: the test rows are dropped, and the splits move back. For Tourism, up to three times."""
+    rows = {}
+    for write in write_tourism, write_ett:
+        write(folder)
+        rows[write] = pd.read_csv(folder / "rows.csv")
+    melbourne = pd.read_csv(DATA / "daily-min-temperatures.csv", names=["time", "value"], header=0).assign(series="a")
+    jobs = local_data.us_employment().drop(columns="nonfarm_change").rename(columns={"month": "time"})
+    cases = {f"Tourism, {2 * back} years back": (rows[write_tourism], TOURISM, back) for back in (1, 2, 3)}
+    cases["ETTh1"] = rows[write_ett], ETT, 1
+    cases["Melbourne"] = melbourne, LONG | {"horizon": 14, "split": {"validation": 365, "test": 365}}, 1
+    yearly = LONG | {"horizon": 6, "split": {"validation": 12, "test": 12}}
+    cases["US employment"] = jobs.melt("time", var_name="series"), yearly, 1
+    for name, (table, data, back) in cases.items():
+        later = table.groupby("series").cumcount(ascending=False)
+        table[later >= back * data["split"]["test"]].to_csv(folder / "rows.csv", index=False)
+        for refits in False, True:
+            found = forecasts(prepared(folder, data, FORECASTER, seed=options.seed, refit=refits))
+            errors, truth = abs(found["prediction"] - found[FUTURE]), found[FUTURE]
+            share = f"(MAPE {100 * (errors[truth > 0] / truth[truth > 0]).mean():.2f})" * bool(truth.min() >= 0)
+            mase = np.nanmean(errors / found[USUAL_ERROR][:, None])
+            report(f"{name}, MASE {'with' if refits else 'without'} the refit", mase, share)
 
 
 def speed(folder: Path, options: argparse.Namespace) -> None:
@@ -116,7 +142,7 @@ def speed(folder: Path, options: argparse.Namespace) -> None:
         subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *PEER], check=True)
     write_ett(folder)
     steps = int(2000 * options.scale)
-    _, plan, manifest = run = prepared(folder, ETT | {"split": {"validation": 0}}, FORECASTER, steps=steps)
+    _, plan, manifest = run = prepared(folder, ETT | {"split": {"validation": 0}}, FORECASTER, steps=steps, refit=False)
     weights, batch = build_model(plan.job, task_of(manifest).spec, None).count_params(), plan.job.batch_size
     report(f"Forecaster, {weights:,} weights", ours := batch * trained(run), "windows/s")
     script, sizes = Path(__file__).with_name("forecasts_peer.py"), (WINDOW, HORIZON, weights, batch, steps // 10)
@@ -158,11 +184,10 @@ def scale(folder: Path, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (ett, tourism, speed, scale)}
+    parts = {part.__name__: part for part in (refit, ett, tourism, speed, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--scale", type=float, default=1, help="a share of the full size, for speed and scale")
-    parser.add_argument("--split", choices=["validation", "test"], default="test", help="tune on validation")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peer", metavar="PYTHON", help="one that has NeuralForecast; by default, it is installed")
     options = parser.parse_args()

@@ -83,9 +83,10 @@ def quality(folder: Path, options: argparse.Namespace) -> None:
 def warm(folder: Path, options: argparse.Namespace) -> None:
     header, rows = ",".join(COLUMNS) + "\n", Path(ADULT["train"]).read_text().splitlines(keepends=True)
     earlier = [row for row in rows if not any(value in row for value in WITHHELD)][: len(rows) * 10 // 11]
-    for recipe in ("mlp", "tabular"):
+    for recipe in options.recipes:
         job, data = folder / "job.yaml", "{kind: table, source: adult.csv, target: income}"
         job.write_text(f"name: {recipe}\ndata: {data}\nmodel: {{recipe: {recipe}}}\n")
+        goals, bests = [], []
         for seed in range(options.seeds):
             common = {"train.seed": seed, "train.validate_every": 50}
             (folder / "adult.csv").write_text("".join([header, *earlier]))
@@ -96,9 +97,12 @@ def warm(folder: Path, options: argparse.Namespace) -> None:
             start = {"train.start_from": parent["model"]["version"], "train.steps": cold["steps"] // 3}
             _, losses = run_here(job, common | start)
             reached = next((step for step, loss in losses if loss <= goal), float("inf"))
-            report(f"{recipe}, seed {seed}: the warm start's best loss", min(loss for _, loss in losses), at_most=goal)
+            goals.append(goal)
+            bests.append(min(loss for _, loss in losses))
+            report(f"{recipe}, seed {seed}: the warm start's best loss", bests[-1], at_most=goal)
             report("  its steps to the cold loss / the cold run's steps", reached / cold["steps"], at_most=1 / 3)
             report("  the same / the cold run's steps to its best", reached / cold_step)
+        report(f"{recipe}, the mean of the warm starts' best", statistics.mean(bests), at_most=statistics.mean(goals))
 
 
 def main() -> None:
@@ -108,6 +112,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=12)
     parser.add_argument("--runs", type=int, default=2, help="how many of the trials to time as runs of their own")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--recipes", nargs="+", default=["mlp", "tabular"], help="for the warm starts")
     options = parser.parse_args()
     for name in [options.only] if options.only else topics:
         with tempfile.TemporaryDirectory() as folder, environment(**NO_METADATA):

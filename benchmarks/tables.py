@@ -1,4 +1,4 @@
-"""What the recipe tabular reaches with its defaults. docs/benchmarks.md has the method."""
+"""What the recipe tabular reaches, and what many ids and columns cost. docs/benchmarks.md has the method."""
 
 import argparse
 import tempfile
@@ -12,6 +12,9 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.figures import report
 from benchmarks.quality import DATA, run, tpuline
+from tpuline.cloud.folder import FolderBucket
+from tpuline.job import layout
+from tpuline.job.record import Record
 
 ADULT = {split: str(DATA / "tables" / f"adult-{split}.csv") for split in ("train", "test")}
 COLUMNS = [
@@ -47,12 +50,44 @@ def ids(folder: Path, count: int) -> None:
     report(f"{count:,} ids, predict", time.perf_counter() - started, "s")
 
 
+def write_wide(folder: Path, count: int) -> None:
+    """Made up: 1,000 rows. Of ten columns, eight hold floats, one whole numbers, and one a few categories."""
+    random, columns = np.random.default_rng(0), {}
+    for number in range(count):
+        choices = {8: np.arange(1000), 9: np.array([*"abcdefg"][: 2 + number % 6])}.get(number % 10)
+        columns[f"c{number}"] = random.normal(size=1000).round(4) if choices is None else random.choice(choices, 1000)
+    rows = pd.DataFrame(columns | {"y": columns["c0"] + random.normal(0, 0.3, 1000)})
+    rows.to_csv(folder / "rows.csv", index=False)
+    rows[:1].to_csv(folder / "new.csv", index=False)
+
+
+def wide_seconds(folder: Path, recipe: str, count: int) -> dict[str, float]:
+    """Of a first run's steps, and of the whole command `predict`."""
+    (folder := folder / f"{recipe}-{count}").mkdir()
+    write_wide(folder, count)
+    done = run(folder, {"kind": "table", "source": "rows.csv", "target": "y"}, recipe, steps=20)
+    steps = FolderBucket(folder / "home").load(layout.record(done["run"]), Record).steps
+    started = time.perf_counter()
+    tpuline(folder, "predict", done["model"]["path"], "new.csv")
+    return {name: step.seconds for name, step in steps.items()} | {"predict": time.perf_counter() - started}
+
+
+def wide(folder: Path) -> None:
+    for recipe in "mlp", "tabular":
+        few, many = (wide_seconds(folder, recipe, count) for count in (30, 3000))
+        for name in "convert", "check", "train", "export", "evaluate", "predict":
+            times, target = f"times ({many[name]:.1f} s, {few[name]:.1f} s)", name in ("check", "export", "predict")
+            report(
+                f"{recipe}, {name}: 3,000 columns / 30", many[name] / few[name], times, at_most=2 if target else None
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("adult", "ids"))
+    parser.add_argument("--only", choices=("adult", "ids", "wide"))
     parser.add_argument("--ids", type=int, default=1_000_000)
     options = parser.parse_args()
-    for name, topic in {"adult": adult, "ids": lambda folder: ids(folder, options.ids)}.items():
+    for name, topic in {"adult": adult, "ids": lambda folder: ids(folder, options.ids), "wide": wide}.items():
         if options.only in (None, name):
             with tempfile.TemporaryDirectory() as folder:
                 topic(Path(folder))

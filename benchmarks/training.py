@@ -108,7 +108,7 @@ def speed(folder: Path, name: str, scale: float, tensorflow: Any, jax: Any) -> N
         peer = max(jax(fit, folder, 3 * scale, True, count) for count in (1, together))
         report(f"{name}, tpuline on JAX", ours := jax(on_jax, run), "steps/s")
         report(f"{name}, tuned fit on JAX", peer, "steps/s")
-        report(f"{name}, tpuline on JAX / tuned fit on JAX", ours / peer, at_least=1)
+        report(f"{name}, tpuline on JAX / tuned fit on JAX", ours / peer, at_least=1.1)
 
 
 def short_epochs(folder: Path, scale: float, tensorflow: Any) -> None:

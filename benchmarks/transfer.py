@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from benchmarks.figures import report
 from benchmarks.quality import DATA, main, tpuline
 
+MINILM = "hf://sentence-transformers/all-MiniLM-L6-v2"
 SPLITS = 5
 SMOOTHINGS = (1, 0.3, 0.1, 0.03, 0.01)
 
@@ -68,7 +69,7 @@ def sms(folder: Path) -> None:
     for splits in map(sms_splits, range(SPLITS)):
         rows = ((*row, fold) for fold, each in splits.items() for row in each)
         write_table(folder / "sms.csv", ("message", "label", "fold"), rows)
-        tuned.append(accuracy(folder, data, {"pretrained": "hf://sentence-transformers/all-MiniLM-L6-v2"}))
+        tuned.append(accuracy(folder, data, {"pretrained": MINILM}))
         hashed.append(accuracy(folder, data, {"recipe": "mlp"}))
         bayes.append(naive_bayes(**splits))
     report_mean("SMS, naive Bayes", bayes)

@@ -1,4 +1,4 @@
-"""LoRA's speed against transformers with PEFT, and the export's memory. docs/benchmarks.md has the method."""
+"""Speed against transformers and PEFT, and the export's memory. docs/benchmarks.md has the method."""
 
 import argparse
 import json
@@ -17,6 +17,7 @@ from safetensors.numpy import save_file
 from benchmarks.figures import report
 from benchmarks.processes import apart
 from benchmarks.training import prepared
+from benchmarks.transfer import MINILM, sms_splits, write_table
 from tests.support.judge import judged
 from tests.support.pretrained import chats, language_model, llama_shapes
 from tpuline.data.pretrained.packing import SEGMENTS, TEXTS, records
@@ -27,8 +28,9 @@ from tpuline.trainer.engine import Devices, Sizes, open_engine
 
 SMOLLM2 = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK, WINDOW, ROWS = 8, 512, 4
-PEER_BATCH = 8
+CHATS_A_STEP = 8
 """The default of transformers's Trainer, and about the chats in one of tpuline's batches."""
+PEER_SETTINGS = [(CHATS_A_STEP, "padded"), (1, "padded"), (4, "sorted"), (2, "packed")]
 LLAMA_1B = {"vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
 LLAMA_1B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 64}
 """The sizes of Llama 3.2 1B."""
@@ -47,20 +49,29 @@ def mixed_chats(count: int) -> str:
 
 
 def step_seconds(run: tuple, steps: int) -> tuple[float, float]:
-    """By the wall and by the CPU, after a first step."""
+    """By the wall and by the CPU, after a first step. Each step is a call, as in a run whose steps are so long."""
     from tpuline.trainer.input.reader import Reader
     from tpuline.trainer.tuning import start_pretrained
 
     bucket, plan, manifest = run
-    engine = open_engine(plan.job, Devices(virtual=1))
+    engine, batch = open_engine(plan.job, Devices(virtual=1)), plan.job.batch_size
     with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, manifest, Path(cache))) as reader:
-        engine.build(plan.job, reader.spec, None, Sizes(ROWS, steps, steps))
+        engine.build(plan.job, reader.spec, None, Sizes(batch, steps, steps))
         start_pretrained(engine, bucket, manifest)
-        feed = reader.training(ROWS, 0)
+        feed = reader.training(batch, 0)
         engine.train(engine.place(feed.take(steps)), 0, 1, 0)
         wall, cpu = time.perf_counter(), time.process_time()
-        engine.train(engine.place(feed.take(steps)), 0, steps, 1)
+        block = engine.place(feed.take(steps))
+        for step in range(steps):
+            engine.train(block, step, 1, 1 + step)
         return (time.perf_counter() - wall) / steps, (time.process_time() - cpu) / steps
+
+
+def report_peers(name: str, settings: list[tuple[int, str]], results: list[list[float]]) -> list[float]:
+    """Gives the best rates, by the wall and by the CPU."""
+    for (batch, how), (rate, _, padding) in zip(settings, results, strict=True):
+        report(f"{name}, {batch} a batch, {how}", rate, f"real tokens a second, with {padding:.0%} padding")
+    return np.max(results, axis=0)[:2].tolist()
 
 
 def speed(folder: Path, steps: int, model: str) -> None:
@@ -73,16 +84,29 @@ def speed(folder: Path, steps: int, model: str) -> None:
         ours, ours_by_cpu = (ROWS * WINDOW * (1 - padding) / each for each in call(step_seconds, run, steps))
     report("tpuline", ours, "real tokens a second")
     report("tpuline, padding", 100 * padding, "%")
-    texts = random.Random(0).sample([text for row in rows for text in json.loads(row[TEXTS][0])], PEER_BATCH * steps)
+    texts = random.Random(0).sample([text for row in rows for text in json.loads(row[TEXTS][0])], CHATS_A_STEP * steps)
     base = bucket.root / layout.pretrained(manifest.pretrained.digest)
-    cases = [base, texts, PEER_BATCH, RANK], [base, texts[:PEER_BATCH], 1, RANK]
-    (theirs, theirs_by_cpu, padded), (alone, alone_by_cpu, _) = judged("speed", *cases)
-    report(f"PEFT, {PEER_BATCH} chats a batch", theirs, "real tokens a second")
-    report("PEFT, padding", 100 * padded, "%")
-    report("PEFT, one chat a batch", alone, "real tokens a second")
-    report("tpuline / PEFT in padded batches", ours / theirs)
-    report("tpuline / the faster PEFT", ours / max(theirs, alone), at_least=1.5)
-    report("  by CPU time", ours_by_cpu / max(theirs_by_cpu, alone_by_cpu))
+    results = judged("speed", *([base, texts, *setting, RANK] for setting in PEER_SETTINGS))
+    theirs, theirs_by_cpu = report_peers("PEFT", PEER_SETTINGS, results)
+    report("tpuline / the fastest PEFT", ours / theirs, at_least=1.5)
+    report("  by CPU time", ours_by_cpu / theirs_by_cpu)
+
+
+def encoder(folder: Path, steps: int) -> None:
+    write_table(folder / "sms.csv", ("message", "label"), messages := sms_splits(0)["train"])
+    data = {"kind": "table", "source": "sms.csv", "target": "label", "split": {"validation": 0, "test": 0}}
+    bucket, plan, manifest = prepared(folder, data, {"pretrained": MINILM})
+    batch, counts = plan.job.batch_size, manifest.text_lengths
+    tokens, rates = batch * np.average(1 + np.arange(len(counts)), weights=counts), {}
+    for how, known in ("padded", []), ("packed", counts):
+        with apart("jax") as call:
+            seconds, _ = call(step_seconds, (bucket, plan, manifest.model_copy(update={"text_lengths": known})), steps)
+        rates[how] = tokens / seconds
+        report(f"MiniLM in tpuline, {how}", rates[how], "real tokens a second")
+    texts = [text for text, _ in random.Random(0).sample(messages, batch * steps)]
+    base, settings = bucket.root / layout.pretrained(manifest.pretrained.digest), [(batch, "padded"), (batch, "sorted")]
+    results = judged("encoder_speed", *([base, texts, *setting, manifest.tokens] for setting in settings))
+    report("tpuline / the faster transformers", rates["packed"] / report_peers("transformers", settings, results)[0])
 
 
 def exported(run: tuple, base: Path, weights: Path) -> int:
@@ -115,14 +139,16 @@ def memory(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["speed", "memory"])
+    parser.add_argument("--only", choices=["speed", "encoder", "memory"])
     parser.add_argument("--steps", type=int, default=2, help="timed on each side")
     parser.add_argument("--model", default=SMOLLM2, help="a Llama with a chat template, for the speed")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if options.only != "memory":
+        if options.only in (None, "speed"):
             speed(Path(folder), options.steps, options.model)
-        if options.only != "speed":
+        if options.only in (None, "encoder"):
+            encoder(Path(folder), 10 * options.steps)
+        if options.only in (None, "memory"):
             memory(Path(folder))
 
 

@@ -1,7 +1,8 @@
 """Moves bytes between Arrow arrays and NumPy, a column at a time."""
 
 from collections.abc import Sequence
-from itertools import chain
+from io import BytesIO
+from itertools import islice
 
 import google_crc32c
 import numpy as np
@@ -66,11 +67,13 @@ def unread(cells: pa.Array, values: pa.Array) -> np.ndarray:
     return absent(values) & ~absent(cells)
 
 
-def checksums_of(values: pa.BinaryArray) -> np.ndarray:
-    """Each value's CRC-32C."""
-    # A few at a time, so that Python reuses their memory: fresh pages cost more than the checksums.
-    few = (values[start : start + 512].to_numpy(False).tolist() for start in range(0, len(values), 512))
-    return np.fromiter(map(google_crc32c.value, chain.from_iterable(few)), np.uint32, len(values))
+def checksums_of(values: pa.BinaryArray, head: int = 0, tail: int = 0) -> np.ndarray:
+    """The CRC-32C of each value, less so many bytes at its ends."""
+    # Reading is the quickest way that Python has to make many `bytes`. Every second read is what lies between two.
+    sizes = np.full(2 * len(values), tail + head)
+    sizes[:1], sizes[1::2] = head, np.diff(offsets_of(values)) - head - tail
+    parts = islice(map(BytesIO(bytes_of(values).data).read, sizes.tolist()), 1, None, 2)
+    return np.fromiter(map(google_crc32c.value, parts), np.uint32, len(values))
 
 
 def lengths_of(piece: Piece) -> np.ndarray:

@@ -73,7 +73,7 @@ def typed_rows(
     present = _header(parsed(), {*names, *keep})
     require(present, asked, dict.fromkeys(manifest.features, ", which the model needs"))
     kept = {name: _kept(present, name) for name in keep}
-    columns = _settled([manifest.column(name) for name in names if name in present.columns], parsed, asked)
+    columns = _settled(manifest.columns_named(name for name in names if name in present.columns), parsed, asked)
     read = _FileReader([ColumnReader(column, unknown) for column in columns])
     for batch in parsed():
         if batch.skipped.count:

@@ -59,7 +59,7 @@ def _cut(places: list[Place], parts: list[dict[str, np.ndarray]], size: int) -> 
 def _read(card: Card, file: Path, keep: Sequence[str], unknown: Unknown) -> Iterator[Queries]:
     if card.manifest.kind == "tfrecords" and compression(file) is not None:
         records = (features for features, _ in read_examples(file, str(file)))
-        readers = [ColumnReader(card.manifest.column(name), unknown) for name in card.inputs]
+        readers = [ColumnReader(column, unknown) for column in card.manifest.columns_named(card.inputs)]
         for first, some in zip(count(1, RECORDS), iter(lambda: list(islice(records, RECORDS)), [])):
             yield _records(readers, file, some, first, keep)
     elif card.manifest.image_shape:
@@ -110,7 +110,7 @@ def _kept_feature(features: Features, name: str, place: str) -> Any:
 
 
 def _table(card: Card, file: Path, keep: Sequence[str], unknown: Unknown) -> Iterator[Queries]:
-    for column in map(card.manifest.column, card.inputs):
+    for column in card.manifest.columns_named(card.inputs):
         if column.length > 1 and column.type == "category":
             raise BadInput(f"'{column.name}' holds several categories a row, and a cell holds one. Give TFRecords.")
     shown, rows = str(file), count(1)

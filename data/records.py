@@ -12,7 +12,6 @@ from typing import TypeVar
 import google_crc32c
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.data.arrays import (
@@ -39,7 +38,7 @@ FEATURE_BYTES = 11
 MISSING = -1
 Checksum = TypeVar("Checksum", int, np.ndarray)
 SHARD_BYTES = 48 * 2**20
-PART = 8192
+PART, PART_BYTES = 8192, 2**21
 """The rows that are encoded together. More would not stay in the processor's cache."""
 
 
@@ -54,7 +53,7 @@ def encode(columns: Mapping[str, pa.Array]) -> pa.BinaryArray:
     lengths = reduce(np.add, map(lengths_of, pieces))
     room = pa.array([bytes(CHECKSUM_BYTES)]), np.zeros_like(lengths)
     records = joined([_by_length(lengths, _opening), *pieces, room])
-    checksums = checksums_of(pc.binary_slice(records, HEADER_BYTES, -CHECKSUM_BYTES))
+    checksums = checksums_of(records, HEADER_BYTES, CHECKSUM_BYTES)
     data = bytes_of(records)
     at_any_byte = np.ndarray(len(data) - 3, "<u4", data, strides=1)
     at_any_byte[offsets_of(records)[1:] - CHECKSUM_BYTES] = masked(checksums)

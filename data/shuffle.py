@@ -30,7 +30,7 @@ from tpuline.data.arrays import (
 from tpuline.data.conversion import Findings, Skipped
 from tpuline.data.keys import Keys
 from tpuline.data.pitfalls import sample_of
-from tpuline.data.records import FEATURE_BYTES, PART, SHARD_BYTES
+from tpuline.data.records import FEATURE_BYTES, PART, PART_BYTES, SHARD_BYTES
 from tpuline.data.statistics import Statistics, merge_columns
 from tpuline.job.data import Split
 from tpuline.job.manifest import SPLITS, Shard
@@ -154,7 +154,9 @@ def pile_up(source: BatchSource, place: BatchId, batch: object) -> tuple[Pile, n
 def mix(packed: pa.BinaryArray, slot: np.dtype, seed: int, name: ShardName) -> Iterator[dict[str, pa.Array]]:
     """Shuffles what a shard was dealt, given in the piles' order."""
     order = np.random.default_rng([seed, 1, SPLITS.index(name[0]), name[1]]).permutation(len(packed))
-    return (unpack(packed.take(order[start : start + PART]), slot) for start in range(0, len(order), PART))
+    # Each column costs some calls a part, so a wide table's parts are larger.
+    step = min(PART, 1 + PART_BYTES * (1 + len(slot.names or ()) // 16) * len(packed) // max(packed.nbytes, 1))
+    return (unpack(packed.take(order[start : start + step]), slot) for start in range(0, len(order), step))
 
 
 def slot_of(columns: Mapping[str, pa.Array]) -> np.dtype:

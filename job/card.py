@@ -17,6 +17,8 @@ CARD = "tpuline.json"
 SAVED_MODEL = "saved_model.pb"
 MODEL_FILES = (SAVED_MODEL, CONFIG)
 """A version has one of them."""
+HELD_OUT = "held-out"
+"""In the folder of a model that has learned from its test split: the same model, as it was before that."""
 
 
 class Card(Stored):
@@ -51,6 +53,11 @@ def card_of(
     shown = manifest.without_unused_values().model_copy(update={"shards": {}, "skipped_notes": []})
     data = data and data.as_named_in({column.name for column in manifest.columns}).relocated(lambda _: "-")
     return Card(manifest=shown, inputs=inputs, noise_shape=noise_shape, data=data)
+
+
+def to_score(folder: Path) -> Path:
+    """The model that scores and the gate go by, which has not seen its test split."""
+    return folder / HELD_OUT if (folder / HELD_OUT).is_dir() else folder
 
 
 def read_card(folder: Path) -> Card:

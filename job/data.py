@@ -33,6 +33,8 @@ SPELLING_KEYS = {"encoding", "columns", "decimal", "date_order", "missing", "ren
 """How files of rows spell things. They hold for what `predict` is given, too."""
 _ROW_KEYS = SPELLING_KEYS | {"target", "features", "types", "separator", "max_bad", "exclude", "settled"}
 _LABEL_KEYS = SPELLING_KEYS | {"target", "types", "separator"}
+Named = bool | Literal["joined"]
+"""Whether a model takes its columns by name, each as a tensor. `joined` ones lie side by side in one."""
 KINDS = {
     "timeseries": DataKind("rows", _ROW_KEYS | {"time", "window", "series", "horizon", "known", "named"}, window=8),
     "table": DataKind("rows", _ROW_KEYS | {"key", "groups", "seed", "engine", "weight", "named", "window", "hashed"}),
@@ -139,7 +141,7 @@ class Data(Section):
     """Where to convert: on this machine's cores, or on Apache Beam (with a stack, Dataflow)."""
     weight: str | None = None
     """A table's column that says how much each row counts, in the loss and in the metrics."""
-    named: SkipJsonSchema[bool] = False
+    named: SkipJsonSchema[Named] = False
     """Follows from the job's model: it takes columns by name, so ids are counted and numbers are ranked."""
     hashed: SkipJsonSchema[list[str] | None] = None
     """Follows from the model in service: with no `key`, the columns whose hash split its rows."""

@@ -128,6 +128,15 @@ def weights(run: str) -> str:
     return f"{RUNS}/{run}/weights.npz"
 
 
+def refit_weights(run: str) -> str:
+    """Where a forecaster is served with other weights than those: they have learned from the test split too."""
+    return f"{RUNS}/{run}/refit-weights.npz"
+
+
+def every_weights(run: str) -> tuple[str, str]:
+    return weights(run), refit_weights(run)
+
+
 def node_scores(run: str) -> str:
     return f"{RUNS}/{run}/scores.json"
 

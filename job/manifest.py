@@ -1,13 +1,14 @@
 """A converted dataset's description. It is written last, so a dataset without one does not exist."""
 
 import re
+from collections.abc import Iterable
 from operator import not_
 from typing import Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
 from tpuline.job.base import Part, Stored
-from tpuline.job.data import ColumnType, Kind, Split, Splits
+from tpuline.job.data import ColumnType, Kind, Named, Split, Splits
 from tpuline.job.panel import Panel
 from tpuline.job.parent import Parent
 from tpuline.job.pretrained import Snapshot
@@ -115,6 +116,8 @@ class Manifest(Stored):
     """The model that it was made for."""
     tokens: int | None = None
     """How many of that model's tokens an example has. A language model's records are such rows already."""
+    text_lengths: list[int] = Field(default=[], exclude_if=not_)
+    """For an encoder: how many of some training texts have each number of tokens, from 1 on."""
     split: Splits
     split_key: list[str] = []
     """The columns whose hash chose each row's split. The lowest hashes are the test split."""
@@ -125,7 +128,7 @@ class Manifest(Stored):
     groups_held_out: bool = Field(default=False, exclude_if=not_)
     """Whether the test split also has all the rows of some of them."""
     weight: str | None = None
-    named: bool = False
+    named: Named = False
     """The model takes its columns by name. A feature's vocabulary then leaves out the rare values."""
     parent: Parent | None = Field(default=None, exclude_if=not_)
     """Set in a run's own copy, whose columns have that version's scaling and vocabularies."""
@@ -152,6 +155,11 @@ class Manifest(Stored):
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
+
+    def columns_named(self, names: Iterable[str]) -> list[Column]:
+        """In one pass, however wide the table."""
+        by_name = {column.name: column for column in self.columns}
+        return [by_name[name] for name in names]
 
     @property
     def image_levels(self) -> tuple[float, float] | None:

@@ -145,6 +145,8 @@ class Job(Sections):
             raise ValueError("a job needs 'data' and 'model', or else 'script'")
         if self.train.augment and self.data.kind not in ("images", "tfrecords"):
             raise ValueError(f"train.augment changes images, and the data is of kind '{self.data.kind}': remove it")
+        if self.train.refit and not self.data.is_panel:
+            raise ValueError("train.refit is for a forecast with data.horizon or data.series: remove it")
         if self.tpu.type.startswith("tpu7x"):
             self.train.require_jax(f"tpu.type {self.tpu.type}, for which there is no TensorFlow,")
         if not self.model.pretrained and (self.data.kind == "chat" or (self.data.kind == "table" and self.data.window)):
@@ -194,6 +196,11 @@ class Job(Sections):
     @property
     def batch_size(self) -> int:
         return self.train.batch_size or 1
+
+    @property
+    def refits(self) -> bool:
+        by_default = self.model is not None and self.model.recipe == "forecaster"
+        return by_default if self.train.refit is None else self.train.refit
 
     @property
     def exposed_secrets(self) -> list[Problem]:

@@ -8,6 +8,7 @@ from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, field_validat
 
 from tpuline.job.augment import Augment
 from tpuline.job.base import Section
+from tpuline.job.data import Named
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.pretrained import HUB_NAME
 
@@ -24,15 +25,14 @@ class Recipe:
     batch_size: int
     epochs: int | None
     """None leaves the length to the data's size."""
-    named: bool = False
-    """It takes each column as an input of its own."""
+    named: Named = False
 
 
 RECIPES = {
     "simple_rnn": Recipe(("timeseries",), batch_size=16, epochs=50),
     "mlp": Recipe(("table", "timeseries", "tfrecords"), batch_size=32, epochs=50),
     "forecaster": Recipe(("timeseries",), batch_size=256, epochs=None, named=True),
-    "tabular": Recipe(("table", "tfrecords"), batch_size=256, epochs=None, named=True),
+    "tabular": Recipe(("table", "tfrecords"), batch_size=256, epochs=None, named="joined"),
     "char_lstm": Recipe(("text",), batch_size=64, epochs=10),
     "transformer": Recipe(("text",), batch_size=32, epochs=10),
     "cnn": Recipe(("images", "tfrecords"), batch_size=64, epochs=10),
@@ -89,8 +89,8 @@ class Model(Section):
         return self
 
     @property
-    def named(self) -> bool:
-        return bool(self.inputs) or self.defaults.named
+    def named(self) -> Named:
+        return self.defaults.named or bool(self.inputs)
 
     @property
     def defaults(self) -> Recipe:
@@ -130,6 +130,8 @@ class Train(Section):
     """Random changes to training images."""
     class_weight: ClassWeight | None = None
     """With `balanced`, every class counts alike in the loss, however rare. Or a weight for each class that is named."""
+    refit: bool | None = None
+    """Go on to learn from a forecast's held-out rows, which are its newest. By default, `forecaster` does."""
     start_from: Literal["current"] | PositiveInt | None = None
     """Begin with a version's weights, scaling and vocabularies: `current`, or a version's number."""
 

@@ -106,6 +106,8 @@ def _growths(old: Manifest, new: Manifest) -> Iterator[Growth]:
         # A window may be flattened.
         for steps in after.spec.x.shape[:-1]:
             yield Growth(blocks=blocks * steps, fill="zeros")
+    coded = [name for name, field in after.spec.joined.items() if field.dtype == "int32"]
+    yield Growth(blocks=[(before.spec.joined[name].size, after.spec.joined[name].size) for name in coded], fill="first")
     for name, field in after.spec.inputs.items():
         yield Growth(blocks=[(before.spec.inputs[name].size, field.size)], fill="first" if new.named else "mean")
     for name, field in after.spec.targets.items():

@@ -2,13 +2,16 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tpuline.job.data import Named
 from tpuline.job.manifest import Column
+from tpuline.models.columnwise import Lookup, by_kind, for_each
 from tpuline.models.spec import HASHED_WORDS, INPUT, categories, cycles, width
 from tpuline.models.viewing import as_viewed
 
@@ -39,35 +42,47 @@ class Preprocessor:
         features: list[Column],
         targets: list[Column],
         image_shape: tuple[int, int, int] | None,
-        named: bool = False,
+        named: Named = False,
     ) -> None:
         self.features, self.targets, self.image_shape, self.named = features, targets, image_shape, named
+        vocabularies = {
+            column.name: column.vocabulary if named else categories(column)
+            for column in features
+            if column.type == "category"
+        }
         with tf.device(HOST):
-            self.tables = {column.name: _table(column, named) for column in features if column.vocabulary}
-            self.tables |= {column.name: numbering(column.vocabulary, -1) for column in targets if column.vocabulary}
+            self.numbers = Lookup.numbering(vocabularies | {column.name: column.vocabulary for column in targets})
+            self.characters = _characters(features[0]) if features[0].type == "text" else None
+
+    @property
+    def tables(self) -> list[tf.lookup.StaticHashTable]:
+        return [*self.numbers.tables, *filter(None, [self.characters])]
 
     def encode(self, raw: Raw) -> Inputs:
         """Row by row, so a window can be cut before or after, and compact until `widen`. Text comes as code points."""
         first = self.features[0]
-        if first.type == "text" and first.vocabulary:
-            return {INPUT: self.tables[first.name].lookup(raw[first.name])}
+        if self.characters:
+            return {INPUT: self.characters.lookup(raw[first.name])}
         if self.image_shape:
             return {INPUT: _pixels(raw[first.name], first.as_viewed, *self.image_shape)}
-        return {INPUT: tf.concat([self._column(column, raw[column.name]) for column in self.features], axis=-1)}
+        return self._side_by_side(by_kind(self.features, raw, _encoding, self._encoded))
 
     @property
     def widens(self) -> bool:
-        return self.named or any(column.type == "category" for column in self.features)
+        if self.named:
+            return self.named != "joined"
+        return any(column.type == "category" for column in self.features)
 
     def widen(self, encoded: Inputs) -> Inputs:
         """With each category as a one-hot vector or, for named inputs, with the columns apart."""
         if not self.widens:
             return encoded
         parts = tf.split(encoded[INPUT], [_encoded_width(column) for column in self.features], axis=-1)
-        columns = zip(self.features, parts, strict=True)
+        columns = {column.name: part for column, part in zip(self.features, parts, strict=True)}
+        coded = [column for column in self.features if column.type == "category"]
         if self.named:
-            return {column.name: _index(column, part) for column, part in columns}
-        return {INPUT: tf.concat([_one_hot(column, part) for column, part in columns], axis=-1)}
+            return columns | by_kind(coded, columns, _encoding, _indices)
+        return self._side_by_side(columns | by_kind(coded, columns, width, _one_hot))
 
     @property
     def row_bytes(self) -> int:
@@ -82,25 +97,29 @@ class Preprocessor:
     def _truth(self, column: Column, values: tf.Tensor) -> tf.Tensor:
         if column.type != "category":
             return values
-        classes = tf.cast(self.tables[column.name].lookup(values), tf.float64)
+        classes = tf.cast(self.numbers([column], values[None])[0], tf.float64)
         return tf.where(classes < 0, tf.constant(math.nan, tf.float64), classes)
 
-    def _column(self, column: Column, values: tf.Tensor) -> tf.Tensor:
+    def _side_by_side(self, columns: Raw) -> Inputs:
+        return {INPUT: tf.concat([columns[column.name] for column in self.features], axis=-1)}
+
+    def _encoded(self, columns: list[Column], values: tf.Tensor) -> tf.Tensor:
         """A category becomes its number. A missing number becomes the mean, and a missing time all zeros."""
-        if column.type == "text":
-            return hashed_words(values)
-        values = values[..., None]
-        if column.type == "category":
-            encoded = tf.cast(self.tables[column.name].lookup(values), tf.float32)
+        first, values = columns[0], values[..., None]
+        if first.type == "text":
+            return tf.reshape(hashed_words(tf.reshape(values, [-1])), [len(columns), -1, HASHED_WORDS])
+        if first.type == "category":
+            encoded = tf.cast(self.numbers(columns, values), tf.float32)
         else:
             # In float64: large numbers that lie close together would be one and the same in float32.
-            if column.type == "time":
-                angles = values * _float64([2 * math.pi / period for period in cycles(column)])
+            if first.type == "time":
+                angles = values * np.array([2 * math.pi / period for period in cycles(first)])
                 shown = tf.concat([tf.sin(angles), tf.cos(angles)], axis=-1)
             else:
-                shown = (values - _float64(column.mean)) / _float64(column.std or 1)
+                centred = values - for_each([column.mean or 0 for column in columns], values)
+                shown = centred / for_each([column.std or 1 for column in columns], values)
             encoded = tf.where(tf.math.is_finite(values), tf.cast(shown, tf.float32), 0.0)
-        return encoded if column.length == 1 else tf.reshape(encoded, [-1, _encoded_width(column)])
+        return encoded if first.length == 1 else tf.reshape(encoded, [len(columns), -1, _encoded_width(first)])
 
 
 class Tokenised(Preprocessor):
@@ -124,30 +143,33 @@ def hashed_words(texts: tf.Tensor) -> tf.Tensor:
     return tf.math.l2_normalize(tf.sign(counts), axis=1)
 
 
-def _table(column: Column, whole: bool) -> tf.lookup.StaticHashTable:
-    if column.type != "text":
-        return numbering(column.vocabulary if whole else categories(column), -1)
+def _characters(column: Column) -> tf.lookup.StaticHashTable | None:
+    """An unknown one becomes the commonest. Free text in a table has none."""
+    if not column.vocabulary:
+        return None
     commonest = max(range(len(column.counts)), key=column.counts.__getitem__, default=0)
-    return numbering([ord(character) for character in column.vocabulary], commonest)
+    codes = [ord(character) for character in column.vocabulary]
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(codes, list(range(len(codes)))), commonest)
+
+
+def _encoding(column: Column) -> Hashable:
+    """What columns have in common that are encoded together."""
+    return "float" if column.type == "integer" else column.type, _encoded_width(column)
 
 
 def _encoded_width(column: Column) -> int:
     return column.length if column.type == "category" else width(column)
 
 
-def _index(column: Column, encoded: tf.Tensor) -> tf.Tensor:
-    """A missing, rare or unknown category is 0. Other columns pass."""
-    if column.type != "category":
-        return encoded
-    return tf.cast(encoded[..., 0] if column.length == 1 else encoded, tf.int32) + 1
+def _indices(columns: list[Column], encoded: tf.Tensor) -> tf.Tensor:
+    """A missing, rare or unknown category is 0."""
+    return tf.cast(encoded[..., 0] if columns[0].length == 1 else encoded, tf.int32) + 1
 
 
-def _one_hot(column: Column, encoded: tf.Tensor) -> tf.Tensor:
-    """A missing, rare or unknown category is all zeros. Other columns pass."""
-    if column.type != "category":
-        return encoded
-    rows = tf.gather(tf.eye(len(categories(column)) + 1)[:, 1:], tf.cast(encoded, tf.int32) + 1)
-    return tf.reshape(rows, tf.concat([tf.shape(encoded)[:-1], [width(column)]], axis=0))
+def _one_hot(columns: list[Column], encoded: tf.Tensor) -> tf.Tensor:
+    """A missing, rare or unknown category is all zeros."""
+    rows = tf.gather(tf.eye(len(categories(columns[0])) + 1)[:, 1:], tf.cast(encoded, tf.int32) + 1)
+    return tf.reshape(rows, tf.concat([tf.shape(encoded)[:-1], [width(columns[0])]], axis=0))
 
 
 def _pixels(files: tf.Tensor, viewed: bool, height: int, width: int, channels: int) -> tf.Tensor:
@@ -164,11 +186,3 @@ def _pixels(files: tf.Tensor, viewed: bool, height: int, width: int, channels: i
     images = tf.map_fn(decode, files, fn_output_signature=tf.uint8, parallel_iterations=4 * (os.cpu_count() or 1))
     images = tf.ensure_shape(images, [None, height, width, 3])
     return tf.image.rgb_to_grayscale(images) if channels == 1 else images
-
-
-def numbering(keys: list[str] | list[int], unknown: int) -> tf.lookup.StaticHashTable:
-    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, list(range(len(keys)))), unknown)
-
-
-def _float64(value: float | list[float] | None) -> tf.Tensor:
-    return tf.constant(value or 0, tf.float64)

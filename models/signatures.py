@@ -70,20 +70,19 @@ class Forward:
                 name: tf.TensorSpec([None, *each.shape], tf.int32, name) for name, each in self.spec.inputs.items()
             }
             return {"serving_default": Signature(inputs, answer)}
+        taken = {*keyword.kwlist, "self"}
         for column in self.preprocessor.features:
             # A signature's names are Python arguments and graph nodes too, and nodes ignore case.
             name = re.sub(r"[^a-z0-9]+", "_", column.name.lower()).strip("_")
             name = name if name[:1].isalpha() else f"column_{name}"
-            while keyword.iskeyword(name) or name == "self" or any(name == other.name for other in inputs.values()):
+            while name in taken:
                 name += "_"
+            taken.add(name)
             shape = [None, *([window] if window else []), *([column.length] if column.length > 1 else [])]
             inputs[column.name] = tf.TensorSpec(shape, raw_dtype(column), name)
-        spellers = {
-            each.name: Speller(each, self.preprocessor.tables.get(each.name)) for each in self.preprocessor.features
-        }
-        tables = [table for speller in spellers.values() for table in speller.tables]
-        signature = Signature(inputs, lambda raw: answer({name: spellers[name](raw[name]) for name in raw}), tables)
-        return {"serving_default": signature}
+        whole = self.preprocessor.numbers if self.spec.named or self.spec.joined else None
+        speller = Speller(self.preprocessor.features, whole)
+        return {"serving_default": Signature(inputs, lambda raw: answer(speller(raw)), speller.tables)}
 
 
 def choice(probabilities: tf.Tensor, names: list[str]) -> Outputs:

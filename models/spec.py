@@ -29,7 +29,7 @@ class Field:
     pixels: bool = False
     """They are sent to the device as bytes, and scaled there."""
     counts: Sequence[int] = field(default=(), repr=False, compare=False)
-    """For a named category: how many training rows have each index from 1 on."""
+    """How many training rows have each index from 1 on, for a named category; or each length, for an encoder's mask."""
     added: int = field(default=0, repr=False, kw_only=True)
     """For a named category: how much of `size` warm starts have added. Choose an embedding's width by the rest."""
     knots: Sequence[float] = field(default=(), repr=False, compare=False)
@@ -57,6 +57,8 @@ class Spec:
     """Gives the task's usual `loss` and `metrics`, as arguments of `compile`."""
     named: bool = field(default=False, kw_only=True)
     """Each column is an input of its own."""
+    joined: Mapping[str, Field] = field(default_factory=dict, kw_only=True)
+    """Where such inputs lie side by side in the one tensor, each one's field. An index is a float there, less 1."""
     weighted: bool = field(default=False, kw_only=True)
     """Each row has a weight."""
     pretrained: Snapshot | None = None

@@ -65,10 +65,12 @@ def _steps(was: tuple[int, ...], shape: tuple[int, ...], growths: list[Growth]) 
 def _grown(array: np.ndarray, axis: int, growth: Growth) -> np.ndarray:
     rows = np.moveaxis(array, axis, 0)
     # A vector may hold scales or variances, for which zero is no start.
-    fill = {"first": rows[0], "zeros": 0} if array.ndim > 1 else {}
-    grown = np.full((growth.lengths[1], *rows.shape[1:]), fill.get(growth.fill, rows.mean(axis=0)), array.dtype)
+    fill = growth.fill if array.ndim > 1 else "mean"
+    grown = np.full((growth.lengths[1], *rows.shape[1:]), rows.mean(axis=0) if fill == "mean" else 0, array.dtype)
     taken = given = 0
     for old, new in growth.blocks:
         grown[given : given + old] = rows[taken : taken + old]
+        if fill == "first":
+            grown[given + old : given + new] = rows[taken]
         taken, given = taken + old, given + new
     return np.moveaxis(grown, 0, axis)

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from tpuline.data.series.windows import FUTURE, shape_of
 from tpuline.job.manifest import Column
-from tpuline.models.preprocess import HOST, Raw, numbering, raw_dtype
+from tpuline.models.columnwise import Lookup, by_kind
+from tpuline.models.preprocess import HOST, Raw, raw_dtype
 from tpuline.models.spec import INPUT, packed
 from tpuline.models.window_fields import OBSERVED, SCALED, VARIATION, WindowFields, never_negative, wave
 
@@ -51,13 +52,14 @@ class Scaling:
 class WindowPreprocessor:
     def __init__(self, fields: WindowFields) -> None:
         self.fields, self.manifest, self.features = fields, fields.manifest, fields.features
-        categories = [column for column in self.features if column.type == "category"]
+        self.coded = [column for column in self.features if column.type == "category"]
         with tf.device(HOST):
-            self.tables = {column.name: numbering(fields.vocabulary(column), -1) for column in categories}
+            self.numbers = Lookup.numbering({column.name: fields.vocabulary(column) for column in self.coded})
+        self.tables = self.numbers.tables
 
     def encode(self, raw: Raw) -> Raw:
         """Step by step, so a window can be cut before or after. A category becomes its index, or 0."""
-        return {name: self.tables[name].lookup(each) + 1 if name in self.tables else each for name, each in raw.items()}
+        return {**raw, **by_kind(self.coded, raw, raw_dtype, lambda *given: self.numbers(*given) + 1)}
 
     def inputs(self, windows: Raw) -> tuple[Any, dict[str, Scaling]]:
         """What the model takes, and each target's scaling."""
@@ -104,7 +106,7 @@ class WindowPreprocessor:
             return [x, tf.reshape(tf.stack([*y.values()], axis=-1), [-1, self.fields.horizon * len(y)])]
 
         def encoded(column: Column) -> tf.TensorSpec:
-            dtype = tf.int32 if column.name in self.tables else raw_dtype(column)
+            dtype = tf.int32 if column.type == "category" else raw_dtype(column)
             return tf.TensorSpec([None, *shape_of(self.manifest, column.name)], dtype)
 
         future = tf.TensorSpec([None, self.fields.horizon, len(self.manifest.targets)], tf.float64)

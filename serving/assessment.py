@@ -31,6 +31,8 @@ from tpuline.trainer.input.series import BESIDE
 SHUFFLED_BATCHES = 8
 """Importance is measured on a fair sample of so many batches, or fewer where there are very many columns."""
 SHUFFLED_CALLS = 400
+CALLS_A_BATCH = 32
+"""A call's cost grows with its columns, so past this many, several are shuffled in one."""
 
 
 @dataclass
@@ -105,23 +107,39 @@ class _Sample:
             self.keys, self.rows = keys[kept], cut(rows, kept)
 
 
+@dataclass
+class _Shuffles:
+    """Answers for one batch with each of some columns shuffled in turn, from one call."""
+
+    served: Served
+    names: Sequence[str]
+    outputs: Arrays = field(default_factory=dict)
+
+    def answer(self, name: str, columns: Mapping[str, Any], signature: str = "serving_default") -> Arrays:
+        if not self.outputs:
+            copies = {key: values[None].repeat(len(self.names), axis=0) for key, values in columns.items()}
+            for place, key in enumerate(self.names):
+                copies[key][place] = np.roll(columns[key], 1, axis=0)
+            flat = {key: each.reshape(-1, *each.shape[2:]) for key, each in copies.items()}
+            self.outputs = self.served(flat, signature)
+        return {key: np.split(each, len(self.names))[self.names.index(name)] for key, each in self.outputs.items()}
+
+
 def _importance(task: Task, served: Served, rows: Arrays, names: Sequence[str]) -> tuple[str | None, dict[str, float]]:
-    count, size = len(next(iter(rows.values()))), task.scoring_batch
-
-    def scored(model: Served) -> dict[str, float]:
-        totals = Totals()
-        for part in np.array_split(np.arange(count), -(-count // size)):
-            totals.add(task.outcomes(model, cut(rows, part), np.ones(len(part))))
-        return totals.metrics
-
-    def with_shuffled(name: str, columns: Mapping[str, Any], signature: str = "serving_default") -> Arrays:
-        return served({**columns, name: np.roll(columns[name], 1, axis=0)}, signature)
-
-    plain = scored(served)
+    count, together = len(next(iter(rows.values()))), -(-len(names) // CALLS_A_BATCH)
+    whole, shuffled = Totals(), {name: Totals() for name in names}
+    for part in np.array_split(np.arange(count), -(-count // task.scoring_batch)):
+        batch, added = cut(rows, part), np.ones(len(part))
+        whole.add(task.outcomes(served, batch, added))
+        for first in range(0, len(names), together):
+            shuffles = _Shuffles(served, names[first : first + together])
+            for name in shuffles.names:
+                shuffled[name].add(task.outcomes(partial(shuffles.answer, name), batch, added))
+    plain = whole.metrics
     if not (metric := next((metric for metric in task.metrics if metric in plain), None)):
         return None, {}
     sign = -1 if HIGHER_IS_BETTER[kind_of(metric)] else 1
-    losses = {name: sign * (scored(partial(with_shuffled, name))[metric] - plain[metric]) + 0.0 for name in names}
+    losses = {name: sign * (totals.metrics[metric] - plain[metric]) + 0.0 for name, totals in shuffled.items()}
     return metric, dict(sorted(losses.items(), key=lambda pair: -pair[1]))
 
 

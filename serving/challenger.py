@@ -15,7 +15,7 @@ import numpy as np
 
 from tpuline.cloud.bucket import Bucket
 from tpuline.job import layout
-from tpuline.job.card import CARD, SAVED_MODEL, read_card
+from tpuline.job.card import CARD, SAVED_MODEL, read_card, to_score
 from tpuline.job.errors import TpulineError
 from tpuline.job.manifest import Manifest
 from tpuline.job.registry import Version
@@ -88,7 +88,7 @@ class Challenger:
             return first
         with tempfile.TemporaryDirectory() as scratch:
             self.bucket.download_folder(layout.version(self.name, current.version), Path(scratch))
-            second = self._against(current, Path(scratch), tolerance)
+            second = self._against(current, to_score(Path(scratch)), tolerance)
         reason = f"{first.reason}, {'and' if second.promote else 'but'} {second.reason}"
         return Decision(second.promote, reason, [*second.warnings, *self.ancestors.warnings])
 

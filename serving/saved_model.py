@@ -28,7 +28,7 @@ def write_export(model: keras.Model, manifest: Manifest, folder: Path, data: Dat
     root = tf.Module()
     root.state = list({id(variable): variable for each in traced.values() for variable in each.variables}.values())
     own = (table for signature in wanted.values() for table in signature.tables)
-    root.tables = [*task.preprocessor.tables.values(), *own, *_tables(model)]
+    root.tables = [*task.preprocessor.tables, *own, *_tables(model)]
     root.serve = _by_column(wanted["serving_default"], traced["serving_default"])
     tf.saved_model.save(root, str(folder), traced)
 

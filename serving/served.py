@@ -1,16 +1,22 @@
 """An export, loaded and called as any program with TensorFlow would."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from tpuline.data.pretrained.tokenizer import Tokenizer, joined
 from tpuline.job.card import read_card
 from tpuline.job.errors import BadInput
+from tpuline.models.patching import replaced
 from tpuline.models.tasks import task_of
+
+MANY_INPUTS = 500
+"""With more, TensorFlow's graph optimiser takes seconds at the first call, and saves nothing later."""
 
 
 class Served:
@@ -31,7 +37,13 @@ class Served:
 def call_signature(function: Callable[..., Any], given: Mapping[str, object]) -> dict[str, np.ndarray]:
     inputs = {name: tf.constant(values) for name, values in given.items()}
     try:
-        return {name: values.numpy() for name, values in function(**inputs).items()}
+        with _unoptimised() if len(inputs) > MANY_INPUTS else nullcontext():
+            return {name: values.numpy() for name, values in function(**inputs).items()}
     except tf.errors.InvalidArgumentError as error:
         cause = error.message.strip().splitlines()[-2:][0][:300]
         raise BadInput(f"The model cannot take these examples ({cause}). Compare them with its data.") from error
+
+
+def _unoptimised() -> AbstractContextManager[None]:
+    config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+    return replaced(context.context(), "function_call_options", context.FunctionCallOptions(config_proto=config))

@@ -27,7 +27,7 @@ def slice_columns(job: Job, manifest: Manifest) -> list[str]:
 
 def shown_columns(manifest: Manifest) -> list[str]:
     """For a report, where the job names none: the inputs with the fewest categories."""
-    columns = [column for column in map(manifest.column, manifest.features) if _can_slice(column, manifest)]
+    columns = [column for column in manifest.columns_named(manifest.features) if _can_slice(column, manifest)]
     few = [column for column in columns if 1 < len(column.vocabulary) <= SHOWN_VALUES]
     return [column.name for column in sorted(few, key=lambda column: len(column.vocabulary))[:SHOWN_COLUMNS]]
 

@@ -18,6 +18,7 @@ from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.data import Split
 from tpuline.job.manifest import SPLITS, Column, Manifest
+from tpuline.models.columnwise import grouped
 from tpuline.trainer.input.reader import Reader
 from tpuline.trainer.input.series import OWN, RawSeries
 
@@ -87,7 +88,7 @@ def _hashes(bucket: Bucket, manifest: Manifest, split: Split, scored: bool = Fal
 def _of_steps(reader: Reader, split: Split, scored: bool) -> Iterator[np.ndarray]:
     """A window goes by its first step: a model that has learned from any of its horizon has learned from that."""
     manifest = reader.manifest
-    columns = [manifest.column(name) for name in sorted({*manifest.features, *manifest.targets})]
+    columns = manifest.columns_named(sorted({*manifest.features, *manifest.targets}))
     for piece in RawSeries(manifest, reader.cache).every(split):
         if len(steps := piece.examples if scored else np.flatnonzero(piece.rows[OWN])):
             values = [_canonical(each, piece.rows[each.name][steps]) for each in columns]
@@ -97,9 +98,13 @@ def _of_steps(reader: Reader, split: Split, scored: bool) -> Iterator[np.ndarray
 
 def _of_rows(reader: Reader, split: Split) -> Iterator[np.ndarray]:
     names = {*(column.name for column in reader.task.features), *reader.manifest.targets}
-    columns = [reader.manifest.column(name) for name in sorted(names)]
+    columns = reader.manifest.columns_named(sorted(names))
     for raw, _ in reader.raw(split, 8 * reader.task.scoring_batch):
-        yield _fingerprints(np.stack([_fingerprints(_canonical(each, raw[each.name])) for each in columns], axis=1))
+        hashes: dict[str, np.ndarray] = {}
+        for group in grouped(columns, lambda each: (each.type, each.precise, each.numbered, each.length)):
+            values = _canonical(group[0], np.concatenate([raw[each.name] for each in group]))
+            hashes.update(zip((each.name for each in group), np.split(_fingerprints(values), len(group)), strict=True))
+        yield _fingerprints(np.stack([hashes[each.name] for each in columns], axis=1))
 
 
 def _of_characters(reader: Reader, split: Split) -> Iterator[np.ndarray]:

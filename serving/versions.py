@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tpuline.cloud.bucket import Bucket, Conflict, file_crc32c, in_parallel
 from tpuline.job import layout
-from tpuline.job.card import CARD, SAVED_MODEL
+from tpuline.job.card import CARD, HELD_OUT, SAVED_MODEL
 from tpuline.job.errors import BadInput, TpulineError, suggest
 from tpuline.job.registry import Checksums, Registry
 from tpuline.serving.recovery import rebuilt_registry
@@ -82,7 +82,8 @@ def download_model(bucket: Bucket, name: str, number: int, folder: Path) -> None
         if stored and file_crc32c(folder / file) != stored.crc32c[file]:
             raise TpulineError(f"{bucket.locate(key)} is damaged: it has another checksum than when it was stored.")
 
-    in_parallel(download, set(stored.crc32c if stored else FIRST_RELEASE_FILES) - KERAS_FILES)
+    files = set(stored.crc32c if stored else FIRST_RELEASE_FILES) - KERAS_FILES
+    in_parallel(download, [file for file in files if not file.startswith(f"{HELD_OUT}/")])
 
 
 def store_model(bucket: Bucket, name: str, model: Path) -> int:

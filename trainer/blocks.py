@@ -17,7 +17,8 @@ from tpuline.trainer.input.order import read_ahead
 from tpuline.trainer.input.reader import Reader
 
 BLOCK_BYTES = 8 * 2**20
-MAX_BATCHES = 1024
+FEW_BATCHES, MAX_BATCHES = 4, 1024
+"""For the sake of a few batches, as of images, a block may be so many times larger. Cores idle between two blocks."""
 
 
 def sizes_of(reader: Reader, batch_size: int, steps: int, engine: Engine) -> Sizes:
@@ -27,7 +28,8 @@ def sizes_of(reader: Reader, batch_size: int, steps: int, engine: Engine) -> Siz
 
 def capacity(spec: Spec, batch_size: int, batches: int) -> int:
     """How many of so many batches one block holds."""
-    return max(1, min(BLOCK_BYTES // (batch_size * spec.sent_bytes), MAX_BATCHES, batches))
+    fitting = BLOCK_BYTES / (batch_size * spec.sent_bytes)
+    return max(1, int(min(max(fitting, FEW_BATCHES * min(fitting, 1)), MAX_BATCHES, batches)))
 
 
 class Prefetch:

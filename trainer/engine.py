@@ -90,6 +90,9 @@ class Engine(Protocol):
     def assign(self, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
         """Gives the weights these whole values, by path, before the first step."""
 
+    def rewind(self, weights: Weights, step: int) -> None:
+        """Gives the model and its moving averages these weights, and takes the rate's schedule back to that step."""
+
     def place(self, arrays: Sequence[Any]) -> Block:
         """Send this host's rows of a block to its devices. It is called from another thread."""
 

@@ -25,11 +25,12 @@ from tpuline.models.weights import write_arrays
 from tpuline.trainer.blocks import Prefetch, Validation, sizes_of
 from tpuline.trainer.checkpoints import Checkpoints, upload_checked
 from tpuline.trainer.code import open_code
-from tpuline.trainer.engine import Block, Engine
+from tpuline.trainer.engine import Block, Engine, Weights
 from tpuline.trainer.faults import Diverged
 from tpuline.trainer.history import History
 from tpuline.trainer.input.advice import STARVED_SHARE, input_advice
 from tpuline.trainer.input.reader import Reader
+from tpuline.trainer.refit import Refit
 from tpuline.trainer.tuning import score_test_split, start_pretrained
 
 CALL_SECONDS = 0.5
@@ -105,6 +106,7 @@ class Training:
     ) -> None:
         self.bucket, self.id, self.report, self.control, self.reader = bucket, run, report, control, reader
         self.began, self.engine, self.settings = time.monotonic(), engine, plan.job.train
+        self.refits = plan.job.refits
         epoch = reader.steps_per_epoch(plan.job.batch_size)
         self.steps = self.settings.length(epoch)
         self.validate_every = self.settings.validate_every or epoch
@@ -253,14 +255,23 @@ class Training:
             scores = score_test_split(self.engine, self.reader, self.sizes, weights, self._show_life)
             if not self.engine.share.host:
                 self.bucket.save(layout.node_scores(self.id), scores)
+        if self.refits:
+            refit = Refit(self.engine, self.reader, self.sizes, self.settings.seed, self._show_life)
+            weights = refit.through("validation", weights)
+            if (served := refit.through("test", weights)) is not weights:
+                self._upload(served, layout.refit_weights(self.id))
+        if not self.engine.share.host:
+            self.write_curves(self.history)
+        self._upload(weights, layout.weights(self.id))
+
+    def _upload(self, weights: Weights, key: str) -> None:
         arrays = self._finite(self.engine.gathered(weights))
         if self.engine.share.host:
             deque(arrays, 0)
             return
         with tempfile.TemporaryDirectory() as scratch:
             write_arrays(file := Path(scratch, "weights.npz"), arrays)
-            self.write_curves(self.history)
-            upload_checked(self.bucket, file, layout.weights(self.id))
+            upload_checked(self.bucket, file, key)
 
     def _finite(self, arrays: Iterator[tuple[str, np.ndarray]]) -> Iterator[tuple[str, np.ndarray]]:
         for path, array in arrays:

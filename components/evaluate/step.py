@@ -7,6 +7,7 @@ from tpuline.components.evaluate.publish import publish
 from tpuline.components.evaluate.script import evaluate_script
 from tpuline.components.run import Run
 from tpuline.job import layout
+from tpuline.job.card import to_score
 from tpuline.job.node import NodeScores
 from tpuline.job.record import Evaluation
 from tpuline.models.lean import import_keras
@@ -29,8 +30,9 @@ def _evaluate_model(run: Run, scratch: Path) -> str:
     from tpuline.serving.groups import score_unseen_groups
     from tpuline.serving.slices import shown_columns
 
-    job, model = run.trained_job(), scratch / "new"
-    run.bucket.download_folder(layout.export(run.id), model)
+    job, served = run.trained_job(), scratch / "new"
+    run.bucket.download_folder(layout.export(run.id), served)
+    model = to_score(served)
     challenger = Challenger(run.bucket, job.name, model, run.manifest(), job, run.record().inherited)
     scores = challenger.scores
     run.warn(*challenger.warnings)
@@ -47,7 +49,7 @@ def _evaluate_model(run: Run, scratch: Path) -> str:
         examples=len(scores.losses),
         unseen_groups=unseen,
     )
-    publish(run, model, evaluation, lambda current: challenger.judge(current, job.gate.on_new_data))
+    publish(run, served, evaluation, lambda current: challenger.judge(current, job.gate.on_new_data))
     return f"{scores.metric} {scores.value:.4g} on {evaluation.examples:,} test examples"
 
 

@@ -9,6 +9,7 @@ from tpuline.cloud.processes import environment
 from tpuline.cloud.secrets import read_secrets
 from tpuline.components.run import Run
 from tpuline.job import layout
+from tpuline.job.card import HELD_OUT
 from tpuline.job.manifest import Manifest
 from tpuline.job.pretrained import TOKENIZER_FILES, Snapshot
 from tpuline.models.lean import import_keras
@@ -48,6 +49,10 @@ def export(run: Run) -> str:
             _load_tuned(model, manifest.pretrained, cached_pretrained(run.bucket, manifest.pretrained), weights, folder)
         else:
             load_weights(model, weights)
+        if refit := run.bucket.exists(layout.refit_weights(run.id)):
+            write_export(model, manifest, folder / HELD_OUT, job.data)
+            run.bucket.download(layout.refit_weights(run.id), weights)
+            load_weights(model, weights)
         write_export(model, manifest, folder, job.data)
         refuse_secrets(folder)
         for name, content in task_of_model(manifest, model).output_files(model, job.train.seed).items():
@@ -55,7 +60,8 @@ def export(run: Run) -> str:
         # What an earlier, interrupted export left must not mix with this one.
         run.bucket.delete_folder(layout.export(run.id))
         run.bucket.upload_folder(folder, layout.export(run.id))
-        return f"a SavedModel and {', '.join(sorted(file.name for file in folder.glob('model.*')))}"
+        files = ", ".join(sorted(file.name for file in folder.glob("model.*")))
+        return f"a SavedModel and {files}{', refit on the newest rows' * refit}"
 
 
 def _export_language_model(run: Run, manifest: Manifest, base: Path) -> str:

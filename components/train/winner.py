@@ -26,7 +26,8 @@ def choose_winner(run: Run) -> str:
         trials.winner = best.number
         bucket.save(layout.trials(run.id), trials)
     for trial in trials.trials:
-        bucket.delete(layout.weights(layout.trial(run.id, trial.number)))
+        for key in layout.every_weights(layout.trial(run.id, trial.number)):
+            bucket.delete(key)
     few = "" if len(trials.trials) == planned or trials.trials[-1].status == "interrupted" else ", all that there are"
     return f"trial {best.number} is the best of {len(trials.trials)}{few}"
 

@@ -133,7 +133,7 @@ def _of_examples(shards: _Shards) -> Sample:
     manifest, key = shards.manifest, key_of(shards.manifest)
     written = manifest.kind in ("text", "chat")
     columns = [Column(name=name, type="text") for name in (SIDES if manifest.kind == "chat" else ["text"])]
-    columns = columns if written else [*map(manifest.column, manifest.used)]
+    columns = columns if written else manifest.columns_named(manifest.used)
     identity, kinds = (
         key or [each.name for each in columns if each.name not in manifest.targets],
         {c.type for c in columns},
@@ -203,7 +203,7 @@ def _said(messages: list[dict[str, Any]], role: str) -> str:
 def _of_series(shards: _Shards) -> Sample:
     """The newest steps of some series, each series together and in order. With no time, steps are numbered."""
     manifest, panel = shards.manifest, shards.manifest.panel
-    columns = [manifest.column(name) for name in manifest.used if not panel or name not in panel.series]
+    columns = manifest.columns_named(name for name in manifest.used if not panel or name not in panel.series)
     count, most = panel.count if panel else 1, _most_rows(columns)
     steps = max(LEAST_STEPS, most // count)
     stride = _stride(min(steps * count, sum(manifest.examples.values())), most)

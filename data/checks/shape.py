@@ -22,7 +22,7 @@ def lost_columns(old: Manifest, new: Manifest) -> dict[str, str]:
     """For each column that the model in service uses and a new one could not, the reason."""
     now, rows = {column.name: column for column in new.columns}, sum(new.examples.values())
     lost = {}
-    for was in map(old.column, old.used):
+    for was in old.columns_named(old.used):
         if not (column := now.get(was.name)):
             lost[was.name] = "is gone"
         elif column.missing >= rows:

@@ -46,7 +46,7 @@ class Schema:
     precise: Sequence[str] = ()
     """The columns whose numbers need more than 32 bits."""
 
-    @property
+    @cached_property
     def types(self) -> dict[str, ColumnType]:
         inferred: dict[str, ColumnType] = {
             name: "category" if reading.type == "boolean" else reading.type for name, reading in self.readings.items()
@@ -54,7 +54,7 @@ class Schema:
         inferred |= {name: special.type for name, special in self.special.items()}
         return {name: self.data.types.get(name, kind) for name, kind in inferred.items()}
 
-    @property
+    @cached_property
     def hints(self) -> dict[str, pa.DataType]:
         """Text, but for the columns that Arrow's parser reads as their reading does."""
         plain = {

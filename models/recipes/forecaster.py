@@ -126,7 +126,7 @@ def _rows(by_target: Sequence[Any]) -> Any:
 def _channels(values: Any, counts: Sequence[int], added: int) -> Any:
     """With a last axis: a number's is 1 long, and a category's holds its embedding."""
     if values.dtype == "int32":
-        return CategoryEmbedding(counts, min(1 + len(counts) - added, EMBEDDING), shrinkage=0)(values)
+        return CategoryEmbedding([counts], min(1 + len(counts) - added, EMBEDDING), shrinkage=0)(values)
     return ops.expand_dims(values, -1)
 
 

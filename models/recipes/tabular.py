@@ -1,6 +1,6 @@
 """An embedding for each of a table's columns, then dense layers, and the products of each two categories."""
 
-import warnings
+import math
 from collections.abc import Iterable, Sequence
 
 import keras
@@ -30,22 +30,26 @@ def build(
     learning_rate: PositiveFloat = 5e-3,
 ) -> keras.Model:
     objective = spec.objective()
-    inputs = {name: keras.Input(field.shape, dtype=field.dtype) for name, field in spec.inputs.items()}
-    columns = [(inputs[name], field) for name, field in spec.inputs.items()]
-    categories = [_category(x, field, embedding, shrinkage) for x, field in columns if field.dtype == "int32"]
-    numbers = [(x, field) for x, field in columns if field.knots and field.shape == (1,)]
-    others = [x for x, field in columns if field.dtype != "int32" and not (field.knots and field.shape == (1,))]
-    products = [_products(categories)] if len(categories) > 1 else []
-    x = first = layers.Concatenate()([*categories, *products, *([_numbers(numbers)] if numbers else []), *others])
+    inputs, columns = keras.Input(spec.input_shape), [*spec.joined.values()]
+    owners = np.arange(len(columns)).repeat([math.prod(field.shape) for field in columns])
+    kinds = np.array([*map(_kind, columns)])
+    parts = []
+    for kind in dict.fromkeys(sorted(kinds)):
+        x = ops.take(inputs, np.flatnonzero(kinds[owners] == kind).astype(np.int32), axis=1)
+        fields = [columns[place] for place in np.flatnonzero(kinds == kind)]
+        if kind == "category":
+            parts += _categories(x, fields, embedding, shrinkage)
+        else:
+            parts.append(_numbers(x, fields) if kind == "number" else x)
+    x = first = layers.Concatenate()(parts)
     for width in [units] * 2 if isinstance(units, int) else units:
         x = layers.Dropout(dropout)(layers.Dense(width, activation="relu")(x))
-    # Keras would have each Input named after its key, and not every column's name can be a layer's.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        model = keras.Model(inputs, answers(spec, layers.Concatenate()([first, x])))
+    model = keras.Model(inputs, answers(spec, layers.Concatenate()([first, x])))
     # More data makes a longer run, and needs less restraint.
     decay = min(1.0, 2000 / steps) if weight_decay is None else weight_decay
     # The best weights often come early, at a high rate. Their moving average has less of its noise.
-    momentum = 1 - 1 / np.clip(steps / 30, 1, 1000).item()
+    # A warm start's is longer, since the first weights that it holds are good already.
+    momentum = 1 - 1 / np.clip(steps / (6 if spec.parent else 30), 1, 1000).item()
     optimizer = keras.optimizers.AdamW(
         warm_cosine(learning_rate, steps), weight_decay=decay, use_ema=True, ema_momentum=momentum
     )
@@ -54,28 +58,35 @@ def build(
     return model
 
 
-def _category(x: keras.KerasTensor, field: Field, width: int, shrinkage: float) -> keras.KerasTensor:
-    vectors = CategoryEmbedding(field.counts, width, shrinkage)(x)
-    return ops.mean(vectors, axis=1) if field.shape else vectors
+def _kind(field: Field) -> str:
+    return "category" if field.dtype == "int32" else "number" if field.knots and field.shape == (1,) else "other"
 
 
-def _products(vectors: list[keras.KerasTensor]) -> keras.KerasTensor:
+def _categories(x: keras.KerasTensor, fields: list[Field], width: int, shrinkage: float) -> list[keras.KerasTensor]:
+    """Their vectors and, of several, the products. A column with several values has their mean."""
+    table = CategoryEmbedding([field.counts for field in fields], width, shrinkage)
+    lengths = [math.prod(field.shape) for field in fields]
+    vectors = table(ops.cast(x, "int32") + (table.starts + 1).repeat(lengths))
+    if max(lengths) > 1:
+        shares = (np.eye(len(fields)) / lengths).repeat(lengths, axis=1).astype(np.float32)
+        vectors = ops.einsum("bvw,cv->bcw", vectors, shares)
+    return [layers.Flatten()(vectors), *([_products(vectors)] if len(fields) > 1 else [])]
+
+
+def _products(vectors: keras.KerasTensor) -> keras.KerasTensor:
     """Summed over all pairs, in linear time, as in a factorisation machine. Dense layers learn products badly."""
-    stacked = ops.stack(vectors, axis=1)
-    return (ops.square(ops.sum(stacked, axis=1)) - ops.sum(ops.square(stacked), axis=1)) / 2
+    return (ops.square(ops.sum(vectors, axis=1)) - ops.sum(ops.square(vectors), axis=1)) / 2
 
 
-def _numbers(columns: list[tuple[keras.KerasTensor, Field]]) -> keras.KerasTensor:
+def _numbers(x: keras.KerasTensor, fields: list[Field]) -> keras.KerasTensor:
     """Each number's own small layer. It begins as a straight line, and bends at the knots where the data asks."""
-    x = ops.expand_dims(ops.concatenate([x for x, _ in columns], axis=1), -1)
+    x = ops.expand_dims(x, -1)
 
     def layer(**options: object) -> keras.Layer:
-        return layers.EinsumDense("bck,ckw->bcw", (len(columns), NUMBER_WIDTH), **options)
+        return layers.EinsumDense("bck,ckw->bcw", (len(fields), NUMBER_WIDTH), **options)
 
     line = layer(kernel_initializer=keras.initializers.RandomNormal(stddev=0.5), bias_axes="cw")(ops.clip(x, -FAR, FAR))
-    bends = layer(kernel_initializer="zeros")(
-        _among_knots(x, [np.array(field.knots, np.float32) for _, field in columns])
-    )
+    bends = layer(kernel_initializer="zeros")(_among_knots(x, [np.array(field.knots, np.float32) for field in fields]))
     return layers.Flatten()(ops.relu(line + bends))
 
 

@@ -6,7 +6,7 @@ A task is asked before TensorFlow is loaded, so its methods import that themselv
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import or_
 from pathlib import Path
@@ -163,7 +163,7 @@ class Task(ABC):
     @property
     def features(self) -> list[Column]:
         """The columns that reach the model. Where there is an image, it alone does."""
-        columns = [self.manifest.column(name) for name in self.manifest.features]
+        columns = self.manifest.columns_named(self.manifest.features)
         return [column for column in columns if column.type == "image"][:1] or columns
 
     @property
@@ -184,7 +184,8 @@ class Task(ABC):
             self.objective,
             self.manifest.pretrained,
             parent=self.manifest.parent,
-            named=self.manifest.named,
+            named=self.manifest.named is True,
+            joined=self._named_fields if self.manifest.named == "joined" else {},
             weighted=bool(self.manifest.weight),
         )
 
@@ -198,13 +199,20 @@ class Task(ABC):
 
     def input_fields(self) -> dict[str, Field]:
         if self.manifest.tokens:
-            return dict.fromkeys(("input_ids", "attention_mask"), Field((self.manifest.tokens,), "int32"))
+            tokens = Field((self.manifest.tokens,), "int32")
+            return {"input_ids": tokens, "attention_mask": replace(tokens, counts=self.manifest.text_lengths)}
         if self.manifest.image_shape:
             return {INPUT: Field(self.manifest.image_shape, pixels=True)}
+        if self.manifest.named == "joined":
+            return {INPUT: Field((sum(math.prod(each.shape) for each in self._named_fields.values()),))}
         if self.manifest.named:
-            return {column.name: named_field(column) for column in self.features}
+            return self._named_fields
         window = (self.manifest.window,) if self.manifest.window else ()
         return {INPUT: Field((*window, sum(map(width, self.features))))}
+
+    @cached_property
+    def _named_fields(self) -> dict[str, Field]:
+        return {column.name: named_field(column) for column in self.features}
 
     def input_blocks(self) -> list[int]:
         """The widths of the columns that lie side by side in the input, if it holds one-hot vectors."""

@@ -115,7 +115,9 @@ def test_rows_with_no_label_or_a_strange_one_are_counted_and_a_wrong_file_is_exp
 
 
 def test_a_report_s_figures_are_those_of_the_run_s_own_score(tmp_path):
-    data = converted(tmp_path, "table", saved(tmp_path, ROWS), target=["churn", "refund"], named=True, weight="weight")
+    data = converted(
+        tmp_path, "table", saved(tmp_path, ROWS), target=["churn", "refund"], named="joined", weight="weight"
+    )
     model = data.export(tabular.build(task_of(data.manifest).spec, 1))
     found = assess_test_split(model, data.bucket, data.manifest, ["plan"])
     assert found.metrics == pytest.approx(

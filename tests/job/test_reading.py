@@ -60,7 +60,7 @@ TABLE = "name: demo\ndata: {kind: table, source: rows.csv, target: y}\nmodel: {r
 
 def test_the_model_decides_whether_data_is_converted_for_named_inputs(read):
     own = "model={build: 'model.py:build', inputs: named}"
-    assert [read(TABLE, *each).data.named for each in ([], [own], ["model.recipe=mlp"])] == [True, True, False]
+    assert [read(TABLE, *each).data.named for each in ([], [own], ["model.recipe=mlp"])] == ["joined", True, False]
     with pytest.raises(BadInput, match="'inputs' is for a model of your own"):
         read(TABLE, "model={recipe: mlp, inputs: named}")
     with pytest.raises(BadInput, match=r"model\.inputs is for data of kind"):

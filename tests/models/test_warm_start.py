@@ -66,7 +66,8 @@ def outputs(dataset, model, columns):
 def test_old_categories_keep_their_meaning_and_new_ones_start_as_unknown_in_rows_of_their_own(
     tmp_path, model, by_position
 ):
-    old, new = data(tmp_path / "old", named=model is TABULAR), grown(tmp_path / "new", named=model is TABULAR)
+    named = model is TABULAR and "joined"
+    old, new = data(tmp_path / "old", named=named), grown(tmp_path / "new", named=named)
     parent = parent_model(old, model, by_position)
     child = child_model(old, new, model)
 

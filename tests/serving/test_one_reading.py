@@ -99,13 +99,13 @@ def test_a_rows_answer_is_the_same_however_it_is_asked(tmp_path, seed):
 )
 def test_the_export_finds_a_category_as_predict_does(vocabulary):
     column = Column(name="x", type="category", vocabulary=vocabulary, spelling=Spelling(values={"t": vocabulary[0]}))
-    speller, categories = Speller(column, None), Categories(column)
+    speller, categories = Speller([column], None), Categories(column)
     pieces = st.sampled_from([*vocabulary, *"aAbB01２. ,+-\t\u00a0\u0301eİΣ", "STRASSE", "Yes", "n/a", ".0", "1,200"])
 
     @settings(max_examples=30)
     @given(st.lists(st.lists(pieces, max_size=3).map("".join), min_size=20, max_size=40))
     def agree(texts):
-        found = [each.decode() for each in speller(tf.constant(texts)).numpy()]
+        found = [each.decode() for each in speller({"x": tf.constant(texts)})["x"].numpy()]
         assert [each if each in vocabulary else "" for each in found] == [categories.find(text) or "" for text in texts]
 
     agree()

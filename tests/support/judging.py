@@ -35,20 +35,37 @@ def features(folder, inputs):
     return ((hidden * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)).tolist()
 
 
-def speed(folder, texts, batch, rank):
-    """LoRA on the attention's matrices, each batch padded to its longest. Tokens a second, and the share of padding."""
+def speed(folder, texts, batch, how, rank):
+    """LoRA on the attention's matrices. Tokens a second, by the wall and by the CPU, and the share of padding."""
     import peft
 
     tokenizer, model = _language_model(folder)
     matrices = ["q_proj", "k_proj", "v_proj", "o_proj"]
-    model = peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=matrices)).train()
-    optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 5e-4)
-    examples = [_example(tokenizer, True, text) for text in texts]
-    collate = transformers.DataCollatorForSeq2Seq(tokenizer)
+    model = peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=matrices))
+    examples = [dict(zip(("input_ids", "labels"), _example(tokenizer, True, text), strict=True)) for text in texts]
+    flattening, padding = transformers.DataCollatorWithFlattening(), transformers.DataCollatorForSeq2Seq(tokenizer)
+    return _timed(model, examples, batch, how, flattening if how == "packed" else padding, use_cache=False)
+
+
+def encoder_speed(folder, texts, batch, how, window):
+    """The same for a classifier of which all weights train."""
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32)
+    examples = [
+        {**tokenizer(text, truncation=True, max_length=window), "labels": number % 2}
+        for number, text in enumerate(texts)
+    ]
+    return _timed(model, examples, batch, how, transformers.DataCollatorWithPadding(tokenizer))
+
+
+def _timed(model, examples, batch, how, collate, **options):
+    """A batch is padded to its longest. `sorted` examples pad least, as with the Trainer's `group_by_length`."""
+    optimizer = torch.optim.AdamW([weight for weight in model.train().parameters() if weight.requires_grad], fused=True)
+    examples = sorted(examples, key=lambda each: len(each["input_ids"])) if how == "sorted" else examples
 
     def step(chosen):
-        inputs = collate([{"input_ids": ids, "labels": labels} for ids, labels in chosen])
-        model(**inputs, use_cache=False).loss.backward()
+        inputs = collate(chosen)
+        model(**inputs, **options).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         optimizer.zero_grad()
@@ -57,7 +74,7 @@ def speed(folder, texts, batch, rank):
     step(examples[:1])
     wall, cpu = time.perf_counter(), time.process_time()
     room = sum(step(examples[first : first + batch]) for first in range(0, len(examples), batch))
-    tokens = sum(len(ids) for ids, _ in examples)
+    tokens = sum(len(each["input_ids"]) for each in examples)
     return tokens / (time.perf_counter() - wall), tokens / (time.process_time() - cpu), 1 - tokens / room
 
 

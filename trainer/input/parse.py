@@ -8,20 +8,31 @@ import tensorflow as tf
 
 from tpuline.job.manifest import REST, Column
 from tpuline.job.panel import NO_INTEGER
+from tpuline.models.columnwise import grouped
 from tpuline.models.preprocess import Raw
 
 
 def parse(records: tf.Tensor, columns: Sequence[Column]) -> Raw:
-    stored = _with_rests(columns)
-    parsed = zip(stored, _parse(records, dense=stored).dense_values, strict=True)
-    return _summed(columns, {column.name: _raw(column, _fitted(column, values)) for column, values in parsed})
+    """A list that is too short or absent is filled with missing values."""
+    stored, raw = _with_rests(columns), dict[str, tf.Tensor]()
+    values, splits = _parse(records, stored)
+    for group in grouped(stored, lambda column: (*_absent(column), column.numbered, column.length)):
+        first, names = group[0], [column.name for column in group]
+        ends = tf.stack([splits[name] for name in names])
+        lists = tf.RaggedTensor.from_row_lengths(
+            tf.concat([values[name] for name in names], 0), tf.reshape(ends[:, 1:] - ends[:, :-1], [-1]), validate=False
+        )
+        filled = _raw(first, lists.to_tensor(tf.constant(*_absent(first)), shape=[None, first.length]))
+        shape = [len(names), -1, first.length][: 2 if first.length == 1 else 3]
+        raw.update(zip(names, tf.unstack(tf.reshape(filled, shape)), strict=True))
+    return _summed(columns, raw)
 
 
 def parse_lists(records: tf.Tensor, columns: Sequence[Column]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
     """Of records whose lists are equally long in every column: the lists end to end, and each record's length."""
-    parsed = _parse(records, ragged=(stored := _with_rests(columns)))
-    raw = {column.name: _raw(column, values) for column, values in zip(stored, parsed.ragged_values, strict=True)}
-    return _summed(columns, raw), parsed.ragged_row_splits[0][1:] - parsed.ragged_row_splits[0][:-1]
+    values, splits = _parse(records, stored := _with_rests(columns))
+    ends = splits[columns[0].name]
+    return _summed(columns, {each.name: _raw(each, values[each.name]) for each in stored}), ends[1:] - ends[:-1]
 
 
 def _with_rests(columns: Sequence[Column]) -> list[Column]:
@@ -32,33 +43,30 @@ def _summed(columns: Sequence[Column], raw: Raw) -> dict[str, tf.Tensor]:
     return {each.name: raw[each.name] + raw[each.name + REST] if each.precise else raw[each.name] for each in columns}
 
 
-def _parse(records: tf.Tensor, dense: Sequence[Column] = (), ragged: Sequence[Column] = ()) -> Any:
+def _parse(records: tf.Tensor, columns: Sequence[Column]) -> tuple[Raw, Raw]:
+    """By column: its lists end to end, and where each record's begins and ends."""
     # By position: a name would become part of an op's, and may hold any character.
-    return tf.raw_ops.ParseExampleV2(
+    names, none = [column.name for column in columns], tf.constant([], tf.string)
+    parsed = tf.raw_ops.ParseExampleV2(
         serialized=records,
-        names=tf.constant([], tf.string),
-        dense_keys=tf.constant([column.name for column in dense], tf.string),
-        dense_defaults=[_absent(column) for column in dense],
-        dense_shapes=[[None]] * len(dense),
-        sparse_keys=tf.constant([], tf.string),
+        names=none,
+        dense_keys=none,
+        dense_defaults=[],
+        dense_shapes=[],
+        sparse_keys=none,
         num_sparse=0,
         sparse_types=[],
-        ragged_keys=tf.constant([column.name for column in ragged], tf.string),
-        ragged_value_types=[_absent(column).dtype for column in ragged],
-        ragged_split_types=[tf.int64] * len(ragged),
+        ragged_keys=tf.constant(names, tf.string),
+        ragged_value_types=[_absent(column)[1] for column in columns],
+        ragged_split_types=[tf.int64] * len(columns),
     )
+    return dict(zip(names, parsed.ragged_values, strict=True)), dict(zip(names, parsed.ragged_row_splits, strict=True))
 
 
-def _absent(column: Column) -> tf.Tensor:
+def _absent(column: Column) -> tuple[Any, tf.DType]:
     if column.type in ("integer", "time") or column.numbered:
-        return tf.constant(NO_INTEGER, tf.int64)
-    return tf.constant(math.nan if column.type == "float" else "")
-
-
-def _fitted(column: Column, values: tf.Tensor) -> tf.Tensor:
-    # The parser pads each list to the batch's longest, which is empty if every value is missing.
-    values = tf.pad(values, [[0, 0], [0, column.length]], constant_values=_absent(column))
-    return values[:, 0] if column.length == 1 else values[:, : column.length]
+        return NO_INTEGER, tf.int64
+    return (math.nan, tf.float32) if column.type == "float" else ("", tf.string)
 
 
 def _raw(column: Column, values: tf.Tensor) -> tf.Tensor:

@@ -20,6 +20,8 @@ TRUTH = "truth"
 """The array that holds the target. A row where it is NaN is no example."""
 PARSE_RECORDS = 8192
 PARSE_BYTES = 8 * 2**20
+TRACED_COLUMNS = 500
+"""For more, a graph takes seconds to make, and saves little: its ops are few and large."""
 
 
 @dataclass
@@ -181,6 +183,8 @@ class Pieces:
             with tf.device(HOST):
                 return self._parsed(records)
 
+        if len(self.columns) > TRACED_COLUMNS:
+            return prepare
         return tf.function(prepare, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
 
 

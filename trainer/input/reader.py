@@ -1,5 +1,6 @@
 """A dataset as batches: shuffled without end for training, and in order, each example once, for scoring."""
 
+import copy
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,7 +31,7 @@ from tpuline.trainer.engine import Share
 from tpuline.trainer.input.cache import ShardCache
 from tpuline.trainer.input.order import Limits, count_lanes, read_ahead, shuffled
 from tpuline.trainer.input.pieces import TRUTH, Arrays, Piece, Pieces, cut, join, length, record_bytes
-from tpuline.trainer.input.series import RawSeries, SeriesPieces
+from tpuline.trainer.input.series import RawSeries, RecentSeries, SeriesPieces
 
 CHUNK_BYTES = 8 * 2**20
 KEPT_SHARE = 0.4
@@ -105,6 +106,12 @@ class Reader:
         if fits := rows * row_bytes <= KEPT_SHARE * psutil.virtual_memory().available:
             self.pieces.kept, self.decoded = {}, {}
         return fits
+
+    def recent(self, split: Split, count: int, seed: int) -> "Reader":
+        """Of a panel: one that trains on so many windows up to the end of `split`. It shares this one's cache."""
+        reader = copy.copy(self)
+        reader.pieces = RecentSeries(self.manifest, self.cache, self.preprocessor.encode, split, count, seed)
+        return reader
 
     def close(self) -> None:
         self.cache.close()

@@ -1,5 +1,6 @@
 """The shards of a panel. A piece is one shard's series end to end, each after the history that its windows need."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -21,6 +22,8 @@ LEAD = " lead"
 """Whether it only serves as history."""
 BESIDE = " beside "
 """Before the name of a column that comes with a window, as it is at the origin."""
+RECENT_SHARE, RECENT_STEPS = 1 / 8, 1000
+"""A refit draws from about the newest eighth of each series, but from more where that is fewer steps in all."""
 
 
 class SeriesPieces(Pieces):
@@ -51,17 +54,10 @@ class SeriesPieces(Pieces):
         return np.stack([stretches(rows[name], starts, steps) for name in self.manifest.targets], axis=-1)
 
     def _read(self, index: int, first: int) -> Iterator[Piece]:
-        # The same series lie at the same place in each split, so a window's history is in the earlier splits' shards.
-        shards = len(self.manifest.shards["train"])
-        parts = [join(self._batches(earlier)) for earlier in range(index % shards, index + 1, shards)]
-        lengths = np.stack([part.pop(LENGTHS) for part in parts])
-        names, steps = [part.pop(SERIES) for part in parts][-1], join(parts)
-        ends = lengths.cumsum().reshape(lengths.shape)
-        valued = ~np.all([np.isnan(steps[name]) for name in self.manifest.targets], axis=0)
-        histories, places, origins, laid = [], [], [], 0
-        for own_ends, own_lengths in zip(ends.T.tolist(), lengths.T.tolist(), strict=True):
-            series = np.concatenate([np.arange(end - n, end) for end, n in zip(own_ends, own_lengths, strict=True)])
-            before = len(series) - own_lengths[-1]
+        steps, names, every_series, own = self._up_to(index)
+        valued, histories, places, origins, laid = self._valued(steps), [], [], [], 0
+        for series, own_length in zip(every_series, own.tolist(), strict=True):
+            before = len(series) - own_length
             histories.append(series[:before])
             places.append(np.concatenate([np.full(self.lookback, -1), series])[before:])
             found = windows.find_origins(valued[series], before, self.panel.horizon)
@@ -69,7 +65,23 @@ class SeriesPieces(Pieces):
             laid += len(places[-1])
         every = np.concatenate(places)
         rows = {name: taken(values, every) for name, values in steps.items()}
-        yield Piece(rows | self._described(steps, names, histories, lengths[-1]), np.concatenate(origins))
+        yield Piece(rows | self._described(steps, names, histories, own), np.concatenate(origins))
+
+    def _up_to(self, index: int) -> tuple[Arrays, np.ndarray, list[np.ndarray], np.ndarray]:
+        """The steps up to a shard's end; and each series' name, its steps' places, and how many are the shard's."""
+        # The same series lie at the same place in each split, so a window's history is in the earlier splits' shards.
+        shards = len(self.manifest.shards["train"])
+        parts = [join(self._batches(earlier)) for earlier in range(index % shards, index + 1, shards)]
+        lengths = np.stack([part.pop(LENGTHS) for part in parts])
+        names, ends = [part.pop(SERIES) for part in parts][-1], lengths.cumsum().reshape(lengths.shape)
+        places = [
+            np.concatenate([np.arange(end - n, end) for end, n in zip(own_ends, own_lengths, strict=True)])
+            for own_ends, own_lengths in zip(ends.T.tolist(), lengths.T.tolist(), strict=True)
+        ]
+        return join(parts), names, places, lengths[-1]
+
+    def _valued(self, steps: Arrays) -> np.ndarray:
+        return ~np.all([np.isnan(steps[name]) for name in self.manifest.targets], axis=0)
 
     def _described(self, steps: Arrays, names: np.ndarray, histories: list[np.ndarray], own: np.ndarray) -> Arrays:
         return {}
@@ -86,6 +98,38 @@ class SeriesPieces(Pieces):
         }
         joined = tf.strings.join([*names.values()], "\0") if names else tf.fill(tf.shape(lengths), "")
         return {**self.prepare(steps), LENGTHS: lengths, SERIES: joined}
+
+
+class RecentSeries(SeriesPieces):
+    """Its training split is about `count` windows from all rows up to the end of `split`, the newer the likelier.
+
+    A horizon may run past that end, as into a gap, so that the very newest rows are learned from too.
+    """
+
+    def __init__(
+        self, manifest: Manifest, cache: ShardCache, prepare: Callable[[Raw], Raw], split: Split, count: int, seed: int
+    ) -> None:
+        super().__init__(manifest, cache, prepare)
+        self.last, self.seed = self.of(split), seed
+        sizes = np.sum([self.panel.windows[each] for each in SPLITS[: SPLITS.index(split) + 1]], axis=0)
+        for index, size in enumerate(sizes.tolist()):
+            self.counted[index] = [math.ceil(count * size / sizes.sum())]
+            self.spans[index] = replace(self.spans[index], rows=self.spans[index].rows + self.counted[index][0])
+
+    def _read(self, index: int, first: int) -> Iterator[Piece]:
+        steps, _, every_series, _ = self._up_to(self.last[index])
+        valued, ahead, places, origins, chances, laid = self._valued(steps), self.panel.horizon - 1, [], [], [], 0
+        for series in every_series:
+            places.append(np.pad(series, (self.lookback, ahead), constant_values=-1))
+            found = windows.find_origins(np.pad(valued[series], (0, ahead)), 0, self.panel.horizon)
+            origins.append(found + laid + self.lookback)
+            memory = max(RECENT_SHARE * len(series), RECENT_STEPS / self.panel.count)
+            chances.append(np.exp((found - len(series)) / memory))
+            laid += len(places[-1])
+        every, odds = np.concatenate(places), np.concatenate(chances)
+        random, (count,) = np.random.default_rng([self.seed, index]), self.counted[index]
+        drawn = random.choice(np.concatenate(origins), count, p=odds / odds.sum()) if count else np.arange(0)
+        yield Piece({name: taken(values, every) for name, values in steps.items()}, drawn)
 
 
 class RawSeries(SeriesPieces):

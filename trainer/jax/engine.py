@@ -14,7 +14,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 from tpuline.job.schema import Job
-from tpuline.models.build import moving_averages
+from tpuline.models.build import moving_averages, optimizers
 from tpuline.models.pretrained.backbone import is_frozen, port_of
 from tpuline.models.pretrained.tensors import Tensors
 from tpuline.models.spec import Spec
@@ -54,6 +54,7 @@ class JaxEngine:
         self._weights = [path for path in by_path(model.weights) if path not in self._frozen]
         paths = {id(variable): path for path, variable in program.variables.items()}
         self._averages = {paths[id(weight)]: paths[id(average)] for weight, average in moving_averages(model)}
+        self._iterations = [paths[id(optimizer.iterations)] for optimizer in optimizers(model)]
 
     @property
     def state(self) -> State:
@@ -73,6 +74,13 @@ class JaxEngine:
     def assign(self, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
         given = {path: _spread(whole, self.program.state[path]) for path, whole in arrays}
         self._state = {path: given[path] if path in given else self._first_value(path) for path in self.program.state}
+
+    def rewind(self, weights: Weights, step: int) -> None:
+        self.put(weights)
+        for weight, average in self._averages.items():
+            self.state[average] = to_devices(weights[weight], self.program.state[average])
+        for path in self._iterations:
+            self.state[path] = _spread(np.array(step), self.program.state[path])
 
     def place(self, arrays: Sequence[Any]) -> Block:
         return jax.tree.map(partial(jax.make_array_from_process_local_data, along(self.mesh, 1)), list(arrays))

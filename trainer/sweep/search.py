@@ -199,7 +199,8 @@ class Search:
         self.bucket.delete_folder(layout.checkpoints(layout.trial(self.id, trial.number)))
         best = self.trials.best
         for number in {each.number for each in (trial, rival) if each} - {best and best.number}:
-            self.bucket.delete(layout.weights(layout.trial(self.id, number)))
+            for key in layout.every_weights(layout.trial(self.id, number)):
+                self.bucket.delete(key)
 
 
 def _curve(history: History, length: int) -> list[tuple[int, float]]:

@@ -14,7 +14,7 @@ from tensorflow.python.framework.ops import gradient_registry
 
 from tpuline.cloud.log import log
 from tpuline.job.schema import Job
-from tpuline.models.build import build_model, moving_averages, state_of
+from tpuline.models.build import build_model, moving_averages, optimizers, state_of
 from tpuline.models.spec import Spec
 from tpuline.models.task_loss import task_loss_for
 from tpuline.models.weights import assign, by_path, read_arrays, write_arrays
@@ -69,6 +69,13 @@ class TensorFlowEngine:
 
     def assign(self, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
         assign(self._weights, arrays)
+
+    def rewind(self, weights: Weights, step: int) -> None:
+        self.assign(weights.items())
+        for weight, average in self._averages:
+            average.assign(weight.numpy())
+        for optimizer in optimizers(self.model):
+            optimizer.iterations.assign(step)
 
     def place(self, arrays: Sequence[Any]) -> Block:
         """Each replica's share goes by itself, since a message to another host holds at most 2 GiB."""

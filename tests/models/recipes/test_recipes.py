@@ -58,7 +58,7 @@ def datasets(tmp_path_factory):
         "simple_rnn": made("timeseries", "timeseries/daily-min-temperatures.csv", target="Temp"),
         "forecaster": made("timeseries", "timeseries/daily-min-temperatures.csv", target="Temp", horizon=3, named=True),
         "mlp": made("table", "tables/penguins.csv", target="species"),
-        "tabular": made("table", "tables/penguins.csv", target="species", named=True),
+        "tabular": made("table", "tables/penguins.csv", target="species", named="joined"),
         "char_lstm": text,
         "transformer": text,
         "cnn": digits,

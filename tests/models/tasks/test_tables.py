@@ -1,5 +1,6 @@
 """Named inputs, several targets and weights, from a file to a scored export."""
 
+import copy
 import re
 
 import keras
@@ -77,7 +78,15 @@ def sales(tmp_path_factory):
         KIND: np.array(["low", "middle", "high"])[np.digitize(size, [-0.5, 0.5])],
         "count": random.integers(1, 4, 2000),
     }
-    return table(tmp_path_factory.mktemp("sales"), columns, target=[PRICE, KIND], weight="count", named=True)
+    return table(tmp_path_factory.mktemp("sales"), columns, target=[PRICE, KIND], weight="count", named="joined")
+
+
+@pytest.fixture(scope="module")
+def named_sales(sales):
+    """For a model of one's own."""
+    named = copy.copy(sales)
+    named.manifest = sales.manifest.model_copy(update={"named": True})
+    return named
 
 
 @pytest.fixture(scope="module")
@@ -90,14 +99,16 @@ def exported(sales, sales_plan):
     return sales.export(sales.model(sales_plan, sales.train(sales_plan).weights))
 
 
-def test_each_column_is_an_input_and_unknown_values_are_index_zero(sales):
-    reader, shops = sales.reader(), sales.manifest.column("shop_id").vocabulary
+def test_each_column_is_an_input_and_unknown_values_are_index_zero(sales, named_sales):
+    reader, shops = named_sales.reader(), sales.manifest.column("shop_id").vocabulary
     fields = {name: (field.shape, field.dtype, field.size) for name, field in reader.spec.inputs.items()}
     assert fields == {"shop_id": ((), "int32", 101), "truth": ((1,), "float32", 1), "weight": ((), "int32", 3)}
     x, _, real = next(reader.evaluation("train", 2000))
     given = sales.values("shop_id", "train")
     assert x["shop_id"][real > 0].tolist() == [1 + shops.index(str(shop)) if shop < 1100 else 0 for shop in given]
     assert (x["truth"][real > 0].mean(), x["truth"][real > 0].std()) == pytest.approx((0, 1), abs=1e-5)
+    joined = next(sales.reader().evaluation("train", 2000))[0][real > 0]
+    assert (joined == np.column_stack([x["shop_id"] - 1, x["truth"], x["weight"] - 1])[real > 0]).all()
 
 
 def test_targets_of_mixed_types_are_learned_scored_and_shown(sales, exported):
@@ -123,7 +134,6 @@ def test_predict_answers_by_target_and_gives_an_unseen_id_the_usual_price(export
     assert unseen["probability"] == {KIND: unseen["probabilities"][KIND]["high"]}
 
 
-@UNNAMED_INPUTS
 def test_the_recipes_keras_file_loads_without_tpuline(exported):
     assert not (exported / "model.weights.h5").exists()
     outputs = keras.saving.load_model(exported / "model.keras").output
@@ -157,9 +167,9 @@ def test_two_devices_learn_weighted_targets_on_either_engine(sales, sales_plan, 
         ("{PRICE: price, KIND: kind}", "{PRICE: 'mse', KIND: 'sparse_categorical_crossentropy'}", "gives logits"),
     ],
 )
-def test_a_model_that_mistakes_one_of_its_targets_is_refused(sales, outputs, loss, message):
+def test_a_model_that_mistakes_one_of_its_targets_is_refused(named_sales, outputs, loss, message):
     with pytest.raises((BadInput, Refusal), match=message):
-        checked(sales, sales.plan(OWN.format(outputs=outputs, loss=loss)))
+        checked(named_sales, named_sales.plan(OWN.format(outputs=outputs, loss=loss)))
 
 
 def test_the_manuals_two_towers_take_ids_by_name_and_others_are_warned(tmp_path):

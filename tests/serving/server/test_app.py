@@ -166,7 +166,9 @@ def test_too_much_is_refused_before_it_is_read(table, monkeypatch):
 
 @pytest.mark.slow
 def test_several_targets_and_named_inputs_need_nothing_of_the_server(tmp_path):
-    table = from_rows(tmp_path, "table", TRAINING, target=["y", "floor"], features=["town", "Size (m²)"], named=True)
+    table = from_rows(
+        tmp_path, "table", TRAINING, target=["y", "floor"], features=["town", "Size (m²)"], named="joined"
+    )
     folder = table.export(tabular.build(task_of(table.manifest).spec, steps=1))
     (wanted,) = predicted(folder, write_csv(tmp_path / "new.csv", {"town": ["Zug"], "Size (m²)": [""]}))["predictions"]
     with served(folder, tmp_path) as client:
