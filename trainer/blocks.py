@@ -1,10 +1,11 @@
-"""Feeds the engine: batches stacked into blocks, of which the next waits on the devices while this one is used."""
+"""Feeds the engine: batches stacked into blocks, of which the next wait on the devices while this one is used."""
 
 import itertools
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -13,12 +14,13 @@ import numpy as np
 from tpuline.job.data import Split
 from tpuline.models.spec import Spec
 from tpuline.trainer.engine import Block, Engine, Share, Sizes
-from tpuline.trainer.input.order import read_ahead
 from tpuline.trainer.input.reader import Reader
 
 BLOCK_BYTES = 8 * 2**20
 FEW_BATCHES, MAX_BATCHES = 4, 1024
-"""For the sake of a few batches, as of images, a block may be so many times larger. Cores idle between two blocks."""
+"""For the sake of a few batches, as of images, a block may be so many times larger. Each call has its cost."""
+BLOCKS_AHEAD = 2
+"""One is decoded while the other is stacked and sent, which takes a single core."""
 
 
 def sizes_of(reader: Reader, batch_size: int, steps: int, engine: Engine) -> Sizes:
@@ -33,15 +35,24 @@ def capacity(spec: Spec, batch_size: int, batches: int) -> int:
 
 
 class Prefetch:
-    """Makes blocks in another thread, and counts how long the devices have had to wait for them."""
+    """Makes blocks in other threads, and counts how long the devices have had to wait for them."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.waited = engine, 0.0
 
-    def __call__(self, source: Iterator[Sequence[Any]]) -> Generator[Block, None, None]:
-        with closing(read_ahead(map(self.engine.place, source))) as ahead:
-            asked = time.monotonic()
-            for block in ahead:
+    def __call__(
+        self, source: Iterator[Any], finish: Callable[[Any], Sequence[Any]] = lambda arrays: arrays
+    ) -> Generator[Block, None, None]:
+        """The source is read in order. `finish`, which gives a block's arrays, runs for several at once."""
+
+        def make(item: Future[Any]) -> Block | None:
+            return None if item.result() is None else self.engine.place(finish(item.result()))
+
+        with ThreadPoolExecutor(1) as reading, ThreadPoolExecutor(BLOCKS_AHEAD) as making:
+            begun = (making.submit(make, reading.submit(next, source, None)) for _ in itertools.count())
+            ahead, asked = deque(itertools.islice(begun, BLOCKS_AHEAD)), time.monotonic()
+            while (block := ahead.popleft().result()) is not None:
+                ahead.append(next(begun))
                 self.waited += time.monotonic() - asked
                 yield block
                 asked = time.monotonic()

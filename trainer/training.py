@@ -145,7 +145,7 @@ class Training:
         """Until it is done, or else stopped with a checkpoint."""
         settings, size, first = self.settings, self.sizes.train_block, self.history.step
         feed = self.reader.training(self.sizes.batch, settings.seed, first, settings.augment, self.engine.share)
-        blocks = self.prefetch(feed.take(size) for _ in range(first, self.steps, size))
+        blocks = self.prefetch((feed.draw(size) for _ in range(first, self.steps, size)), feed.finish)
         try:
             self._halt_if_due()
             stop = self.engine.agree(self.control.stop.is_set())[0]

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 from os.path import commonprefix
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Tokenizer:
     def __init__(self, folder: Path) -> None:
         import tokenizers
 
-        self.folder = folder
+        self.folder, self._turn = folder, Lock()
         if not (folder / TOKENIZER).exists():  # A check needs only the tokens' shape, so bytes stand in for them.
             alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
             self.inner = tokenizers.Tokenizer(tokenizers.models.BPE({byte: at for at, byte in enumerate(alphabet)}, []))
@@ -145,9 +146,11 @@ class Tokenizer:
 
     def padded(self, texts: Sequence[str], window: int) -> dict[str, np.ndarray]:
         """An encoder's inputs."""
-        self.inner.enable_truncation(window)
+        with self._turn:  # It cannot be changed while another thread encodes.
+            self.inner.enable_truncation(window)
+            encodings = self.inner.encode_batch_fast(list(texts))
         ids, mask = np.zeros((2, len(texts), window), np.int32)
-        for row, encoding in enumerate(self.inner.encode_batch_fast(list(texts))):
+        for row, encoding in enumerate(encodings):
             ids[row, : len(encoding)], mask[row, : len(encoding)] = encoding.ids, 1
         return {"input_ids": ids, "attention_mask": mask}
 

@@ -268,14 +268,22 @@ class Feed:
 
     def take(self, batches: int) -> list[Any]:
         """The next batches, as `train_batch` describes them. Each array's shape begins (batches, rows)."""
+        return self.finish(self.draw(batches))
+
+    def draw(self, batches: int) -> tuple[range, Arrays]:
+        """The next steps, and their examples as they were shuffled."""
         steps, self.step = range(self.step, self.step + batches), self.step + batches
         examples = join(cursor.take(batches * self.width) for cursor in self.cursors)
         if len(self.rows) != self.width:
             lane, row = np.divmod(self.rows, self.width)
             places = ((lane - self.lanes.start) * batches + np.arange(batches)[:, None]) * self.width + row
             examples = cut(examples, places.ravel())
-        arrays = self.reader.for_devices(examples)
-        arrays = keras.tree.map_structure(lambda array: array.reshape(batches, -1, *array.shape[1:]), arrays)
+        return steps, examples
+
+    def finish(self, drawn: tuple[range, Arrays]) -> list[Any]:
+        """Decodes and encodes them, in any thread."""
+        steps, arrays = drawn[0], self.reader.for_devices(drawn[1])
+        arrays = keras.tree.map_structure(lambda array: array.reshape(len(steps), -1, *array.shape[1:]), arrays)
         return [*arrays, draw(self.seed, steps, self.batch_size)[:, self.rows]] if self.augments else arrays
 
 
