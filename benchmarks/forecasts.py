@@ -167,7 +167,7 @@ def write_many(folder: Path, count: int) -> None:
 def convert_and_train(folder: Path) -> tuple[float, float]:
     """Seconds, and this process's peak memory in GB. One pass over every window, and then the validation."""
     started, model = time.perf_counter(), FORECASTER | {"options": {"units": 32, "blocks": 1}}
-    trained(prepared(folder, LONG | {"horizon": 7}, model, epochs=1, batch_size=1024))
+    trained(prepared(folder, LONG | {"horizon": 7}, model, epochs=1, batch_size=1024, refit=False))
     return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
