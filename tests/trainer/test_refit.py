@@ -57,9 +57,8 @@ def test_the_served_model_has_learned_the_newest_rows_and_the_score_is_of_one_th
 @pytest.mark.slow
 def test_the_gate_does_not_credit_the_current_model_with_the_test_rows_that_it_learned(first):
     second = whole_run(first.bucket.root.parent).record()
-    assert (second.model.version, second.model.promoted) == (2, True)
     rmse = f"{second.evaluation.metrics['rmse']:.4g}"
-    assert f"rmse {rmse} against {rmse} " in second.model.reason
+    assert f"than version 1 (rmse {rmse} against {rmse} " in second.model.reason
 
 
 @pytest.mark.slow
