@@ -64,7 +64,8 @@ class Speller:
         wide = (codes >= FULL_WIDTH.start) & (codes < FULL_WIDTH.stop)
         narrow = tf.strings.unicode_encode(codes - WIDENING * tf.cast(wide, tf.int32), "UTF-8")
         plain = _rewritten(tf.strings.lower(tf.reshape(narrow, tf.shape(values)), "utf-8"), PLAIN)
-        number = _rewritten(plain := tf.ensure_shape(plain, values.shape), Categories(columns[0]).digits)
+        plain = tf.ensure_shape(plain, values.shape)
+        number = _rewritten(plain, Categories(columns[0]).digits)
         return exactly(values, exactly(_rewritten(values, TRIM), loosely(plain, loosely(number, number))))
 
 

@@ -99,9 +99,10 @@ def _of_steps(reader: Reader, split: Split, scored: bool) -> Iterator[np.ndarray
 def _of_rows(reader: Reader, split: Split) -> Iterator[np.ndarray]:
     names = {*(column.name for column in reader.task.features), *reader.manifest.targets}
     columns = reader.manifest.columns_named(sorted(names))
+    groups = grouped(columns, lambda each: (each.type, each.precise, each.numbered, each.length))
     for raw, _ in reader.raw(split, 8 * reader.task.scoring_batch):
         hashes: dict[str, np.ndarray] = {}
-        for group in grouped(columns, lambda each: (each.type, each.precise, each.numbered, each.length)):
+        for group in groups:
             values = _canonical(group[0], np.concatenate([raw[each.name] for each in group]))
             hashes.update(zip((each.name for each in group), np.split(_fingerprints(values), len(group)), strict=True))
         yield _fingerprints(np.stack([hashes[each.name] for each in columns], axis=1))

@@ -34,7 +34,7 @@ def build(
     owners = np.arange(len(columns)).repeat([math.prod(field.shape) for field in columns])
     kinds = np.array([*map(_kind, columns)])
     parts = []
-    for kind in dict.fromkeys(sorted(kinds)):
+    for kind in np.unique(kinds):
         x = ops.take(inputs, np.flatnonzero(kinds[owners] == kind).astype(np.int32), axis=1)
         fields = [columns[place] for place in np.flatnonzero(kinds == kind)]
         if kind == "category":
