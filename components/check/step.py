@@ -116,7 +116,7 @@ def _verdict_name(plan: Plan, manifest: Manifest) -> str:
     """All that a verdict depends on, which the seed and the data's values are not."""
     job = plan.job
     columns = [(column.name, column.type) for column in manifest.columns]
-    data = (task_of(manifest).spec, manifest.kind, manifest.features, manifest.targets, columns)
+    data = (task_of(manifest).spec, manifest.kind, manifest.features, manifest.targets, columns, manifest.text_lengths)
     training = (
         job.model,
         job.batch_size,

@@ -7,6 +7,7 @@ from support import pretrained
 from support.jax_layers import encoding
 from support.training import new_process
 from support.tuning import converted
+from tpuline.components.check.step import job_verdict
 from tpuline.trainer.jax.packing import Layout, Packing, cheapest_layout
 
 
@@ -33,14 +34,28 @@ def test_short_texts_share_rows_and_texts_of_one_length_do_not():
     assert cheapest_layout([0] * 63 + [100], 32) == Layout(32, 1, 64)
 
 
+def encoder_run(folder, architecture, **train):
+    pretrained.encoder(folder / "encoder", architecture)
+    (folder / "tickets.csv").write_text(pretrained.tickets(100))
+    data = {"kind": "table", "source": "tickets.csv", "target": "part", "window": 16}
+    return converted(folder, data, {"pretrained": "encoder"}, **train)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["bert", "roberta"])
 def test_packing_changes_no_answer_and_no_gradient(tmp_path, architecture):
-    pretrained.encoder(tmp_path / "encoder", architecture)
-    (tmp_path / "tickets.csv").write_text(pretrained.tickets(100))
-    data = {"kind": "table", "source": "tickets.csv", "target": "part", "window": 16}
-    run = converted(tmp_path, data, {"pretrained": "encoder"})
+    run = encoder_run(tmp_path, architecture)
     assert sum(run.manifest().text_lengths) > 50
     with new_process("jax") as process:
         padded, packed = process.submit(encoding, run, [3, 16, 2, 5, 9, 4, 2, 7], Layout(2, 2, 18)).result()
     assert 0 < np.linalg.norm(packed - padded) < 1e-4 * np.linalg.norm(padded)
+
+
+@pytest.mark.slow
+def test_the_verdict_on_short_texts_is_not_reused_for_long_ones(tmp_path):
+    run = encoder_run(tmp_path, "bert", batch_size=1024)
+    short, long = (
+        job_verdict(run.bucket, run.plan, run.manifest().model_copy(update={"text_lengths": counts}))
+        for counts in ([80] + [0] * 15, [0] * 15 + [80])
+    )
+    assert long.hbm_bytes > short.hbm_bytes
