@@ -15,14 +15,14 @@ import psutil
 
 from benchmarks.figures import report
 from tpuline.cloud.offline import NO_METADATA
-from tpuline.job.verdict import Verdict
+from tpuline.job.documents.verdict import Verdict
 from tpuline.models.lean import import_keras
 
 TPULINE = [sys.executable, "-m", "tpuline"]
 IMPORTS = """
 import os, subprocess, sys
 import tpuline.cli.main, tpuline.pipelines.plan, tpuline.data.dataset, tpuline.models.lean
-loading = "import os, tpuline.components.check.xla.measure, tpuline.components.check.xla.devices; os._exit(0)"
+loading = "import os; from tpuline.components.check.memory.xla import devices, measure; os._exit(0)"
 compiler = subprocess.Popen([sys.executable, "-c", loading])
 tpuline.models.lean.import_keras()
 import tpuline.components.check.step, tpuline.components.check.tensorflow.rehearsal

@@ -25,7 +25,7 @@ from benchmarks.figures import report
 from benchmarks.processes import measured
 from tpuline.cloud.offline import NO_METADATA
 from tpuline.data.parallel import cores
-from tpuline.job.manifest import JPEG_QUALITY
+from tpuline.job.documents.manifest import JPEG_QUALITY
 
 PHOTOS = Path(__file__).parents[2] / "shared/data/images/photos"
 SIDE = 224

@@ -18,12 +18,12 @@ from PIL import Image
 from benchmarks.convert import PHOTOS, write_table
 from benchmarks.figures import report
 from benchmarks.processes import apart
-from tpuline.cloud import bundle
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage import bundle
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data.dataset import convert
 from tpuline.job import layout
 from tpuline.job.data import Data
-from tpuline.job.plan import Plan
+from tpuline.job.documents.plan import Plan
 from tpuline.job.schema import Job
 
 BATCH = 64

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.distance import frechet_distance, generator_distance
 from benchmarks.figures import report
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data.dataset import convert
 from tpuline.job import layout
 from tpuline.job.reading import read_job

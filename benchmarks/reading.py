@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.convert import write_table
 from benchmarks.figures import report
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data.dataset import convert
 from tpuline.job import layout
 from tpuline.job.data import Data

@@ -15,8 +15,8 @@ from benchmarks.figures import report
 from benchmarks.processes import measured
 from benchmarks.quality import DATA, run
 from benchmarks.tables import ADULT, COLUMNS
-from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.processes import environment
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data import dataset
 from tpuline.data.checks.comparison import Comparison
 from tpuline.data.checks.sample import sample_of

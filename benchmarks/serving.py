@@ -23,10 +23,10 @@ from pyarrow import csv, parquet
 from benchmarks.figures import report
 from benchmarks.pipeline import TPULINE, measure
 from benchmarks.processes import apart
-from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.offline import NO_METADATA
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
-from tpuline.serving.versions import change_registry, store_model
+from tpuline.serving.registry.versions import change_registry, store_model
 
 CLIENTS = 32
 PROMOTIONS = 10
@@ -74,7 +74,7 @@ def publish(folder: Path) -> None:
     """Two versions of the `mlp` recipe. Their weights are untrained, which changes no timing."""
     from tpuline.data import dataset
     from tpuline.job.data import Data
-    from tpuline.job.registry import Version
+    from tpuline.job.documents.registry import Version
     from tpuline.models.recipes import mlp
     from tpuline.models.tasks import task_of
     from tpuline.serving.saved_model import write_export

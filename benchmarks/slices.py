@@ -11,9 +11,9 @@ from pathlib import Path
 from benchmarks.check import watched_check
 from benchmarks.figures import report
 from tests.support.pretrained import chats
-from tpuline.cloud.accelerators import accelerator
-from tpuline.components.check.compiler import compiler_name
-from tpuline.job.verdict import Verdict, size
+from tpuline.cloud.catalog.accelerators import accelerator
+from tpuline.components.check.memory.compiler import compiler_name
+from tpuline.job.documents.verdict import Verdict, size
 
 LLAMA_8B = {"model_type": "llama", "vocab_size": 128256, "hidden_size": 4096, "intermediate_size": 14336}
 LLAMA_8B |= {"num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8, "rope_theta": 5e5}

@@ -11,11 +11,11 @@ from benchmarks.figures import report
 from benchmarks.pipeline import TPULINE, measure
 from benchmarks.quality import tpuline
 from benchmarks.tables import ADULT, COLUMNS
-from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.offline import NO_METADATA
 from tpuline.cloud.processes import environment
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job import layout
-from tpuline.job.node import Curves
+from tpuline.job.documents.node import Curves
 from tpuline.models.lean import import_keras
 
 SPACE = "{train.learning_rate: {log: [0.0001, 0.1]}, model.options.units: [16, 32, 64]}"

@@ -12,9 +12,9 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.figures import report
 from benchmarks.quality import DATA, run, tpuline
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job import layout
-from tpuline.job.record import Record
+from tpuline.job.documents.record import Record
 
 ADULT = {split: str(DATA / "tables" / f"adult-{split}.csv") for split in ("train", "test")}
 COLUMNS = [

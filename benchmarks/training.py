@@ -13,11 +13,11 @@ import numpy as np
 
 from benchmarks.figures import report
 from benchmarks.processes import apart
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data.dataset import convert
 from tpuline.data.pretrained.source import take_snapshot
 from tpuline.job import layout
-from tpuline.job.plan import Plan
+from tpuline.job.documents.plan import Plan
 from tpuline.job.schema import Job
 from tpuline.job.training import Train
 from tpuline.trainer.engine import Devices, open_engine

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from tpuline.client.site import Site
-    from tpuline.cloud.bucket import Bucket
-    from tpuline.job.manifest import Manifest
-    from tpuline.job.plan import Plan
+    from tpuline.cloud.storage.bucket import Bucket
+    from tpuline.job.documents.manifest import Manifest
+    from tpuline.job.documents.plan import Plan
 
 LargestBatch = Annotated[
     bool, typer.Option("--largest-batch", help="Find the largest batch even if this one fits. It takes minutes.")
@@ -33,9 +33,9 @@ def check(
     """Say whether the model compiles for the job's TPU or machine, and fits its memory. Nothing is rented."""
     from tpuline.cli.output import out, print_json
     from tpuline.client.console import err
-    from tpuline.cloud.accelerators import accelerator
+    from tpuline.cloud.catalog.accelerators import accelerator
     from tpuline.components.check.step import job_verdict
-    from tpuline.job.verdict import Verdict
+    from tpuline.job.documents.verdict import Verdict
 
     bucket, plan, manifest = prepare(job, overrides, client := open_client(stack))
     rented = accelerator(plan.job.rented.type)
@@ -63,7 +63,7 @@ def check(
 
 def _as_started(versions: "Bucket", plan: "Plan", manifest: "Manifest") -> "Manifest":
     from tpuline.cloud.log import log
-    from tpuline.serving.parent import FROM_NOTHING, as_child_of, find_parent
+    from tpuline.serving.registry.parent import FROM_NOTHING, as_child_of, find_parent
 
     if parent := find_parent(versions, plan.job):
         return as_child_of(versions, plan.job.name, parent, manifest)
@@ -74,17 +74,17 @@ def _as_started(versions: "Bucket", plan: "Plan", manifest: "Manifest") -> "Mani
 def prepare(job: "Path", overrides: list[str] | None, site: "Site") -> tuple["Bucket", "Plan", "Manifest | None"]:
     """Store the plan, resolve its requirements and convert its data. A script job gets no manifest."""
     from tpuline.client.console import err, print_notes
-    from tpuline.cloud.bucket import local_bucket
-    from tpuline.cloud.by_hand import named_nodes
+    from tpuline.cloud.leasing.by_hand import named_nodes
     from tpuline.cloud.log import log
     from tpuline.cloud.secrets import from_variables
+    from tpuline.cloud.storage.opening import local_bucket
     from tpuline.components.check.step import check_requirements
     from tpuline.data.pretrained.source import take_snapshot
     from tpuline.job.errors import BadInput
     from tpuline.job.reading import read_job
     from tpuline.models.tasks import task_of
     from tpuline.pipelines.plan import make_plan
-    from tpuline.serving.precedent import Precedent, convert
+    from tpuline.serving.registry.precedent import Precedent, convert
 
     named = read_job(job, overrides or ()).tpu.node
     os.environ.update(site.variables)

@@ -20,7 +20,7 @@ def compile_pipeline(
 
     from tpuline.cli.output import print_json
     from tpuline.client.console import print_notes
-    from tpuline.cloud.by_hand import named_nodes
+    from tpuline.cloud.leasing.by_hand import named_nodes
     from tpuline.components.perform import as_parameter
     from tpuline.pipelines.code.outputs import note_written
     from tpuline.pipelines.plan import make_plan

@@ -24,7 +24,7 @@ def convert(
     """Convert the job's data to TFRecords, and summarise it. Nothing is rented."""
     from tpuline.cli import output
     from tpuline.client.console import err
-    from tpuline.cloud.bucket import local_bucket, open_bucket
+    from tpuline.cloud.storage.opening import local_bucket, open_bucket
     from tpuline.job.reading import read_sections
 
     sections, data = read_sections(job, overrides or ())
@@ -35,7 +35,7 @@ def convert(
     from tpuline.data import dataset, summary
     from tpuline.data.pretrained.source import take_snapshot
     from tpuline.job import layout
-    from tpuline.serving import precedent
+    from tpuline.serving.registry import precedent
 
     deployment = None if stack is None else open_client(stack).deployment
     address = out or (deployment and deployment.bucket)

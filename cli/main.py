@@ -94,7 +94,7 @@ def main() -> None:
     except TpulineError as error:
         _refuse(str(error), error.exit_status)
     except OSError as error:
-        from tpuline.cloud.disk import disk_full, lacked_room
+        from tpuline.cloud.storage.disk import disk_full, lacked_room
 
         if lacked_room(error):
             _refuse(str(disk_full()), 1)

@@ -7,10 +7,10 @@ from tpuline.cli.output import out, print_json
 from tpuline.cli.trials import print_trials
 from tpuline.client.api import Client
 from tpuline.client.results import Result
+from tpuline.cloud.catalog.machine_types import MACHINE_TYPES
 from tpuline.cloud.clock import moment
-from tpuline.cloud.machine_types import MACHINE_TYPES
 from tpuline.components.run import read_trials
-from tpuline.job.record import Record
+from tpuline.job.documents.record import Record
 
 NOTABLE_DRIFT = 0.5
 

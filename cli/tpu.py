@@ -15,7 +15,7 @@ from tpuline.client.holdings import delete_nodes, open_fleet, rent_by_hand, scri
 from tpuline.job.errors import BadInput
 
 if TYPE_CHECKING:
-    from tpuline.cloud.fleet import Holding
+    from tpuline.cloud.leasing.fleet import Holding
 
 app = typer.Typer(help="List, reach, rent and delete this stack's nodes.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -56,7 +56,7 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Rent a node to work on by hand, or for a job to name in tpu.node."""
-    from tpuline.cloud.machine_types import MACHINE_TYPES
+    from tpuline.cloud.catalog.machine_types import MACHINE_TYPES
     from tpuline.job.reading import validate
     from tpuline.job.tpu import RentedMachine, Tpu
 
@@ -169,8 +169,8 @@ def _row(node: "Holding") -> Sequence[object]:
 
 
 def _disk(node: "Holding") -> str:
-    from tpuline.cloud.bucket import home
     from tpuline.cloud.emulator.machines import disk
+    from tpuline.cloud.storage.home import home
 
     return str(disk(home(), node.name))
 

@@ -6,8 +6,8 @@ import re
 import yaml
 
 from tpuline.cli.output import out, print_table
+from tpuline.job.documents.trials import Trial, Trials
 from tpuline.job.space import nested
-from tpuline.job.trials import Trial, Trials
 
 BAR = 20
 

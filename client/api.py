@@ -11,10 +11,10 @@ from tpuline.client.given import Overrides, Rows, StrPath, open_given
 from tpuline.client.results import Result, plain
 from tpuline.client.site import Site
 from tpuline.client.summary import summarise
-from tpuline.cloud.bucket import in_parallel
+from tpuline.cloud.storage.bucket import in_parallel
 from tpuline.components.run import read_records
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
-from tpuline.job.record import Record
 from tpuline.pipelines.submit import find_record
 
 Run = str | Mapping[str, Any]

@@ -7,8 +7,8 @@ from tpuline.client.holdings import delete_idle
 from tpuline.client.site import Site
 from tpuline.components.index import RunIndex
 from tpuline.job import layout
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, listed
-from tpuline.job.record import Record
 from tpuline.pipelines.submit import find_record, request_cancel
 
 # Then the nodes are released from here: Vertex AI takes minutes to stop a step, and skips the exit handler.

@@ -8,13 +8,13 @@ from rich.text import Text
 
 from tpuline.client.console import err
 from tpuline.client.logs import Echo
-from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.log import visible
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components.run import read_trials
-from tpuline.job import node
-from tpuline.job.record import Record
+from tpuline.job.documents import node
+from tpuline.job.documents.record import Record
+from tpuline.job.documents.trials import Trial
 from tpuline.job.sweep import described
-from tpuline.job.trials import Trial
 
 PLAIN_LINE_SECONDS = 10
 MARKS = {"succeeded": ("ok    ", "green"), "failed": ("FAILED", "red"), "cancelled": ("ended ", "yellow")}

@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 from tpuline.client.console import err
 from tpuline.client.loading import job_name, load, on_disk
 from tpuline.client.results import Result, plain
-from tpuline.cloud.bucket import Bucket
-from tpuline.job.assessment import Assessment
-from tpuline.job.card import CARD, read_card
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.job.documents.assessment import Assessment
+from tpuline.job.documents.card import CARD, read_card
 from tpuline.job.errors import BadInput
 from tpuline.models.tasks import task_of
-from tpuline.serving.versions import model_folder
+from tpuline.serving.registry.versions import model_folder
 
 
 def evaluate(

@@ -12,15 +12,15 @@ from tpuline.client.console import err
 from tpuline.client.display import Display
 from tpuline.client.logs import Echo
 from tpuline.client.site import Site
-from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components.perform import close, conclude
 from tpuline.components.run import Run
 from tpuline.job import layout
+from tpuline.job.documents.node import Heartbeat, Progress
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import CANCELLED, Record
 from tpuline.job.errors import TpulineError
-from tpuline.job.node import Heartbeat, Progress
-from tpuline.job.plan import Plan
-from tpuline.job.record import CANCELLED, Record
 from tpuline.pipelines.local import LocalBackend
 from tpuline.pipelines.submit import request_cancel
 

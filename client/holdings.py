@@ -10,8 +10,8 @@ from tpuline.job.errors import BadInput, TpulineError
 
 if TYPE_CHECKING:
     from tpuline.client.site import Site
-    from tpuline.cloud.fleet import Fleet, Holding
-    from tpuline.job.record import Record
+    from tpuline.cloud.leasing.fleet import Fleet, Holding
+    from tpuline.job.documents.record import Record
     from tpuline.job.tpu import Tpu
 
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def open_fleet(site: "Site", project: str | None = None) -> Iterator["Fleet"]:
     from tpuline.cloud.clients import Apis
     from tpuline.cloud.clock import Clock
-    from tpuline.cloud.fleet import Fleet, bare_deployment
+    from tpuline.cloud.leasing.fleet import Fleet, bare_deployment
     from tpuline.components.train.idle import last_users
 
     @cache
@@ -39,13 +39,13 @@ def open_fleet(site: "Site", project: str | None = None) -> Iterator["Fleet"]:
 
 def rent_by_hand(fleet: "Fleet", tpu: "Tpu", hours: float) -> "Holding":
     """A TPU gets tpuline's agent, so that a job can name it."""
-    from tpuline.cloud.bucket import open_bucket
-    from tpuline.cloud.bundle import pack_tpuline
-    from tpuline.cloud.by_hand import note_node
+    from tpuline.cloud.leasing.by_hand import note_node
     from tpuline.cloud.startup import node_metadata
+    from tpuline.cloud.storage.bundle import pack_tpuline
+    from tpuline.cloud.storage.opening import open_bucket
     from tpuline.job import layout
     from tpuline.job.base import digest
-    from tpuline.job.deployment import DeclaredNode
+    from tpuline.job.documents.deployment import DeclaredNode
 
     if tpu.section != "tpu":
         return fleet.create(tpu, hours)
@@ -61,7 +61,7 @@ def rent_by_hand(fleet: "Fleet", tpu: "Tpu", hours: float) -> "Holding":
 
 def delete_nodes(fleet: "Fleet", doomed: Sequence["Holding"]) -> None:
     """An idle one then stops counting against the run that left it."""
-    from tpuline.cloud.bucket import open_bucket
+    from tpuline.cloud.storage.opening import open_bucket
     from tpuline.components.train.idle import IdleNodes
 
     fleet.delete(doomed)

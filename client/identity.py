@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from tpuline.job.origin import UNKNOWN, Commit
+from tpuline.job.documents.origin import UNKNOWN, Commit
 
 
 def user() -> str:

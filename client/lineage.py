@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tpuline.client.results import Result, plain
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.bundle import checksums
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.bundle import checksums
 from tpuline.components.run import read_trials
 from tpuline.job import layout
 from tpuline.job.addresses import without_secrets
-from tpuline.job.manifest import Manifest
-from tpuline.job.origin import Sources
-from tpuline.job.plan import Plan
-from tpuline.job.record import Record
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.origin import Sources
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
 
 COLUMN_FACTS = {"type", "missing", "mean", "std"}
 

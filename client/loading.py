@@ -60,7 +60,7 @@ def _fetched(source: str, folder: Path) -> Iterator[tuple[str, str]]:
 
 
 def load(folder: Path, own_process: bool) -> Any:
-    from tpuline.job.card import CARD, SAVED_MODEL
+    from tpuline.job.documents.card import CARD, SAVED_MODEL
     from tpuline.models.lean import import_keras
 
     is_language_model = not (folder / SAVED_MODEL).exists()

@@ -6,10 +6,10 @@ from datetime import timedelta
 
 from tpuline.client.console import err, visible_log
 from tpuline.client.site import Site
-from tpuline.cloud.bucket import TRANSFERS, Bucket, in_parallel
+from tpuline.cloud.storage.bucket import TRANSFERS, Bucket, in_parallel
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.record import Record
+from tpuline.job.documents.record import Record
 from tpuline.trainer.node.log import TIME
 
 FOLLOW_SECONDS = 1

@@ -7,11 +7,12 @@ from tpuline.client.console import err
 from tpuline.client.identity import user
 from tpuline.client.results import Result, plain
 from tpuline.client.site import Site
-from tpuline.cloud.bucket import Bucket, open_bucket
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
-from tpuline.job.registry import Registry
-from tpuline.serving.versions import change_registry, existing_registry
+from tpuline.job.documents.registry import Registry
+from tpuline.serving.registry.versions import change_registry, existing_registry
 
 
 def versions(bucket: Bucket, name: str, change: Callable[[Registry], None] | None = None) -> Result:
@@ -35,7 +36,7 @@ def versions(bucket: Bucket, name: str, change: Callable[[Registry], None] | Non
 def promote(bucket: Bucket, name: str, version: int, source: str | None, reason: str) -> Result:
     if source is None:
         return versions(bucket, name, lambda registry: registry.promote_by_hand(version, user(), reason))
-    from tpuline.serving.transfer import promote_from
+    from tpuline.serving.registry.transfer import promote_from
 
     is_bucket = source.startswith("gs://") or any(Path(source).glob(f"{layout.MODELS}/*/registry.json"))
     origin = open_bucket(source) if is_bucket else Site(source).bucket

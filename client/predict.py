@@ -13,18 +13,18 @@ from tpuline.client.console import err
 from tpuline.client.loading import job_name, load, on_disk
 from tpuline.client.results import Result, plain
 from tpuline.client.site import Site
-from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.data.sources import local_files
 from tpuline.job.base import Section
-from tpuline.job.card import CARD, SAVED_MODEL, read_card
+from tpuline.job.documents.card import CARD, SAVED_MODEL, read_card
 from tpuline.job.errors import BadInput
 from tpuline.job.reading import validate
 from tpuline.job.script import METRICS
 from tpuline.models.tasks import task_of
 from tpuline.models.tasks.base import Request
 from tpuline.pipelines.code.outputs import note_written
-from tpuline.serving.versions import model_folder, only_files
+from tpuline.serving.registry.versions import model_folder, only_files
 
 Answer = dict[str, Any]
 
@@ -90,7 +90,7 @@ def _addressed(answers: Iterable[Answer], copies: dict[str, str]) -> Iterator[An
 
 
 def _write(answers: Iterator[Answer], out: str, paths: list[Path], copies: dict[str, str]) -> Answer:
-    from tpuline.data.writing import write_rows
+    from tpuline.data.prediction.writing import write_rows
 
     read = {file.resolve() for path in paths for file in local_files(str(path))[1]}
     if Path(out).resolve() in read or out in copies.values():

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from tpuline.client.console import print_notes
 from tpuline.client.site import Site
-from tpuline.cloud.by_hand import named_nodes
-from tpuline.cloud.lock import undisturbed
+from tpuline.cloud.leasing.by_hand import named_nodes
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.lock import undisturbed
 from tpuline.components.run import read_trials
 from tpuline.data.sources import local_files
 from tpuline.job import layout
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
-from tpuline.job.plan import Plan
 from tpuline.job.reading import JobSource, file_of, overridden, read_job, unknown_keys
-from tpuline.job.record import Record
 from tpuline.job.schema import Job
 from tpuline.pipelines.plan import Draft, check_machine, local_sources, refuse_inert_keys, with_code
 from tpuline.pipelines.submit import find_record, reopen

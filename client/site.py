@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpuline.client.stack import read_deployment
-from tpuline.cloud.bucket import Bucket, home, local_address, open_bucket
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.home import home
+from tpuline.cloud.storage.opening import local_address, open_bucket
 from tpuline.job import layout
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.record import Record
 
 if TYPE_CHECKING:
     from tpuline.pipelines.submit import Backend

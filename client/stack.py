@@ -5,10 +5,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
 from tpuline.job.base import STORED
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 from tpuline.job.errors import BadInput
 
 MAX_BYTES = 2**20

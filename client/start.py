@@ -8,12 +8,12 @@ from tpuline.client.holdings import delete_idle
 from tpuline.client.identity import commit_of, user
 from tpuline.client.resume import resumed
 from tpuline.client.site import Site
-from tpuline.cloud.by_hand import named_nodes
 from tpuline.cloud.emulator.service import parse_faults
+from tpuline.cloud.leasing.by_hand import named_nodes
 from tpuline.cloud.processes import environment
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.reading import JobSource, file_of
-from tpuline.job.record import Record
 from tpuline.pipelines.again import repeated
 from tpuline.pipelines.local import Emulation, LocalBackend
 from tpuline.pipelines.plan import make_plan

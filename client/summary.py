@@ -1,10 +1,10 @@
 """A run, as `run --json` prints it."""
 
 from tpuline.client.results import Result, plain
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components.run import read_trials
 from tpuline.job import layout
-from tpuline.job.record import Record
+from tpuline.job.documents.record import Record
 
 
 def summarise(bucket: Bucket, record: Record) -> Result:

@@ -5,7 +5,7 @@ import time
 
 from tpuline.client.console import err
 from tpuline.client.results import Result
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components.run import read_records
 from tpuline.components.spending import month_costs, month_of
 from tpuline.job.errors import BadInput

@@ -4,7 +4,7 @@ from functools import cache, partial
 
 from tpuline.cloud.providers import open_provider
 from tpuline.cloud.tasks import TaskQueue
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 
 class Apis:

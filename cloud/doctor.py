@@ -15,16 +15,16 @@ from google.auth.transport.requests import Request
 from google.oauth2.credentials import Credentials as UserCredentials
 
 from tpuline.cloud import needs
-from tpuline.cloud.accelerators import Accelerator, accelerator, api_of, runtime_of, zones_for
 from tpuline.cloud.auth import SIGN_IN
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.catalog.accelerators import Accelerator, accelerator, api_of, runtime_of, zones_for
+from tpuline.cloud.catalog.regions import region_of
 from tpuline.cloud.clock import Clock
-from tpuline.cloud.deadline import once_awake
+from tpuline.cloud.leasing.deadline import once_awake
 from tpuline.cloud.nodes import Asleep, node_labels
-from tpuline.cloud.regions import region_of
 from tpuline.cloud.rest import Rest, may_pass
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
-from tpuline.job.deployment import CPUS, Deployment
+from tpuline.job.documents.deployment import CPUS, Deployment
 from tpuline.job.errors import TpulineError, suggest
 from tpuline.job.tpu import Tpu
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 APIS = (
     *("aiplatform", "cloudresourcemanager", "cloudtasks", "compute", "iam"),

@@ -4,10 +4,10 @@ import base64
 import os
 from collections.abc import Iterable, Mapping
 
-from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.masking import conceal
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job import layout
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.secrets import full_name
 

@@ -10,7 +10,7 @@ from tpuline.cloud.auth import SCOPE
 from tpuline.cloud.calls import ONCE, api_call, connection, translated
 from tpuline.cloud.clock import moment
 from tpuline.cloud.nodes import Asleep, Missing
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 if TYPE_CHECKING:
     from google.cloud import tasks_v2

@@ -11,7 +11,7 @@ from kfp import dsl
 from kfp.dsl.placeholders import InputValuePlaceholder
 
 from tpuline.cloud import installer
-from tpuline.cloud.bundle import PACKAGE
+from tpuline.cloud.storage.bundle import PACKAGE
 
 
 def standalone(script: Path) -> str:

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from tpuline.cloud.bucket import Bucket, in_parallel
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.bucket import Bucket, in_parallel
 from tpuline.components.run import read_records
 from tpuline.components.spending import run_costs
 from tpuline.job import layout
 from tpuline.job.base import Stored
-from tpuline.job.damage import Unreadable
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.damage import Unreadable
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import TpulineError
-from tpuline.job.record import Record
 
 KEPT_MONTHS = 2
 

@@ -1,14 +1,14 @@
 """`budget.monthly_usd`: a run goes on only if its job stays within it, whatever the runs in flight then spend."""
 
-from tpuline.cloud.accelerators import dearest_price
+from tpuline.cloud.catalog.accelerators import dearest_price
 from tpuline.components.index import RunIndex
 from tpuline.components.run import Run
 from tpuline.components.spending import month_costs, month_of, run_costs
 from tpuline.job import layout
 from tpuline.job.base import Stored
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import TpulineError
-from tpuline.job.plan import Plan
-from tpuline.job.record import Record
 from tpuline.job.schema import Job
 
 HOLD_SECONDS = 600

@@ -9,17 +9,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from urllib.parse import unquote
 
-from tpuline.cloud.bucket import Conflict, open_bucket
-from tpuline.cloud.disk import explaining_full_disk
-from tpuline.cloud.lock import wait_for_lock
 from tpuline.cloud.masking import masked
+from tpuline.cloud.storage.bucket import Conflict
+from tpuline.cloud.storage.disk import explaining_full_disk
+from tpuline.cloud.storage.lock import wait_for_lock
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.components.index import note_run
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import now
+from tpuline.job.documents.origin import SCHEDULE
+from tpuline.job.documents.record import CANCELLED, Record, Step
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.origin import SCHEDULE
-from tpuline.job.record import CANCELLED, Record, Step
 from tpuline.job.schedule import failure_mark
 from tpuline.trainer.node.log import Log
 

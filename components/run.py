@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job import layout
-from tpuline.job.damage import Unreadable, damaged
-from tpuline.job.deployment import Deployment
-from tpuline.job.manifest import Manifest
-from tpuline.job.plan import Plan
-from tpuline.job.record import Record, Submission
+from tpuline.job.documents.damage import Unreadable, damaged
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record, Submission
+from tpuline.job.documents.trials import Trials
 from tpuline.job.schema import Job
-from tpuline.job.trials import Trials
 
 
 @dataclass

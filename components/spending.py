@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.components.train.billing import DELETION_SECONDS
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.components.billing import DELETION_SECONDS
 from tpuline.job import layout
 from tpuline.job.base import Part, Stored
-from tpuline.job.record import Record
+from tpuline.job.documents.record import Record
 
 
 class Cost(Part):

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Literal
 from unicodedata import normalize
 
+from tpuline.job.documents.manifest import Column
 from tpuline.job.errors import listed
-from tpuline.job.manifest import Column
 
 MISSING = ["na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"]
 MAX_CATEGORIES = 10_000

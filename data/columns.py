@@ -13,9 +13,9 @@ from tpuline.data.categories import MAX_CATEGORIES
 from tpuline.data.own_splits import untrained_classes
 from tpuline.data.statistics import MAX_IDS, Statistics
 from tpuline.job.data import ColumnType, Data
+from tpuline.job.documents.manifest import Column
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Column
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 PLAIN = ("float", "integer", "category", "image")
 MAX_INFERRED_CATEGORIES = 1000

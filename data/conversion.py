@@ -7,16 +7,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.data.categories import MAX_CATEGORIES
 from tpuline.data.sources import SourceFile
 from tpuline.job import layout
 from tpuline.job.addresses import without_secrets
 from tpuline.job.data import Data, Split
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.manifest import REVISION, ROW, SPLITS, Manifest
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import REVISION, ROW, SPLITS, Manifest
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 MAX_NOTES = 50
 MAX_BAD = 0.05

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 import google_crc32c
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.disk import explaining_full_disk
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.disk import explaining_full_disk
 from tpuline.data.archives import unpacked
 from tpuline.data.conversion import Conversion, Progress
 from tpuline.data.runners import ON_VERTEX
@@ -18,8 +18,8 @@ from tpuline.data.sources import SourceFile, list_files
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.data import Data
-from tpuline.job.deployment import Deployment
-from tpuline.job.manifest import REVISION, Manifest, Shard
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.manifest import REVISION, Manifest, Shard
 from tpuline.job.pretrained import Snapshot
 
 

@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from tpuline.data.columns import measure
-from tpuline.data.examples import FEATURE_LIST, TENSOR, Features
+from tpuline.data.images.pixels import BadImage, measured, needs_viewing
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pitfalls import SAMPLE_ROWS, sample_of
-from tpuline.data.pixels import BadImage, measured, needs_viewing
 from tpuline.data.rows.batch import MAX_COLUMNS
 from tpuline.data.rows.files import named_columns
 from tpuline.data.statistics import Statistics
+from tpuline.data.tfrecord.examples import FEATURE_LIST, TENSOR, Features
 from tpuline.job.data import ColumnType, Data, Split
+from tpuline.job.documents.manifest import SPLITS, Shape
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS, Shape
 
 # The formats that TensorFlow decodes: JPEG, PNG, GIF and BMP.
 IMAGE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0{4}", re.DOTALL)

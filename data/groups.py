@@ -15,7 +15,7 @@ from tpuline.data.columns import KEY_NAME, words_of
 from tpuline.data.pitfalls import stand_ins
 from tpuline.data.splits import mixed
 from tpuline.job.data import Data
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 Samples = Sequence[Mapping[str, np.ndarray]]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 MAX_HELD = 2**22
 

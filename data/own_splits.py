@@ -9,9 +9,9 @@ from tpuline.data.arrays import texts_of
 from tpuline.data.rows.batch import Batch
 from tpuline.data.sources import SourceFile
 from tpuline.job.data import Split
+from tpuline.job.documents.manifest import SPLITS, Column
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS, Column
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 SPLIT_WORDS: dict[Split, set[str]] = {
     "train": {"train", "training"},

@@ -15,8 +15,8 @@ from tpuline.data.rows.batch import folded
 from tpuline.data.rows.dates import PART_NAMED
 from tpuline.data.statistics import Statistics
 from tpuline.job.data import Data
-from tpuline.job.manifest import ONE_HOT_CATEGORIES, Column
-from tpuline.job.verdict import Problem
+from tpuline.job.documents.manifest import ONE_HOT_CATEGORIES, Column
+from tpuline.job.problem import Problem
 
 WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s.,]{1,8}")
 FLOAT32_STEP = 2**-24

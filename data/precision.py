@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tpuline.data.arrays import absent, numbers_of
-from tpuline.job.manifest import REST
+from tpuline.job.documents.manifest import REST
 
 PROBE = 256
 BLUR = 0.01

@@ -4,7 +4,7 @@ from typing import Any
 
 from tpuline.data.categories import MAX_CATEGORIES, Categories
 from tpuline.job.data import KINDS, Data
-from tpuline.job.manifest import Column, Manifest
+from tpuline.job.documents.manifest import Column, Manifest
 from tpuline.job.spelling import Spelling
 
 CONVENTIONS = {"decimal", "date_order"}

@@ -30,10 +30,10 @@ from tpuline.data.arrays import (
 from tpuline.data.conversion import Findings, Skipped
 from tpuline.data.keys import Keys
 from tpuline.data.pitfalls import sample_of
-from tpuline.data.records import FEATURE_BYTES, PART, PART_BYTES, SHARD_BYTES
 from tpuline.data.statistics import Statistics, merge_columns
+from tpuline.data.tfrecord.records import FEATURE_BYTES, PART, PART_BYTES, SHARD_BYTES
 from tpuline.job.data import Split
-from tpuline.job.manifest import SPLITS, Shard
+from tpuline.job.documents.manifest import SPLITS, Shard
 
 BatchId = tuple[int, int]
 """The number of a batch's input, and its number within that input."""

@@ -22,8 +22,9 @@ from urllib.parse import unquote, urlsplit
 
 import google_crc32c
 
-from tpuline.cloud.bucket import Bucket, Entry, open_bucket
 from tpuline.cloud.clock import Clock
+from tpuline.cloud.storage.bucket import Bucket, Entry
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job.addresses import with_secrets, without_secrets
 from tpuline.job.data import Split
 from tpuline.job.errors import BadInput, TpulineError, suggest

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from tpuline.job.data import KINDS
-from tpuline.job.manifest import Column, Manifest
+from tpuline.job.documents.manifest import Column, Manifest
 
 HEADERS = ("column", "use", "type", "missing", "training values")
 SHOWN_CATEGORIES = 4

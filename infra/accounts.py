@@ -15,7 +15,7 @@ from tpuline.infra.component import Component
 from tpuline.infra.index import let_install
 from tpuline.job import layout
 from tpuline.job.base import digest, now
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 # Users' code runs on the node. It may not change stored code, datasets or published versions.
 WRITABLE = {("node", "storage.objectUser"): (layout.CHECKPOINTS, layout.NODES, layout.RUNS)}

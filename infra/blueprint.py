@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuline.cloud.accelerators import ZONES, api_of, check_tpu, zones_for
+from tpuline.cloud.catalog.accelerators import ZONES, api_of, check_tpu, zones_for
+from tpuline.cloud.catalog.regions import ZONE, region_of
 from tpuline.cloud.nodes import declared_id
-from tpuline.cloud.regions import ZONE, region_of
 from tpuline.infra.index import index_address
 from tpuline.infra.settings import Settings
-from tpuline.job.deployment import DeclaredNode, Deployment
+from tpuline.job.documents.deployment import DeclaredNode, Deployment
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.layout import slug
 from tpuline.job.schema import Job

@@ -7,7 +7,7 @@ import pulumi_gcp as gcp
 
 from tpuline.infra.component import Component
 from tpuline.infra.settings import Billing
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 
 class Budget(Component):

@@ -4,7 +4,7 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpuline.infra.component import Component
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 # From https://cloud.google.com/tasks/docs/locations. A region that gains Cloud Tasks later is harmless to omit.
 # fmt: off

@@ -12,7 +12,7 @@ from tpuline.infra.component import Component
 from tpuline.infra.index import let_install
 from tpuline.job import layout
 from tpuline.job.base import digest
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 from tpuline.job.schema import Job
 
 START = standalone(Path(__file__).with_name("start_server.py"))

@@ -6,7 +6,7 @@ import pulumi_gcp as gcp
 from tpuline.infra.component import Component
 from tpuline.infra.settings import Repository
 from tpuline.job.base import digest
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 APIS = ("iamcredentials", "sts")
 ISSUER = "https://token.actions.githubusercontent.com"

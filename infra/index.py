@@ -6,7 +6,7 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpuline.cloud.installer import SIGN_IN
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 from tpuline.job.errors import BadInput
 
 PLAIN = re.compile(r"https://[\w.-]+(:\d+)?(/[\w.~%+/-]*)?", re.ASCII)

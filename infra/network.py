@@ -7,7 +7,7 @@ import pulumi_gcp as gcp
 
 from tpuline.infra.component import Component
 from tpuline.job.base import digest
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 IAP = "35.235.240.0/20"
 PRIVATE = IPv4Network("10.0.0.0/9")

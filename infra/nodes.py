@@ -3,14 +3,14 @@
 import pulumi
 import pulumi_gcp as gcp
 
-from tpuline.cloud.accelerators import PRICES_DATED, hourly_price, runtime_of
 from tpuline.cloud.auth import SCOPE
+from tpuline.cloud.catalog.accelerators import PRICES_DATED, hourly_price, runtime_of
+from tpuline.cloud.catalog.regions import region_of
 from tpuline.cloud.nodes import node_labels
-from tpuline.cloud.regions import region_of
 from tpuline.cloud.startup import lasting_metadata, startup_script
 from tpuline.infra.component import Component
 from tpuline.job import layout
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 from tpuline.job.tpu import Budget
 
 # After its own 20 minutes the provider forgets a node, which Google goes on making and then bills.

@@ -11,7 +11,7 @@ from importlib.metadata import Distribution, distribution
 from pathlib import Path
 from string import Template
 
-from tpuline.cloud import bundle
+from tpuline.cloud.storage import bundle
 from tpuline.job.errors import BadInput
 from tpuline.job.layout import slug
 

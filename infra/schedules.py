@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_snake
 from tpuline.infra.component import Component
 from tpuline.infra.storage import pin
 from tpuline.job import layout
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 from tpuline.job.schedule import failure_mark
 from tpuline.pipelines.plan import Draft
 from tpuline.pipelines.vertex import schedule_request

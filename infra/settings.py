@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, field_validator
 from tpuline.infra.index import NO_PASSWORD
 from tpuline.infra.project import REPOSITORY
 from tpuline.job.base import Section
-from tpuline.job.deployment import CPUS
+from tpuline.job.documents.deployment import CPUS
 from tpuline.job.errors import BadInput
 from tpuline.job.reading import Place, validate
 from tpuline.job.tpu import Tpu

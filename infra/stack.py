@@ -5,7 +5,7 @@ from pathlib import Path
 import pulumi
 import pulumi_gcp as gcp
 
-from tpuline.cloud.bundle import pack_tpuline
+from tpuline.cloud.storage.bundle import pack_tpuline
 from tpuline.infra import github
 from tpuline.infra.accounts import Accounts
 from tpuline.infra.blueprint import draw

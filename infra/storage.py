@@ -11,7 +11,7 @@ from tpuline.cloud.nodes import node_labels
 from tpuline.infra.component import Component, unmoved
 from tpuline.infra.settings import Options
 from tpuline.job import layout
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 
 class Storage(Component):

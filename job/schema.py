@@ -11,6 +11,7 @@ from tpuline.job.data import KINDS, TOKEN_WINDOW, Data
 from tpuline.job.errors import suggest
 from tpuline.job.metrics import HIGHER_IS_BETTER, kind_of
 from tpuline.job.pretrained import ROLES
+from tpuline.job.problem import Problem
 from tpuline.job.schedule import Schedule
 from tpuline.job.script import Script
 from tpuline.job.secrets import LIKE_A_SECRET, Secrets
@@ -18,7 +19,6 @@ from tpuline.job.serve import Serve
 from tpuline.job.sweep import VARIABLES, Sweep
 from tpuline.job.tpu import Budget, Machine, Tpu
 from tpuline.job.training import RECIPES, TUNING, Model, Recipe, Train
-from tpuline.job.verdict import Problem
 
 
 class Gate(Section):

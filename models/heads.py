@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from tpuline.job.errors import BadInput
-from tpuline.job.verdict import Problem, Refusal
+from tpuline.job.problem import Problem, Refusal
 from tpuline.models.patching import replaced
 from tpuline.models.spec import Spec
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Container, Iterator
 
-from tpuline.job.manifest import Column, Manifest
-from tpuline.job.parent import Growth, Parent
+from tpuline.job.documents.manifest import Column, Manifest
+from tpuline.job.documents.parent import Growth, Parent
 from tpuline.models.spec import categories
 from tpuline.models.tasks import task_of
 

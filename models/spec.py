@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tpuline.job.manifest import ONE_HOT_CATEGORIES, Column
-from tpuline.job.parent import Parent
+from tpuline.job.documents.manifest import ONE_HOT_CATEGORIES, Column
+from tpuline.job.documents.parent import Parent
 from tpuline.job.pretrained import Snapshot
 
 HASHED_WORDS = 4096

@@ -6,8 +6,8 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from tpuline.job.documents.parent import Growth, Parent
 from tpuline.job.errors import BadInput
-from tpuline.job.parent import Growth, Parent
 from tpuline.models.pretrained.backbone import is_frozen
 from tpuline.models.weights import by_path, stored_names
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.bundle import keys_of
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.bundle import keys_of
 from tpuline.job import layout
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Manifest
-from tpuline.job.plan import Plan
-from tpuline.job.record import Record
 from tpuline.pipelines.plan import Draft
 from tpuline.pipelines.submit import find_record, new_record
 

@@ -10,9 +10,9 @@ from tpuline.components.perform import attempt, close
 from tpuline.components.release.step import release
 from tpuline.components.run import Run
 from tpuline.components.train.winner import choose_winner
-from tpuline.job.node import Progress
-from tpuline.job.receipt import Receipt
-from tpuline.job.record import STEPS, Record
+from tpuline.job.documents.node import Progress
+from tpuline.job.documents.receipt import Receipt
+from tpuline.job.documents.record import STEPS, Record
 from tpuline.models.tasks import task_of
 from tpuline.models.usercode import blame
 from tpuline.trainer.code import open_code

@@ -7,14 +7,14 @@ from itertools import count, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tpuline.cloud.bucket import Bucket, in_parallel
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.bucket import Bucket, in_parallel
 from tpuline.components.run import read_trials
 from tpuline.job import layout
 from tpuline.job.base import Stored
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, TpulineError, listed
-from tpuline.job.plan import Plan
-from tpuline.job.record import Record
 from tpuline.job.script import Snapshot
 from tpuline.pipelines.code.outputs import note_written, written_in
 

@@ -11,7 +11,7 @@ from tpuline.components.evaluate.component import evaluate
 from tpuline.components.export.component import export
 from tpuline.components.release.component import release
 from tpuline.components.train.component import train
-from tpuline.job.deployment import CPUS, Deployment
+from tpuline.job.documents.deployment import CPUS, Deployment
 
 
 @dsl.pipeline(name="tpuline")

@@ -19,9 +19,9 @@ from urllib3.exceptions import HTTPError
 from tpuline.cloud.clock import Clock
 from tpuline.cloud.rest import is_transient
 from tpuline.job import layout
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.record import CANCELLED
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.record import CANCELLED
 from tpuline.job.schedule import Schedule
 from tpuline.pipelines.graph import compiled
 

@@ -16,8 +16,8 @@ from urllib.parse import unquote
 
 import psutil
 
-from tpuline.cloud.disk import disk_full, is_full, keep_reserve, places
 from tpuline.cloud.processes import driver_of, kill, started_here
+from tpuline.cloud.storage.disk import disk_full, is_full, keep_reserve, places
 
 EXECUTOR = "kfp.dsl.executor_main"
 

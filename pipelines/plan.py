@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tpuline.cloud import bundle
-from tpuline.cloud.accelerators import accelerator, check_tpu, dearest_price
-from tpuline.cloud.bucket import Bucket, in_parallel
-from tpuline.cloud.lock import undisturbed
+from tpuline.cloud.catalog.accelerators import accelerator, check_tpu, dearest_price
+from tpuline.cloud.storage import bundle
+from tpuline.cloud.storage.bucket import Bucket, in_parallel
+from tpuline.cloud.storage.lock import undisturbed
 from tpuline.data.pretrained.source import check_file, folder_files
 from tpuline.data.sources import local_files
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.data import Data
-from tpuline.job.deployment import DeclaredNode
+from tpuline.job.documents.deployment import DeclaredNode
+from tpuline.job.documents.plan import Plan
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.plan import Plan
 from tpuline.job.reading import JobSource, file_of, read_job
 from tpuline.job.schema import Job
 from tpuline.job.space import check_batches

@@ -13,19 +13,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tpuline.cloud import bundle
-from tpuline.cloud.bucket import Bucket, Entry, in_parallel
-from tpuline.cloud.lock import BucketLock
+from tpuline.cloud.storage import bundle
+from tpuline.cloud.storage.bucket import Bucket, Entry, in_parallel
+from tpuline.cloud.storage.lock import BucketLock
 from tpuline.components.run import read_records
 from tpuline.components.spending import keep_costs
 from tpuline.job import layout
-from tpuline.job.damage import Unreadable, damaged
-from tpuline.job.deployment import Deployment
-from tpuline.job.record import Record
-from tpuline.job.registry import Registry
+from tpuline.job.documents.damage import Unreadable, damaged
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.record import Record
+from tpuline.job.documents.registry import Registry
 from tpuline.pipelines.local import LocalBackend
 from tpuline.pipelines.retention import DIGEST, Contents, Kept, choose, in_use
-from tpuline.serving.versions import change_registry, propagate, read_registry
+from tpuline.serving.registry.versions import change_registry, propagate, read_registry
 
 # By folder, in the order of deletion: how the name of one thing in it ends. People's own files match none.
 PRUNABLE = {

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tpuline.job import layout
-from tpuline.job.record import Record
-from tpuline.job.registry import Registry
+from tpuline.job.documents.record import Record
+from tpuline.job.documents.registry import Registry
 
 DIGEST = "[0-9a-f]{24}"
 NAMED_IN_A_PLAN = re.compile(rf"/((?:{layout.SOURCES}|{layout.DATASETS}|{layout.PRETRAINED})/{DIGEST})")

@@ -8,18 +8,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.lock import undisturbed
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.lock import undisturbed
+from tpuline.components.billing import STOP_SECONDS
 from tpuline.components.index import RunIndex, note_run
 from tpuline.components.perform import as_parameter
-from tpuline.components.train.billing import STOP_SECONDS
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.record import CANCELLED, Record, Submission
 from tpuline.job.errors import BadInput, TpulineError, suggest
-from tpuline.job.record import CANCELLED, Record, Submission
 from tpuline.pipelines.plan import Draft
-from tpuline.serving.versions import existing_registry
+from tpuline.serving.registry.versions import existing_registry
 
 CANCEL_POLL_SECONDS = 0.5
 CANCEL_MARGIN_SECONDS = 30

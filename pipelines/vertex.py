@@ -12,9 +12,9 @@ from tpuline.cloud.auth import not_signed_in
 from tpuline.cloud.nodes import node_labels
 from tpuline.cloud.rest import Rest
 from tpuline.job import layout
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.record import CANCELLED
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.record import CANCELLED
 from tpuline.job.schema import Job
 
 ENDED = ("PIPELINE_STATE_SUCCEEDED", "PIPELINE_STATE_FAILED", "PIPELINE_STATE_CANCELLED")

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.job.assessment import Assessment, Slice
-from tpuline.job.card import read_card
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.job.documents.assessment import Assessment, Slice
+from tpuline.job.documents.card import read_card
+from tpuline.job.documents.manifest import Manifest, Split
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Manifest, Split
 from tpuline.job.metrics import HIGHER_IS_BETTER, kind_of
 from tpuline.models.tasks import task_of
 from tpuline.models.tasks.base import Arrays, Served, Task

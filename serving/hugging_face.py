@@ -12,11 +12,11 @@ from typing import IO
 
 import numpy as np
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.data.pretrained.tokenizer import Tokenizer
-from tpuline.job.card import CARD, card_of
 from tpuline.job.data import Data
-from tpuline.job.manifest import Manifest
+from tpuline.job.documents.card import CARD, card_of
+from tpuline.job.documents.manifest import Manifest
 from tpuline.job.pretrained import CONFIG, INDEX, TEMPLATE
 from tpuline.models.pretrained.tensors import LORA, PART, Tensor, Tensors, lora_change
 from tpuline.models.weights import FORMAT_KEY

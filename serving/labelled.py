@@ -11,25 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data import dataset
 from tpuline.data.categories import Categories, Unknown
 from tpuline.data.decoding import explained, open_text, text_blocks
-from tpuline.data.examples import compression
 from tpuline.data.kinds.chat import FORMS, conversation_of
 from tpuline.data.kinds.images import LABEL
+from tpuline.data.prediction.queries import read_queries
+from tpuline.data.prediction.trained import ColumnReader
 from tpuline.data.pretrained.template import Rejected
 from tpuline.data.pretrained.tokenizer import Example, Tokenizer
-from tpuline.data.queries import read_queries
 from tpuline.data.rows.batch import folded
 from tpuline.data.rows.files import FORMATS
 from tpuline.data.series.calendar import spelled
 from tpuline.data.sources import local_files
-from tpuline.data.trained import ColumnReader
-from tpuline.job.card import Card
+from tpuline.data.tfrecord.examples import compression
 from tpuline.job.data import KINDS, Data, Splits
+from tpuline.job.documents.card import Card
+from tpuline.job.documents.manifest import SPLITS, Column, Manifest
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.manifest import SPLITS, Column, Manifest
 from tpuline.models.tasks import task_of
 from tpuline.models.tasks.base import Arrays, NotComparable
 from tpuline.models.tasks.next_token import EXAMPLES

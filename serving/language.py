@@ -9,21 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.data.pretrained.packing import IDS, SEGMENTS, TEXTS, WEIGHTS, records
 from tpuline.data.pretrained.template import Rejected
 from tpuline.data.pretrained.tokenizer import Example
 from tpuline.job import layout
-from tpuline.job.card import CARD, read_card
 from tpuline.job.data import Split
+from tpuline.job.documents.card import CARD, read_card
+from tpuline.job.documents.figure import Figure, Writing
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.node import NodeScores
+from tpuline.job.documents.registry import Version
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.figure import Figure, Writing
-from tpuline.job.manifest import Manifest
-from tpuline.job.node import NodeScores
-from tpuline.job.registry import Version
 from tpuline.models.pretrained.decoder import Decoder
-from tpuline.serving import gate
-from tpuline.serving.gate import Decision
+from tpuline.serving.promotion import gate
+from tpuline.serving.promotion.gate import Decision
 
 ROUNDING = 0.02
 """By this share a loss may differ between a TPU, which multiplies in bfloat16, and the CPU."""

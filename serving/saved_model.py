@@ -9,11 +9,11 @@ import tensorflow as tf
 from tensorflow.python.trackable.resource import TrackableResource
 
 from tpuline.cloud.masking import holds_secret
-from tpuline.job.card import CARD, card_of
 from tpuline.job.data import Data
+from tpuline.job.documents.card import CARD, card_of
+from tpuline.job.documents.manifest import Manifest
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Manifest
-from tpuline.models.signatures import Signature
+from tpuline.models.preprocessing.signatures import Signature
 from tpuline.models.tasks import task_of_model
 
 OWN_CODE = re.compile(rb'"__lambda__"|"module": (?!"keras)')

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job.data import Split
-from tpuline.job.manifest import Column, Manifest
-from tpuline.models.preprocess import raw_dtype
+from tpuline.job.documents.manifest import Column, Manifest
+from tpuline.models.preprocessing.preprocess import raw_dtype
 from tpuline.models.tasks import task_of
 from tpuline.models.tasks.base import Arrays, NotComparable, Scores
 from tpuline.serving.served import Served

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from tpuline.data.pretrained.tokenizer import Tokenizer, joined
-from tpuline.job.card import read_card
+from tpuline.job.documents.card import read_card
 from tpuline.job.errors import BadInput
 from tpuline.models.patching import replaced
 from tpuline.models.tasks import task_of

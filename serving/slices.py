@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tpuline.data.rows.batch import folded
+from tpuline.job.documents.manifest import Column, Manifest
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.manifest import Column, Manifest
 from tpuline.job.schema import Job
 
 MAX_VALUES = 1000

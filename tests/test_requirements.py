@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from support import ROOT, tpuline
 from tpuline.components.bootstrap import requirements
-from tpuline.job.record import STEPS
+from tpuline.job.documents.record import STEPS
 from tpuline.trainer.packages.resolve import NODE, node_pins, parse_pins
 
 PINS = ROOT / "requirements"

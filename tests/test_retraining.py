@@ -12,14 +12,14 @@ from support.checks import customers
 from support.journal import read_journal
 from support.replay import replay, stored_request
 from support.runs import write_job
-from tpuline.cloud.bucket import local_bucket
 from tpuline.cloud.clients import Apis
 from tpuline.cloud.clock import Clock
 from tpuline.cloud.emulator.local import local_deployment, serve
-from tpuline.cloud.fleet import holdings
+from tpuline.cloud.leasing.fleet import holdings
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.components.run import read_records
 from tpuline.pipelines.plan import make_plan
-from tpuline.serving.versions import read_registry
+from tpuline.serving.registry.versions import read_registry
 
 pytestmark = pytest.mark.slow
 

@@ -5,13 +5,14 @@ import sys
 import time
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket, open_bucket
-from tpuline.cloud.disk import NO_ROOM, disk_full, is_full, usage
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.disk import NO_ROOM, disk_full, is_full, usage
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
 from tpuline.job.base import now
+from tpuline.job.documents.node import Assignment, Heartbeat, Progress
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.node import Assignment, Heartbeat, Progress
 from tpuline.trainer.node.host import Host, host_parser
 from tpuline.trainer.node.supervisor import Supervisor
 

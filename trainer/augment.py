@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from tpuline.job.augment import Augment
-from tpuline.models.preprocess import scaled
+from tpuline.models.preprocessing.preprocess import scaled
 
 DRAWS = 5
 

@@ -7,7 +7,7 @@ import keras
 
 from tpuline.job.augment import Augment
 from tpuline.job.training import Train
-from tpuline.models.preprocess import scaled
+from tpuline.models.preprocessing.preprocess import scaled
 from tpuline.models.spec import Spec
 from tpuline.trainer.augment import DRAWS, augmented
 

@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tpuline.cloud import bundle
-from tpuline.cloud.bucket import Bucket, in_parallel
-from tpuline.cloud.disk import cache_home
+from tpuline.cloud.storage import bundle
+from tpuline.cloud.storage.bucket import Bucket, in_parallel
+from tpuline.cloud.storage.disk import cache_home
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.pretrained import Snapshot

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job import layout
 from tpuline.job.base import Stored
-from tpuline.job.damage import Damaged
+from tpuline.job.documents.damage import Damaged
 from tpuline.trainer.engine import Engine, NodeFault, Weights
 from tpuline.trainer.history import History
 

@@ -4,8 +4,8 @@ import site
 import sys
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.job.plan import Plan
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.job.documents.plan import Plan
 from tpuline.trainer.cache import cached_code
 from tpuline.trainer.packages.install import model_packages
 from tpuline.trainer.packages.resolve import lock_of

@@ -2,9 +2,9 @@
 
 import re
 
-from tpuline.cloud.disk import lacked_room
+from tpuline.cloud.storage.disk import lacked_room
+from tpuline.job.documents.node import OUT_OF_MEMORY
 from tpuline.job.errors import TpulineError
-from tpuline.job.node import OUT_OF_MEMORY
 from tpuline.models.usercode import summary
 from tpuline.trainer.engine import NodeFault
 

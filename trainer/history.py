@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tpuline.job.base import Part
-from tpuline.job.node import Curves
+from tpuline.job.documents.node import Curves
 
 POINTS = 500
 VALIDATED = ["loss", "task_loss"]

@@ -12,12 +12,12 @@ from threading import Event
 
 import numpy as np
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job import layout
-from tpuline.job.manifest import Manifest
-from tpuline.job.node import Phase, Progress
-from tpuline.job.parent import Parent
-from tpuline.job.plan import Plan
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.node import Phase, Progress
+from tpuline.job.documents.parent import Parent
+from tpuline.job.documents.plan import Plan
 from tpuline.job.training import check_batch
 from tpuline.models.usercode import blame
 from tpuline.models.warm_start import inherited_weights

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import cast
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.job.manifest import Manifest
-from tpuline.job.node import NodeScores
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.node import NodeScores
 from tpuline.models.pretrained.backbone import open_tensors
 from tpuline.trainer.blocks import Prefetch, Validation
 from tpuline.trainer.cache import cached_pretrained

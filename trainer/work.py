@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tpuline.job.node import Progress
+from tpuline.job.documents.node import Progress
 from tpuline.job.schema import Job
 from tpuline.trainer.training import train
 

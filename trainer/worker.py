@@ -15,15 +15,16 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
-from tpuline.cloud.accelerators import accelerator
-from tpuline.cloud.bucket import Bucket, open_bucket
+from tpuline.cloud.catalog.accelerators import accelerator
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.node import Assignment, Progress
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import TpulineError
-from tpuline.job.manifest import Manifest
-from tpuline.job.node import Assignment, Progress
-from tpuline.job.plan import Plan
-from tpuline.job.record import Record
 from tpuline.trainer.engine import Devices, Engine, NodeFault, open_engine
 from tpuline.trainer.faults import diagnose
 from tpuline.trainer.node.host import tpu_variables

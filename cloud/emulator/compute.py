@@ -4,14 +4,14 @@ import re
 import time
 import uuid
 
-from tpuline.cloud.accelerators import ACCELERATORS, MACHINES, Accelerator
+from tpuline.cloud.catalog.accelerators import ACCELERATORS, MACHINES, Accelerator
+from tpuline.cloud.catalog.regions import region_of
 from tpuline.cloud.emulator import machines
 from tpuline.cloud.emulator.loopback import HttpError, Json
 from tpuline.cloud.emulator.names import id_of, zone_of
 from tpuline.cloud.emulator.service import KEPT_OPERATIONS, LATENCY, Service, check_names
 from tpuline.cloud.emulator.state import timestamp
 from tpuline.cloud.nodes import FLEX_LIMITS, LONGEST_PENDING, SHORTEST_PENDING, TIME_LIMITS
-from tpuline.cloud.regions import region_of
 
 LINK = "https://www.googleapis.com/compute/v1"
 

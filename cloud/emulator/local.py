@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from tpuline.cloud.accelerators import ZONES
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.disk import DiskFull, explaining_full_disk
+from tpuline.cloud.catalog.accelerators import ZONES
+from tpuline.cloud.catalog.regions import region_of
 from tpuline.cloud.emulator import tasks
 from tpuline.cloud.emulator.loopback import QuietHandler, invalid, serving
 from tpuline.cloud.emulator.machines import MACHINE, spare
@@ -20,9 +19,10 @@ from tpuline.cloud.emulator.service import Faults, parse_faults
 from tpuline.cloud.emulator.state import folder, open_state, state_file
 from tpuline.cloud.offline import NO_METADATA
 from tpuline.cloud.processes import environment, kill_marked
-from tpuline.cloud.regions import region_of
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.disk import DiskFull, explaining_full_disk
 from tpuline.job import layout
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 TICK = 0.25
 

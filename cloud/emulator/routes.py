@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tpuline.cloud.accelerators import ACCELERATORS, ZONES
+from tpuline.cloud.catalog.accelerators import ACCELERATORS, ZONES
+from tpuline.cloud.catalog.regions import ZONE
 from tpuline.cloud.emulator import tasks
 from tpuline.cloud.emulator.compute import ComputeEngine, offered, refusal, shown
 from tpuline.cloud.emulator.loopback import HttpError, Json, invalid, not_found, page
@@ -12,7 +13,6 @@ from tpuline.cloud.emulator.names import zone_of
 from tpuline.cloud.emulator.service import Faults
 from tpuline.cloud.emulator.state import State, append_journal
 from tpuline.cloud.emulator.tpu import TpuApi
-from tpuline.cloud.regions import ZONE
 
 PATH = re.compile(
     r"/v2(?P<alpha>alpha1)?/(?P<parent>projects/[^/]+/locations/(?P<zone>[^/]+)(?:/queues/[^/]+)?)"

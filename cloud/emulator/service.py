@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpuline.cloud.accelerators import ZONES
-from tpuline.cloud.disk import with_reserve
+from tpuline.cloud.catalog.accelerators import ZONES
+from tpuline.cloud.catalog.regions import ZONE
 from tpuline.cloud.emulator import machines
 from tpuline.cloud.emulator.names import id_of, node_of
 from tpuline.cloud.emulator.state import State
-from tpuline.cloud.regions import ZONE
+from tpuline.cloud.storage.disk import with_reserve
 from tpuline.job.errors import BadInput, suggest
 
 LATENCY = 0.05

@@ -11,9 +11,9 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
-from tpuline.cloud.disk import with_reserve
 from tpuline.cloud.emulator.loopback import Json
-from tpuline.job.damage import damaged, first_cause
+from tpuline.cloud.storage.disk import with_reserve
+from tpuline.job.documents.damage import damaged, first_cause
 from tpuline.job.errors import TpulineError
 
 FORMAT = 1

@@ -3,7 +3,7 @@
 import time
 import uuid
 
-from tpuline.cloud.accelerators import ACCELERATORS
+from tpuline.cloud.catalog.accelerators import ACCELERATORS
 from tpuline.cloud.emulator import machines
 from tpuline.cloud.emulator.loopback import HttpError, Json, invalid, not_found
 from tpuline.cloud.emulator.names import is_node, is_queued, node_of, zone_of

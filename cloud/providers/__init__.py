@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Protocol
 
 from tpuline.cloud.nodes import Node, NodeRef, Order, State
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 from tpuline.job.tpu import Api
 
 PROVIDERS: dict[Api, str] = {

@@ -7,13 +7,13 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from tpuline.cloud.accelerators import ACCELERATORS, MACHINES, accelerator
 from tpuline.cloud.auth import SCOPE
 from tpuline.cloud.calls import ONCE, api_call, connection, plain_calls, translated
+from tpuline.cloud.catalog.accelerators import ACCELERATORS, MACHINES, accelerator
+from tpuline.cloud.catalog.regions import region_of
 from tpuline.cloud.nodes import SHORTEST_PENDING, ApiError, Busy, Missing, Node, NodeRef, Order, State, node_labels
-from tpuline.cloud.regions import region_of
 from tpuline.cloud.rest import Rest
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1

@@ -10,10 +10,10 @@ from google.protobuf.json_format import MessageToDict
 
 from tpuline.cloud.auth import SCOPE
 from tpuline.cloud.calls import ONCE, api_call, connection, plain_calls, translated
+from tpuline.cloud.catalog.regions import region_of
 from tpuline.cloud.nodes import Busy, Missing, Node, NodeRef, Order, State
-from tpuline.cloud.regions import region_of
 from tpuline.cloud.rest import Rest
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 URL = "https://tpu.googleapis.com/v2"
 COLLECTIONS = {"node": "nodes", "request": "queuedResources"}

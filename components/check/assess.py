@@ -7,12 +7,13 @@ from typing import Any
 
 import keras
 
-from tpuline.components.check import hlo
 from tpuline.components.check.cautions import cautions
-from tpuline.components.check.compiler import Compilation
 from tpuline.components.check.explain import COMPLEX128, explain_compilation, place_of_operation, problem
-from tpuline.components.check.fitting import ESTIMATE_ERROR, Fitting, Setup
-from tpuline.job.verdict import Problem, Refusal, StepCost, Tensor, Verdict, size
+from tpuline.components.check.memory import hlo
+from tpuline.components.check.memory.compilation import Compilation
+from tpuline.components.check.memory.fitting import ESTIMATE_ERROR, Fitting, Setup
+from tpuline.job.documents.verdict import StepCost, Tensor, Verdict, size
+from tpuline.job.problem import Problem, Refusal
 
 NOT_RUN = (
     "Nothing ran on a TPU. Faults of its runtime, of the exchange between replicas and of the numbers do not show."

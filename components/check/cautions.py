@@ -7,12 +7,13 @@ from typing import Any
 
 import keras
 
-from tpuline.cloud.accelerators import Accelerator
-from tpuline.components.check import hlo
-from tpuline.components.check.compiler import compiler_name
+from tpuline.cloud.catalog.accelerators import Accelerator
 from tpuline.components.check.explain import DYNAMIC_SHAPE, place_of_operation
-from tpuline.components.check.fitting import Fitting
-from tpuline.job.verdict import Problem, Tensor, Verdict, size
+from tpuline.components.check.memory import hlo
+from tpuline.components.check.memory.compiler import compiler_name
+from tpuline.components.check.memory.fitting import Fitting
+from tpuline.job.documents.verdict import Tensor, Verdict, size
+from tpuline.job.problem import Problem
 from tpuline.models.sanity.probes import name_layer
 
 ON_V6E = Problem(

@@ -17,8 +17,8 @@ from typing import IO, Any, Self
 
 import psutil
 
-from tpuline.cloud.disk import disk_full, explaining_full_disk, is_full
 from tpuline.cloud.processes import kill
+from tpuline.cloud.storage.disk import disk_full, explaining_full_disk, is_full
 from tpuline.job.errors import TpulineError
 
 LOG_TAIL = 20_000

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import psutil
 import yaml
 
-from tpuline.cloud.accelerators import (
+from tpuline.cloud.catalog.accelerators import (
     GENERATIONS,
     PRICES_DATED,
     accelerator,
@@ -17,20 +17,21 @@ from tpuline.cloud.accelerators import (
     on_offer,
     zones_for,
 )
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.regions import MACHINE_PRICES_DATED
+from tpuline.cloud.catalog.regions import MACHINE_PRICES_DATED
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.components.billing import allowance
 from tpuline.components.check.child import Child, Crash
 from tpuline.components.check.estimate import EFFICIENCY, Machine, estimate_input, estimate_step, machine_of
 from tpuline.components.check.step import job_verdict
-from tpuline.components.train.billing import allowance
 from tpuline.job import layout
 from tpuline.job.base import Part
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
+from tpuline.job.documents.verdict import Verdict
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.manifest import Manifest
-from tpuline.job.plan import Plan
-from tpuline.job.record import Record
+from tpuline.job.problem import Refusal
 from tpuline.job.schema import Job
-from tpuline.job.verdict import Refusal, Verdict
 from tpuline.models.lean import import_keras
 
 MOST_CPU_FLOPS = 2e11

@@ -2,12 +2,13 @@
 
 import math
 
-from tpuline.cloud.accelerators import api_of
+from tpuline.cloud.catalog.accelerators import api_of
 from tpuline.cloud.nodes import DISK_GB
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.verdict import Disk
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Manifest
+from tpuline.job.problem import Problem
 from tpuline.job.tpu import Tpu
-from tpuline.job.verdict import Disk, Problem
 
 FIXED_GB = 100
 """The disk of a TPU API's host, and of a step on Vertex AI."""

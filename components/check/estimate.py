@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from tpuline.cloud.accelerators import accelerator
-from tpuline.job.manifest import Manifest
+from tpuline.cloud.catalog.accelerators import accelerator
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.verdict import StepCost, Verdict
+from tpuline.job.problem import Problem
 from tpuline.job.schema import Job
-from tpuline.job.verdict import Problem, StepCost, Verdict
 from tpuline.models.tasks import task_of
 from tpuline.trainer.input.advice import STARVED_SHARE, input_advice
 

@@ -14,9 +14,9 @@ from types import FrameType
 
 import keras
 
-from tpuline.cloud.bundle import OWN_FOLDERS
+from tpuline.cloud.storage.bundle import OWN_FOLDERS
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.verdict import Problem, Refusal
+from tpuline.job.problem import Problem, Refusal
 from tpuline.models import usercode
 from tpuline.models.sanity.probes import name_layer
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.accelerators import accelerator
+from tpuline.cloud.catalog.accelerators import accelerator
+from tpuline.job.documents.verdict import Verdict
 from tpuline.job.errors import BadInput
+from tpuline.job.problem import Problem
 from tpuline.job.schema import Job
 from tpuline.job.space import largest, varied
 from tpuline.job.sweep import described
-from tpuline.job.verdict import Problem, Verdict
 
 if TYPE_CHECKING:
     import keras

@@ -15,27 +15,28 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tpuline.cloud.accelerators import accelerator
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.disk import NO_ROOM, disk_full, is_full
+from tpuline.cloud.catalog.accelerators import accelerator
 from tpuline.cloud.masking import masked
 from tpuline.cloud.processes import environment
 from tpuline.cloud.secrets import read_secrets
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.disk import NO_ROOM, disk_full, is_full
 from tpuline.components.check.child import SIGNALLED, Child, Crash
-from tpuline.components.check.compiler import compiler_name, open_compiler
 from tpuline.components.check.disk import check_script_data, disk_problems
 from tpuline.components.check.estimate import starvation
+from tpuline.components.check.memory.compiler import compiler_name, open_compiler
 from tpuline.components.check.space import add_largest, check_space
 from tpuline.components.monthly import admit
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import digest
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.verdict import Verdict
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.manifest import Manifest
-from tpuline.job.plan import Plan
 from tpuline.job.pretrained import WEIGHTS
+from tpuline.job.problem import Problem, Refusal
 from tpuline.job.schema import Job
-from tpuline.job.verdict import Problem, Refusal, Verdict
 from tpuline.models.lean import import_keras
 from tpuline.models.tasks import task_of
 from tpuline.trainer.cache import cached_code, cached_pretrained

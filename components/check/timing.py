@@ -11,11 +11,11 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.job.manifest import Manifest
-from tpuline.job.plan import Plan
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.verdict import InputCost
 from tpuline.job.schema import Job
-from tpuline.job.verdict import InputCost
 from tpuline.models.usercode import blame
 from tpuline.trainer.blocks import capacity
 from tpuline.trainer.code import open_code

@@ -12,11 +12,11 @@ from tpuline.data.checks.sample import Sample, sample_of
 from tpuline.data.checks.shape import lost_columns
 from tpuline.data.conversion import Progress
 from tpuline.job import layout
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.origin import Acceptance, Sources
+from tpuline.job.documents.registry import Registry, Version
 from tpuline.job.errors import TpulineError
-from tpuline.job.manifest import Manifest
-from tpuline.job.origin import Acceptance, Sources
-from tpuline.job.registry import Registry, Version
-from tpuline.serving.precedent import Precedent
+from tpuline.serving.registry.precedent import Precedent
 
 EARLIER_DATASETS = 5
 """So far back is the last sound data looked for."""

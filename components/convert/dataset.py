@@ -9,20 +9,20 @@ from tpuline.data.pretrained.source import take_snapshot
 from tpuline.data.sources import SourceFile
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.card import CARD, Card
+from tpuline.job.documents.card import CARD, Card
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.origin import MAX_LISTED_FILES, ReadFile, Sources
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Manifest
-from tpuline.job.origin import MAX_LISTED_FILES, ReadFile, Sources
-from tpuline.job.record import Record
 from tpuline.job.schema import Job
 from tpuline.job.space import extremes, varied
 from tpuline.models.inheritance import with_classes_of
 from tpuline.models.tasks import task_of
-from tpuline.serving import precedent
-from tpuline.serving.parent import FROM_NOTHING, as_child_of, find_parent
-from tpuline.serving.precedent import Precedent
+from tpuline.serving.registry import precedent
+from tpuline.serving.registry.parent import FROM_NOTHING, as_child_of, find_parent
+from tpuline.serving.registry.precedent import Precedent
+from tpuline.serving.registry.versions import read_registry
 from tpuline.serving.slices import slice_columns
-from tpuline.serving.versions import read_registry
 
 
 def convert_source(run: Run, show: Progress) -> Manifest:

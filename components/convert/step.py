@@ -4,17 +4,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from tpuline.cloud.deadline import wake_queue
+from tpuline.cloud.leasing.deadline import wake_queue
 from tpuline.components.convert.turns import take_turn
 from tpuline.components.run import Run
 from tpuline.job import layout
+from tpuline.job.documents.origin import SCHEDULE
+from tpuline.job.documents.plan import fingerprint
+from tpuline.job.documents.record import Record, Step
+from tpuline.job.documents.registry import Registry
 from tpuline.job.errors import TpulineError
-from tpuline.job.origin import SCHEDULE
-from tpuline.job.plan import fingerprint
-from tpuline.job.record import Record, Step
-from tpuline.job.registry import Registry
-from tpuline.serving.recovery import loss
-from tpuline.serving.versions import propagate, read_registry
+from tpuline.serving.registry.recovery import loss
+from tpuline.serving.registry.versions import propagate, read_registry
 
 PROGRESS_SECONDS = 2
 TURN_SECONDS = 2

@@ -6,7 +6,7 @@ from tpuline.cloud.processes import driver_of, started_here
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import Stored
-from tpuline.job.record import Record
+from tpuline.job.documents.record import Record
 
 SILENT_SECONDS = 1800
 """A run elsewhere that has begun no step and renewed no node for so long is taken for dead."""

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tpuline.components.run import Run
 from tpuline.job import layout
-from tpuline.job.card import SAVED_MODEL
-from tpuline.job.origin import GATE
-from tpuline.job.record import Evaluation, Published, Record
-from tpuline.job.registry import Registry, Version
-from tpuline.serving.gate import Decision
-from tpuline.serving.versions import change_registry, read_registry, store_model
+from tpuline.job.documents.card import SAVED_MODEL
+from tpuline.job.documents.origin import GATE
+from tpuline.job.documents.record import Evaluation, Published, Record
+from tpuline.job.documents.registry import Registry, Version
+from tpuline.serving.promotion.gate import Decision
+from tpuline.serving.registry.versions import change_registry, read_registry, store_model
 
 # Decides, given the current version.
 Judge = Callable[[Version | None], Decision]

@@ -7,14 +7,14 @@ from pathlib import Path
 from tpuline.components.evaluate.publish import publish
 from tpuline.components.run import Run
 from tpuline.job import layout
-from tpuline.job.card import SAVED_MODEL
+from tpuline.job.documents.card import SAVED_MODEL
+from tpuline.job.documents.record import Evaluation
+from tpuline.job.documents.registry import Version
 from tpuline.job.errors import TpulineError
-from tpuline.job.record import Evaluation
-from tpuline.job.registry import Version
 from tpuline.job.script import BESIDE_CODE, METRICS, reported_metrics
-from tpuline.serving import gate
-from tpuline.serving.gate import Decision
-from tpuline.serving.versions import can_answer
+from tpuline.serving.promotion import gate
+from tpuline.serving.promotion.gate import Decision
+from tpuline.serving.registry.versions import can_answer
 
 NO_MODEL = re.compile(r"[./](log|out|err|csv|png|jpg|html|md)$|log\.txt$|\.tfevents\.")
 

@@ -7,9 +7,9 @@ from tpuline.components.evaluate.publish import publish
 from tpuline.components.evaluate.script import evaluate_script
 from tpuline.components.run import Run
 from tpuline.job import layout
-from tpuline.job.card import to_score
-from tpuline.job.node import NodeScores
-from tpuline.job.record import Evaluation
+from tpuline.job.documents.card import to_score
+from tpuline.job.documents.node import NodeScores
+from tpuline.job.documents.record import Evaluation
 from tpuline.models.lean import import_keras
 
 
@@ -26,8 +26,8 @@ def evaluate(run: Run) -> str:
 def _evaluate_model(run: Run, scratch: Path) -> str:
     import_keras()
     from tpuline.serving.assessment import assess_test_split
-    from tpuline.serving.challenger import Challenger
-    from tpuline.serving.groups import score_unseen_groups
+    from tpuline.serving.promotion.challenger import Challenger
+    from tpuline.serving.promotion.groups import score_unseen_groups
     from tpuline.serving.slices import shown_columns
 
     job, served = run.trained_job(), scratch / "new"

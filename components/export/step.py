@@ -9,8 +9,8 @@ from tpuline.cloud.processes import environment
 from tpuline.cloud.secrets import read_secrets
 from tpuline.components.run import Run
 from tpuline.job import layout
-from tpuline.job.card import HELD_OUT
-from tpuline.job.manifest import Manifest
+from tpuline.job.documents.card import HELD_OUT
+from tpuline.job.documents.manifest import Manifest
 from tpuline.job.pretrained import TOKENIZER_FILES, Snapshot
 from tpuline.models.lean import import_keras
 from tpuline.trainer.cache import cached_pretrained

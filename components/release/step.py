@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tpuline.cloud.clock import Clock, moment
-from tpuline.cloud.fleet import Fleet, holdings, remove
+from tpuline.cloud.leasing.fleet import Fleet, holdings, remove
 from tpuline.cloud.nodes import ApiError, Node, dataflow_prefix
 from tpuline.components.run import Run
 from tpuline.components.train.renter import Renter
 from tpuline.job.base import now
+from tpuline.job.documents.receipt import Listing
 from tpuline.job.errors import TpulineError
-from tpuline.job.receipt import Listing
 
 if TYPE_CHECKING:
     from tpuline.cloud.clients import Apis

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components.report import charts
 from tpuline.components.report.trials import trial_charts
 from tpuline.job import layout
-from tpuline.job.assessment import Assessment
 from tpuline.job.base import now
-from tpuline.job.damage import Document, Unreadable
-from tpuline.job.figure import Band, Figure, Forecast
-from tpuline.job.manifest import Manifest
-from tpuline.job.node import Curves
-from tpuline.job.receipt import Rental
-from tpuline.job.record import Record
-from tpuline.job.trials import Trials
+from tpuline.job.documents.assessment import Assessment
+from tpuline.job.documents.damage import Document, Unreadable
+from tpuline.job.documents.figure import Band, Figure, Forecast
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.node import Curves
+from tpuline.job.documents.receipt import Rental
+from tpuline.job.documents.record import Record
+from tpuline.job.documents.trials import Trials
 
 
 def render_report(bucket: Bucket, record: Record) -> str:

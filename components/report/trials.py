@@ -4,7 +4,7 @@ import math
 from itertools import accumulate
 
 from tpuline.components.report import charts
-from tpuline.job.trials import Trials
+from tpuline.job.documents.trials import Trials
 
 WIDE = 20
 """An axis whose values span this factor is logarithmic."""

@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from tpuline.cloud.accelerators import accelerator
+from tpuline.cloud.catalog.accelerators import accelerator
 from tpuline.cloud.clock import moment
-from tpuline.cloud.lease import Lease
-from tpuline.cloud.tenancy import Ended
+from tpuline.cloud.leasing.lease import Lease
+from tpuline.cloud.leasing.tenancy import Ended
+from tpuline.components.billing import STOP_SECONDS
 from tpuline.components.run import Run
-from tpuline.components.train.billing import STOP_SECONDS
 from tpuline.job import layout
 from tpuline.job.base import digest
-from tpuline.job.node import Assignment, Heartbeat
-from tpuline.job.receipt import Rental
+from tpuline.job.documents.node import Assignment, Heartbeat
+from tpuline.job.documents.receipt import Rental
 from tpuline.trainer.node.log import mark
 
 # Limits, in seconds.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from itertools import takewhile
 
-from tpuline.cloud.accelerators import api_of, zones_for
-from tpuline.job.receipt import Rental
+from tpuline.cloud.catalog.accelerators import api_of, zones_for
+from tpuline.job.documents.receipt import Rental
 from tpuline.job.tpu import Tpu
 
 REFUSALS = ("stockout", "quota", "refused")

@@ -3,16 +3,16 @@
 from contextlib import suppress
 from hashlib import pbkdf2_hmac
 
-from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.secrets import from_variables
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.components import billing
 from tpuline.components.run import read_records
-from tpuline.components.train import billing
 from tpuline.job import layout
 from tpuline.job.base import Part, Stored, digest
-from tpuline.job.damage import Unreadable
-from tpuline.job.plan import Plan
-from tpuline.job.receipt import Receipt, Rental
-from tpuline.job.record import Record
+from tpuline.job.documents.damage import Unreadable
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.receipt import Receipt, Rental
+from tpuline.job.documents.record import Record
 
 LEAST_SECONDS = 5
 """With less before its deadline, a node cannot be taken over in time."""

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from tpuline.cloud.accelerators import Accelerator, accelerator, alternatives
+from tpuline.cloud.catalog.accelerators import Accelerator, accelerator, alternatives
 from tpuline.components.shortage import bytes_wanted
+from tpuline.job.documents.verdict import Verdict, size
 from tpuline.job.schema import Job
-from tpuline.job.verdict import Verdict, size
 
 FILLED = 0.9
 """The share of a device's memory that advice counts on."""

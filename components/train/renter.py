@@ -4,21 +4,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.accelerators import hourly_price
+from tpuline.cloud.catalog.accelerators import hourly_price
 from tpuline.cloud.clock import Clock, moment
-from tpuline.cloud.declared import Claim, Declared
-from tpuline.cloud.fleet import retrying
-from tpuline.cloud.lease import Lease
+from tpuline.cloud.leasing.declared import Claim, Declared
+from tpuline.cloud.leasing.fleet import retrying
+from tpuline.cloud.leasing.lease import Lease
+from tpuline.cloud.leasing.tenancy import Existing, Ordered, Tenancy
 from tpuline.cloud.nodes import ApiError, NodeRef, Order, ref_for
-from tpuline.cloud.tenancy import Existing, Ordered, Tenancy
+from tpuline.components import billing
 from tpuline.components.run import Run
-from tpuline.components.train import billing
 from tpuline.components.train.attempt import Attempt, Channel
 from tpuline.components.train.idle import LEAST_SECONDS, IdleNodes, Offer, end_idle
-from tpuline.job.deployment import DeclaredNode
+from tpuline.job.documents.deployment import DeclaredNode
+from tpuline.job.documents.receipt import Receipt, Rental
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import TpulineError
-from tpuline.job.receipt import Receipt, Rental
-from tpuline.job.record import Record
 
 if TYPE_CHECKING:
     from tpuline.cloud.clients import Apis

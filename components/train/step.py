@@ -5,25 +5,25 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.accelerators import api_of, zones_for
-from tpuline.cloud.by_hand import named_nodes
+from tpuline.cloud.catalog.accelerators import api_of, zones_for
 from tpuline.cloud.clock import Clock
-from tpuline.cloud.fleet import holdings, remove
-from tpuline.cloud.lease import PROVISIONING
+from tpuline.cloud.leasing.by_hand import named_nodes
+from tpuline.cloud.leasing.fleet import holdings, remove
+from tpuline.cloud.leasing.lease import PROVISIONING
 from tpuline.cloud.nodes import ApiError, new_order, node_labels
 from tpuline.cloud.startup import node_metadata
+from tpuline.components import billing
 from tpuline.components.monthly import admit
 from tpuline.components.run import Run
-from tpuline.components.train import billing
 from tpuline.components.train.decisions import GiveUp, Rent, next_move
 from tpuline.components.train.idle import end_idle, setup_of, suits
 from tpuline.components.train.memory import what_would_fit
 from tpuline.components.train.renter import Renter, ref_of
 from tpuline.components.train.winner import choose_winner
-from tpuline.job.deployment import DeclaredNode
+from tpuline.job.documents.deployment import DeclaredNode
+from tpuline.job.documents.node import OUT_OF_MEMORY
+from tpuline.job.documents.receipt import Receipt
 from tpuline.job.errors import BadInput, TpulineError, suggest
-from tpuline.job.node import OUT_OF_MEMORY
-from tpuline.job.receipt import Receipt
 
 if TYPE_CHECKING:
     from tpuline.cloud.clients import Apis

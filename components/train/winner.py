@@ -2,8 +2,8 @@
 
 from tpuline.components.run import Run
 from tpuline.job import layout
+from tpuline.job.documents.trials import Trials
 from tpuline.job.errors import TpulineError
-from tpuline.job.trials import Trials
 
 LISTED = 3
 

@@ -13,8 +13,8 @@ from tpuline.data.checks.sample import IDENTITY, Sample, key_of, named_key
 from tpuline.data.checks.series import LEAST_STRETCH, changed_series
 from tpuline.data.checks.shape import SHRUNK, changed_classes, nature, shrinkage, unlabelled, went_back
 from tpuline.job.data import KINDS
-from tpuline.job.manifest import Manifest
-from tpuline.job.record import Drift
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.record import Drift
 
 WHOLE = " whole"
 """Stands for a column in what is found of the data as a whole."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tpuline.data.checks.rows import absent, shown
-from tpuline.job.record import Drift
+from tpuline.job.documents.record import Drift
 
 # A rare value's share hardly varies; without a floor, its first few rows would count as a huge move.
 LEAST_SHARE_SPREAD = 0.1

@@ -13,18 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from tpuline.cloud.bucket import Bucket, file_crc32c
+from tpuline.cloud.storage.bucket import Bucket, file_crc32c
 from tpuline.data.arrays import absent, checksums_of, texts_of
 from tpuline.data.checks import traits
 from tpuline.data.conversion import Progress
-from tpuline.data.examples import Features, read_columns, read_examples
 from tpuline.data.pretrained.packing import TEXTS
-from tpuline.data.shards import download_shard
 from tpuline.data.splits import mixed, row_hashes
+from tpuline.data.tfrecord.examples import Features, read_columns, read_examples
+from tpuline.data.tfrecord.shards import download_shard
 from tpuline.job import layout
+from tpuline.job.documents.manifest import SPLITS, Column, Manifest, Shard
+from tpuline.job.documents.panel import NO_INTEGER
 from tpuline.job.errors import TpulineError
-from tpuline.job.manifest import SPLITS, Column, Manifest, Shard
-from tpuline.job.panel import NO_INTEGER
 
 FORMAT = 1
 """Part of a stored sample's name."""

@@ -9,8 +9,8 @@ from tpuline.data.checks.rows import FEW, SURGE
 from tpuline.data.columns import ROW_NUMBERS
 from tpuline.data.rows.cells import same_currency
 from tpuline.job.data import KINDS
+from tpuline.job.documents.manifest import Column, Manifest
 from tpuline.job.errors import listed
-from tpuline.job.manifest import Column, Manifest
 
 NAMED_CLASSES = 5
 SHRUNK = 0.6

@@ -17,8 +17,8 @@ from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
 from tpuline.data.sources import SourceFile
 from tpuline.data.splits import split_by_hash
 from tpuline.job.data import Data, Split, Splits
+from tpuline.job.documents.manifest import SPLITS, Column, Manifest
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS, Column, Manifest
 
 COLUMN = "conversation"
 BATCH = 2048

@@ -16,18 +16,15 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from tpuline.cloud.bucket import TRANSFERS
+from tpuline.cloud.storage.bucket import TRANSFERS
 from tpuline.data import runners
 from tpuline.data.categories import as_joined, joined_spellings
 from tpuline.data.columns import describe, measure
 from tpuline.data.conversion import Conversion
 from tpuline.data.decoding import explained, open_bytes
-from tpuline.data.image_folders import arranged, named_as_image
-from tpuline.data.image_twins import SIGHTING, Twins
-from tpuline.data.labels import Labels, Row, read_labels
-from tpuline.data.own_splits import apart, untrained_classes
-from tpuline.data.parallel import ordered_map
-from tpuline.data.pixels import (
+from tpuline.data.images.folders import arranged, named_as_image
+from tpuline.data.images.labels import Labels, Row, read_labels
+from tpuline.data.images.pixels import (
     MAX_PIXELS,
     BadImage,
     Levels,
@@ -38,15 +35,18 @@ from tpuline.data.pixels import (
     normalised,
     usual_shape,
 )
+from tpuline.data.images.twins import SIGHTING, Twins
+from tpuline.data.own_splits import apart, untrained_classes
+from tpuline.data.parallel import ordered_map
 from tpuline.data.precision import with_rests
 from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
 from tpuline.data.sources import SourceFile
 from tpuline.data.splits import split_by_hash
 from tpuline.job.data import ColumnType, Data, Split, Splits
+from tpuline.job.documents.manifest import SPLITS, Manifest, Shape
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS, Manifest, Shape
+from tpuline.job.problem import Problem
 from tpuline.job.spelling import Spelling
-from tpuline.job.verdict import Problem
 
 LABEL = "label"
 SAMPLE = 32

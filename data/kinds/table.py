@@ -25,9 +25,9 @@ from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
 from tpuline.data.sources import SourceFile
 from tpuline.data.splits import row_hashes, split_by_hash
 from tpuline.job.data import Data, Split, Splits
+from tpuline.job.documents.manifest import SPLITS, Manifest
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS, Manifest
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 NUMBERS = ("float", "integer")
 

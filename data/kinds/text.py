@@ -13,12 +13,12 @@ from tpuline.data.conversion import Conversion, Skipped
 from tpuline.data.decoding import text_blocks
 from tpuline.data.own_splits import apart
 from tpuline.data.parallel import ordered_map
-from tpuline.data.records import by_split, write_shard
 from tpuline.data.sources import SourceFile
 from tpuline.data.splits import split_by_position
+from tpuline.data.tfrecord.records import by_split, write_shard
 from tpuline.job.data import Split
+from tpuline.job.documents.manifest import TEXT_RUN, Column, Manifest, Shard
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import TEXT_RUN, Column, Manifest, Shard
 
 SHARD_CHARACTERS = 4096 * TEXT_RUN
 

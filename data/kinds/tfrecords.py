@@ -9,20 +9,20 @@ from typing import Any
 
 from tpuline.data.columns import describe
 from tpuline.data.conversion import Conversion, Skipped
-from tpuline.data.examples import Features, compression, read_examples
 from tpuline.data.features import Feature, FeatureScan
+from tpuline.data.images.pixels import usual_shape
 from tpuline.data.own_splits import SPLIT_WORDS, apart
 from tpuline.data.pitfalls import leaks
-from tpuline.data.pixels import usual_shape
-from tpuline.data.records import by_split
 from tpuline.data.rows.batch import MAX_LINE
 from tpuline.data.rows.files import named_columns
 from tpuline.data.sources import SourceFile
+from tpuline.data.tfrecord.examples import Features, compression, read_examples
+from tpuline.data.tfrecord.records import by_split
 from tpuline.job.data import Split
+from tpuline.job.documents.manifest import SPLITS, Manifest, Shard
 from tpuline.job.errors import BadInput, listed, suggest
-from tpuline.job.manifest import SPLITS, Manifest, Shard
+from tpuline.job.problem import Problem
 from tpuline.job.spelling import Spelling
-from tpuline.job.verdict import Problem
 
 NO_RECORDS = (".json", ".txt", ".md", ".csv", ".yaml", ".idx", ".index", ".pbtxt")
 HELD_OUT_WORDS: dict[Split, set[str]] = {"test": {"test"}, "validation": SPLIT_WORDS["validation"]}

@@ -17,7 +17,6 @@ from tpuline.data.conversion import Conversion, Findings, Skipped
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pitfalls import SAMPLE_ROWS, mixed_series, naming_series, several_series
 from tpuline.data.precision import with_rests
-from tpuline.data.records import FEATURE_BYTES, PART, SHARD_BYTES, write_shard
 from tpuline.data.rows.batch import Batch, Block
 from tpuline.data.rows.files import passed_over
 from tpuline.data.rows.schema import Schema, with_schema
@@ -39,8 +38,9 @@ from tpuline.data.series.rows import (
 )
 from tpuline.data.splits import split_by_position
 from tpuline.data.statistics import Statistics, merge_columns
+from tpuline.data.tfrecord.records import FEATURE_BYTES, PART, SHARD_BYTES, write_shard
+from tpuline.job.documents.manifest import SPLITS, Manifest, Shard, Split
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS, Manifest, Shard, Split
 
 
 @dataclass

@@ -6,15 +6,15 @@ from itertools import islice
 
 import numpy as np
 
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data.conversion import Conversion
 from tpuline.data.pretrained.packing import Packer, records
 from tpuline.data.pretrained.tokenizer import Tokenizer, joined
 from tpuline.job import layout
+from tpuline.job.documents.manifest import Manifest
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Manifest
 from tpuline.job.pretrained import Snapshot
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 Convert = Callable[[Conversion], Manifest]
 MEASURED_ROWS = 10_000

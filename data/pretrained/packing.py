@@ -14,18 +14,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data.conversion import Conversion, Skipped
-from tpuline.data.examples import read_examples
 from tpuline.data.pretrained.template import Rejected
 from tpuline.data.pretrained.tokenizer import Example, Tokenizer
-from tpuline.data.records import write_shard
+from tpuline.data.tfrecord.examples import read_examples
+from tpuline.data.tfrecord.records import write_shard
 from tpuline.job import layout
 from tpuline.job.data import Split
+from tpuline.job.documents.manifest import SPLITS, Column, Manifest, Shard
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS, Column, Manifest, Shard
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 IDS, SEGMENTS, WEIGHTS, TEXTS = "ids", "segments", "weights", "texts"
 """A row's tokens; which example each belongs to, from 1; the weight of the token after each; the examples, raw."""

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.data.conversion import Progress
 from tpuline.data.sources import BadSource, SourceFile, list_files
 from tpuline.job import layout

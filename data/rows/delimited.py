@@ -28,7 +28,7 @@ from tpuline.data.rows.lines import (
 )
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 MAX_FOOTER = 20
 TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|average|mean)\s*:?")

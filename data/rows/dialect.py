@@ -14,7 +14,7 @@ from tpuline.data.rows.batch import MAX_BLANK_LINES, MAX_COLUMNS, MAX_LINE, dist
 from tpuline.data.rows.lines import GAPS, quote_strays, tabbed
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 SEPARATORS = "\t;|,"
 SAMPLE_LINES = 100

@@ -20,7 +20,7 @@ from tpuline.data.rows.dates import join_time
 from tpuline.data.sources import SourceFile
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput, listed, suggest
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "delimited"),

@@ -25,8 +25,8 @@ from tpuline.data.rows.special_times import column_zone, count_time_signs, read_
 from tpuline.data.sources import SourceFile
 from tpuline.job.data import ColumnType, Data
 from tpuline.job.errors import BadInput
+from tpuline.job.problem import Problem
 from tpuline.job.spelling import Spelling
-from tpuline.job.verdict import Problem
 
 Result = TypeVar("Result")
 

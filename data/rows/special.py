@@ -30,10 +30,10 @@ from tpuline.data.rows.cells import (
 )
 from tpuline.data.rows.dates import PART_NAMED, PERIOD
 from tpuline.job.data import ColumnType, Data
+from tpuline.job.documents.manifest import SpecialCase
 from tpuline.job.errors import listed
-from tpuline.job.manifest import SpecialCase
+from tpuline.job.problem import Problem
 from tpuline.job.spelling import Spelling
-from tpuline.job.verdict import Problem
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 INFINITY = r"(?i)^[-+]?(inf|infinity|∞)$"

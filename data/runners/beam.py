@@ -16,17 +16,18 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from tpuline.cloud.auth import access_token
-from tpuline.cloud.bucket import Bucket, open_bucket
 from tpuline.cloud.installer import index_variables
 from tpuline.cloud.processes import environment
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.data.arrays import binary
 from tpuline.data.conversion import Conversion
-from tpuline.data.records import by_split, write_shard
 from tpuline.data.runners import dataflow
 from tpuline.data.shuffle import BatchSource, Pile, Shuffled, Tally, mix, pile_up
+from tpuline.data.tfrecord.records import by_split, write_shard
 from tpuline.job.data import Split
+from tpuline.job.documents.manifest import Shard
 from tpuline.job.errors import TpulineError
-from tpuline.job.manifest import Shard
 
 
 def run(conversion: Conversion, source: BatchSource) -> Shuffled:

@@ -9,10 +9,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from tpuline.cloud.bundle import PACKAGE, pack_tpuline
 from tpuline.cloud.nodes import dataflow_prefix
+from tpuline.cloud.storage.bundle import PACKAGE, pack_tpuline
 from tpuline.data.conversion import Conversion
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 from tpuline.job.errors import BadInput
 
 MAX_WORKERS = 32

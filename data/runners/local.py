@@ -11,12 +11,12 @@ import numpy as np
 from tpuline.data.arrays import binary
 from tpuline.data.conversion import Conversion
 from tpuline.data.parallel import ordered_map
-from tpuline.data.records import by_split, write_shard
 from tpuline.data.runners import ON_VERTEX
 from tpuline.data.shuffle import BatchId, BatchSource, Pile, ShardName, Shuffled, Tally, mix, pile_up
+from tpuline.data.tfrecord.records import by_split, write_shard
 from tpuline.job.data import Split
+from tpuline.job.documents.manifest import Shard
 from tpuline.job.errors import TpulineError
-from tpuline.job.manifest import Shard
 
 SAMPLE_BYTES = 2**30
 Stored = list[tuple[int, Pile]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tpuline.job.panel import Calendar
+from tpuline.job.documents.panel import Calendar
 
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86_400, 604_800
 SEASONS = DAY, WEEK, 52 * WEEK, HOUR, MINUTE

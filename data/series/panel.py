@@ -17,7 +17,6 @@ from tpuline.data.conversion import Conversion, Skipped
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pitfalls import SAMPLE_ROWS, mixed_series, naming_series, several_series
 from tpuline.data.precision import with_rests
-from tpuline.data.records import write_shard
 from tpuline.data.rows.schema import with_schema
 from tpuline.data.series import calendar
 from tpuline.data.series.order import check_order, probed_rows
@@ -35,11 +34,12 @@ from tpuline.data.series.runs import Rows, Runs, read_runs
 from tpuline.data.series.windows import find_origins
 from tpuline.data.splits import split_by_position
 from tpuline.data.statistics import Statistics, merge_columns
+from tpuline.data.tfrecord.records import write_shard
 from tpuline.job.data import Data
+from tpuline.job.documents.manifest import SPLITS, Manifest, Shard, Split
+from tpuline.job.documents.panel import Calendar, Panel
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS, Manifest, Shard, Split
-from tpuline.job.panel import Calendar, Panel
-from tpuline.job.verdict import Problem
+from tpuline.job.problem import Problem
 
 SHARD_VALUES = 2**20
 MAX_VALUES = 50_000_000

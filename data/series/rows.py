@@ -15,8 +15,8 @@ from tpuline.data.rows.files import read_source, row_files
 from tpuline.data.rows.schema import Schema
 from tpuline.data.sources import SourceFile
 from tpuline.job.data import Data, Split
+from tpuline.job.documents.manifest import SPLITS
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS
 
 NUMBERS = ("float", "integer")
 RECENT = 14

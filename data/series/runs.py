@@ -15,7 +15,7 @@ from tpuline.data.rows.batch import Batch, Block
 from tpuline.data.rows.schema import Schema
 from tpuline.data.series.rows import concatenated, find_time, numbered_blocks, placed_rows, series_keys
 from tpuline.job.data import Split
-from tpuline.job.manifest import SPLITS
+from tpuline.job.documents.manifest import SPLITS
 
 # No column's name begins with a space.
 SERIES, RUN, LINE = " series", " run", " line"

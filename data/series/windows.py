@@ -6,7 +6,7 @@ A window's origin is the first step that it forecasts. The node imports this, so
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tpuline.job.manifest import Manifest
+from tpuline.job.documents.manifest import Manifest
 
 Arrays = dict[str, np.ndarray]
 

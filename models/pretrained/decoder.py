@@ -11,7 +11,7 @@ import numpy as np
 
 from tpuline.data.pretrained.packing import IDS, SEGMENTS, WEIGHTS, as_arrays, pack
 from tpuline.data.pretrained.tokenizer import Example, Tokenizer
-from tpuline.job.card import read_card
+from tpuline.job.documents.card import read_card
 from tpuline.job.errors import BadInput
 from tpuline.models.pretrained.backbone import build_backbone, open_tensors, port_of
 from tpuline.models.pretrained.build import attention_within

@@ -15,9 +15,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from tpuline.models.horizons import Pinball
 from tpuline.models.layers.category import CategoryEmbedding
+from tpuline.models.preprocessing.window_fields import OBSERVED, VARIATION
 from tpuline.models.recipes.parts import Share, warm_cosine
 from tpuline.models.spec import Spec, packed
-from tpuline.models.window_fields import OBSERVED, VARIATION
 
 Quantiles = Annotated[Sequence[Annotated[float, Field(gt=0, lt=1)]], Field(min_length=1, max_length=99)]
 

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 from keras.src.trainers.compile_utils import get_loss, get_metric
 
-from tpuline.job.verdict import Problem, Refusal
+from tpuline.job.problem import Problem, Refusal
 from tpuline.models.heads import for_each_head
 from tpuline.models.sanity.probes import (
     ROWS,

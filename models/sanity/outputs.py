@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from tpuline.job.verdict import Problem, Refusal
+from tpuline.job.problem import Problem, Refusal
 from tpuline.models.heads import for_each_head
 from tpuline.models.sanity.objective import LOGITS_LOSS, STATEFUL, loss_of, name_loss
 from tpuline.models.sanity.probes import (

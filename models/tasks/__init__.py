@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tpuline.job.card import read_card
-from tpuline.job.manifest import Manifest
+from tpuline.job.documents.card import read_card
+from tpuline.job.documents.manifest import Manifest
 from tpuline.models.spec import Spec
 from tpuline.models.tasks.base import Task
 from tpuline.models.tasks.classification import Classification

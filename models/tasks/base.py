@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import numpy as np
 
 from tpuline.data.categories import Unknown
-from tpuline.job.card import Card
+from tpuline.job.documents.card import Card
+from tpuline.job.documents.figure import Figure
+from tpuline.job.documents.manifest import Column, Manifest, Split
 from tpuline.job.errors import BadInput, TpulineError, suggest
-from tpuline.job.figure import Figure
-from tpuline.job.manifest import Column, Manifest, Split
 from tpuline.job.metrics import kind_of
 from tpuline.job.schema import Job
 from tpuline.job.training import ClassWeight
@@ -28,9 +28,9 @@ from tpuline.models.tasks.totals import Outcomes
 if TYPE_CHECKING:
     import keras
 
-    from tpuline.data.queries import Queries
-    from tpuline.models.preprocess import Preprocessor
-    from tpuline.models.signatures import Signature
+    from tpuline.data.prediction.queries import Queries
+    from tpuline.models.preprocessing.preprocess import Preprocessor
+    from tpuline.models.preprocessing.signatures import Signature
 
 Arrays = dict[str, np.ndarray]
 Answer = dict[str, Any]
@@ -191,7 +191,7 @@ class Task(ABC):
 
     @cached_property
     def preprocessor(self) -> "Preprocessor":
-        from tpuline.models.preprocess import Preprocessor, Tokenised
+        from tpuline.models.preprocessing.preprocess import Preprocessor, Tokenised
 
         kind = Tokenised if self.manifest.tokens else Preprocessor
         targets = [self.manifest.column(name) for name in self.manifest.targets]
@@ -287,7 +287,7 @@ class Task(ABC):
 
     def queries(self, card: Card, request: Request) -> Iterator["Queries"]:
         """The files' examples in batches, with a place for each answer."""
-        from tpuline.data.queries import read_queries
+        from tpuline.data.prediction.queries import read_queries
 
         # A call costs milliseconds whatever its size.
         return read_queries(card, request.files, 4 * self.scoring_batch, request.keep, request.unknown)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tpuline.job.figure import MAX_CLASSES, Confusion, Figure
+from tpuline.job.documents.figure import MAX_CLASSES, Confusion, Figure
 from tpuline.job.training import ClassWeight
 from tpuline.models.spec import Field
 from tpuline.models.tasks.base import Answer, Arrays, Scores, Task
@@ -14,8 +14,8 @@ from tpuline.models.tasks.one_target import Answered, OneTarget, row_weights
 from tpuline.models.tasks.totals import RANKED_CLASSES, Choices, Outcomes
 
 if TYPE_CHECKING:
-    from tpuline.models.preprocess import Raw
-    from tpuline.models.signatures import Forward, Reading
+    from tpuline.models.preprocessing.preprocess import Raw
+    from tpuline.models.preprocessing.signatures import Forward, Reading
 
 LOPSIDED = 0.8
 """Where one class has this share of the rows, a useful model's accuracy may well be the baseline's."""
@@ -46,7 +46,7 @@ class Classification(OneTarget):
     def reading(self, forward: "Forward") -> "Reading":
         import tensorflow as tf
 
-        from tpuline.models.signatures import choice
+        from tpuline.models.preprocessing.signatures import choice
 
         logits, classes = forward.ends_in_logits(), self.target.vocabulary
 

@@ -43,7 +43,7 @@ def last_known(history: Any, otherwise: float | None) -> Any:
     """Each window's newest value. In TensorFlow, since the export computes it too."""
     import tensorflow as tf
 
-    from tpuline.models.preprocess import HOST
+    from tpuline.models.preprocessing.preprocess import HOST
 
     with tf.device(HOST if tf.executing_eagerly() else None):
         filled = tf.pad(history, [[0, 0], [1, 0]], constant_values=tf.constant(otherwise or 0, tf.float64))

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tpuline.job.card import Card
+from tpuline.job.documents.card import Card
+from tpuline.job.documents.figure import Figure
 from tpuline.job.errors import BadInput
-from tpuline.job.figure import Figure
 from tpuline.models.spec import INPUT
 from tpuline.models.tasks.base import Answer, Arrays, Examples, NotComparable, Request, Scores, Served
 from tpuline.models.tasks.reconstruction import MAX_SAMPLES, Reconstruction, nearest
@@ -20,8 +20,8 @@ from tpuline.models.tasks.totals import Outcomes
 if TYPE_CHECKING:
     import keras
 
-    from tpuline.models.preprocess import Raw
-    from tpuline.models.signatures import Signature
+    from tpuline.models.preprocessing.preprocess import Raw
+    from tpuline.models.preprocessing.signatures import Signature
 
 SHOWN = 64
 SAMPLE_VALUES = 2**24
@@ -37,7 +37,7 @@ class Generation(Reconstruction):
     def signatures(self, model: "keras.Model") -> dict[str, "Signature"]:
         import tensorflow as tf
 
-        from tpuline.models.signatures import Signature
+        from tpuline.models.preprocessing.signatures import Signature
 
         def answer(raw: "Raw") -> dict[str, tf.Tensor]:
             images = tf.cast(model.generator(raw["noise"], training=False), tf.float32)

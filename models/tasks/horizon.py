@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tpuline.data.series.windows import FUTURE, shape_of
-from tpuline.job.card import Card
-from tpuline.models.forecast_errors import METRICS, Errors, window_terms
+from tpuline.job.documents.card import Card
+from tpuline.models.preprocessing.window_fields import WindowFields, never_negative
 from tpuline.models.spec import Field, Spec
 from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Scores, Served, Task
+from tpuline.models.tasks.forecast_errors import METRICS, Errors, window_terms
 from tpuline.models.tasks.totals import Outcomes
-from tpuline.models.window_fields import WindowFields, never_negative
 
 if TYPE_CHECKING:
     import keras
 
-    from tpuline.data.queries import Queries
-    from tpuline.models.preprocess import Raw
-    from tpuline.models.signatures import Signature
+    from tpuline.data.prediction.queries import Queries
+    from tpuline.models.preprocessing.preprocess import Raw
+    from tpuline.models.preprocessing.signatures import Signature
 
 
 class Horizon(Task):
@@ -50,7 +50,7 @@ class Horizon(Task):
 
     @cached_property
     def preprocessor(self) -> Any:
-        from tpuline.models.windows import WindowPreprocessor
+        from tpuline.models.preprocessing.windows import WindowPreprocessor
 
         return WindowPreprocessor(self.fields)
 
@@ -75,7 +75,7 @@ class Horizon(Task):
         import tensorflow as tf
 
         from tpuline.models.horizons import quantiles_of
-        from tpuline.models.signatures import Forward
+        from tpuline.models.preprocessing.signatures import Forward
 
         levels, names, windows = quantiles_of(model), self.manifest.targets, self.preprocessor
         shape = [-1, len(levels) or 1, self.fields.horizon]
@@ -127,7 +127,7 @@ class Horizon(Task):
         return min(1024, 8 * super().scoring_batch)
 
     def queries(self, card: Card, request: Request) -> Iterator["Queries"]:
-        from tpuline.data.series.queries import read_forecasts
+        from tpuline.data.prediction.forecast_queries import read_forecasts
 
         return read_forecasts(card, request.files, self.scoring_batch, request.keep, request.unknown)
 

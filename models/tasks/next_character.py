@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tpuline.job.card import Card
+from tpuline.job.documents.card import Card
+from tpuline.job.documents.figure import Figure, Writing
+from tpuline.job.documents.manifest import Column
 from tpuline.job.errors import BadInput
-from tpuline.job.figure import Figure, Writing
-from tpuline.job.manifest import Column
 from tpuline.models.spec import INPUT, Field
 from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Scores, Served, Task
 from tpuline.models.tasks.classification import cross_entropy
@@ -19,8 +19,8 @@ from tpuline.models.tasks.totals import Outcomes
 if TYPE_CHECKING:
     import keras
 
-    from tpuline.models.preprocess import Raw
-    from tpuline.models.signatures import Signature
+    from tpuline.models.preprocessing.preprocess import Raw
+    from tpuline.models.preprocessing.signatures import Signature
 
 LEAST_PROBABILITY = 1e-9
 
@@ -52,8 +52,8 @@ class NextCharacter(Task):
     def signatures(self, model: "keras.Model") -> dict[str, "Signature"]:
         import tensorflow as tf
 
-        from tpuline.models.preprocess import code_points
-        from tpuline.models.signatures import Forward, Signature, choice
+        from tpuline.models.preprocessing.preprocess import code_points
+        from tpuline.models.preprocessing.signatures import Forward, Signature, choice
 
         forward, vocabulary = Forward(model, self.spec, self.preprocessor), self.target.vocabulary
         logits = forward.ends_in_logits()
@@ -110,7 +110,7 @@ class NextCharacter(Task):
         return np.arange(self.window) >= self.window - added[:, None]
 
     def predict(self, load: Callable[[], Served], card: Card, request: Request) -> Answer:
-        from tpuline.data.inputs import read_text
+        from tpuline.data.prediction.inputs import read_text
 
         if request.files and request.prompt is not None:
             raise BadInput("--prompt takes the place of files. Give one or the other.")

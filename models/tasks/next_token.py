@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tpuline.job.card import Card
+from tpuline.job.documents.card import Card
 from tpuline.job.errors import BadInput, suggest
 from tpuline.models.spec import Field
 from tpuline.models.tasks.base import Answer, Arrays, NotComparable, Request, Task
@@ -51,7 +51,7 @@ class NextToken(Task):
 
     def predict(self, load: Callable[[], Any], card: Card, request: Request) -> Answer:
         """A chat model answers the prompt, or each conversation of a file. Any other goes on from it."""
-        from tpuline.data.inputs import read_text
+        from tpuline.data.prediction.inputs import read_text
         from tpuline.data.pretrained.template import Rejected
 
         if request.files and request.prompt is not None:
@@ -78,8 +78,8 @@ class NextToken(Task):
 
 def _conversations(file: Path, keep: Sequence[str]) -> list[tuple[Answer, list[dict[str, Any]]]]:
     """Each up to the assistant's last turn, if it ends with one."""
-    from tpuline.data.inputs import read_text
     from tpuline.data.kinds.chat import FORMS, messages_of
+    from tpuline.data.prediction.inputs import read_text
 
     found = []
     for number, line in enumerate(read_text(file).split("\n"), 1):

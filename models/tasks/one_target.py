@@ -12,7 +12,7 @@ from tpuline.models.tasks.totals import Outcomes
 if TYPE_CHECKING:
     import keras
 
-    from tpuline.models.signatures import Forward, Reading, Signature
+    from tpuline.models.preprocessing.signatures import Forward, Reading, Signature
 
 Answered = Iterable[tuple[Arrays, Arrays]]
 """The test split, batch by batch: its raw columns, and the export's outputs."""
@@ -20,7 +20,7 @@ Answered = Iterable[tuple[Arrays, Arrays]]
 
 class OneTarget(Task):
     def signatures(self, model: "keras.Model") -> dict[str, "Signature"]:
-        from tpuline.models.signatures import Forward
+        from tpuline.models.preprocessing.signatures import Forward
 
         forward = Forward(model, self.spec, self.preprocessor)
         read = self.reading(forward)

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tpuline.job.documents.figure import Figure
 from tpuline.job.errors import BadInput, suggest
-from tpuline.job.figure import Figure
 from tpuline.job.schema import Job
 from tpuline.models.spec import Field
 from tpuline.models.tasks.base import Answer, Arrays, Examples, Scores, Served, Task
@@ -14,8 +14,8 @@ from tpuline.models.tasks.totals import Outcomes
 if TYPE_CHECKING:
     import keras
 
-    from tpuline.models.preprocess import Raw
-    from tpuline.models.signatures import Signature
+    from tpuline.models.preprocessing.preprocess import Raw
+    from tpuline.models.preprocessing.signatures import Signature
 
 MAX_SAMPLES = 1024
 SAMPLE_BATCHES = 256
@@ -44,7 +44,7 @@ class Reconstruction(Task):
     def signatures(self, model: "keras.Model") -> dict[str, "Signature"]:
         import tensorflow as tf
 
-        from tpuline.models.signatures import Forward
+        from tpuline.models.preprocessing.signatures import Forward
 
         forward = Forward(model, self.spec, self.preprocessor)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tpuline.job.figure import MAX_POINTS, Figure, Forecast
+from tpuline.job.documents.figure import MAX_POINTS, Figure, Forecast
 from tpuline.models.spec import Field
 from tpuline.models.tasks.base import Arrays, Scores, Task
 from tpuline.models.tasks.measures import absolute_errors, measured, squared_errors
@@ -15,7 +15,7 @@ from tpuline.models.tasks.totals import Outcomes
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from tpuline.models.signatures import Forward, Reading
+    from tpuline.models.preprocessing.signatures import Forward, Reading
 
 ERRORS = {"rmse": squared_errors, "mae": absolute_errors}
 

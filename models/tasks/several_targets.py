@@ -16,8 +16,8 @@ from tpuline.models.tasks.totals import Outcomes
 if TYPE_CHECKING:
     import keras
 
-    from tpuline.models.preprocess import Raw
-    from tpuline.models.signatures import Signature
+    from tpuline.models.preprocessing.preprocess import Raw
+    from tpuline.models.preprocessing.signatures import Signature
 
 OUTPUTS = ("prediction", "probabilities")
 
@@ -57,7 +57,7 @@ class SeveralTargets(Task):
         import tensorflow as tf
 
         from tpuline.models.heads import heads
-        from tpuline.models.signatures import Forward
+        from tpuline.models.preprocessing.signatures import Forward
 
         forward = Forward(model, self.spec, self.preprocessor)
         readings = {

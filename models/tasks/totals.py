@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tpuline.job.assessment import Bin
+from tpuline.job.documents.assessment import Bin
 from tpuline.job.metrics import kind_of
 
 BINS = 10

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from tpuline.cloud.bundle import Code, pack_code
 from tpuline.cloud.credentials import credentials_in
+from tpuline.cloud.storage.bundle import Code, pack_code
 from tpuline.job.addresses import PLACEHOLDER, exposure
+from tpuline.job.documents.verdict import size
 from tpuline.job.errors import BadInput, listed
 from tpuline.job.schema import Job
-from tpuline.job.verdict import size
 from tpuline.pipelines.code.selection import Selection
 
 PROGRAM = re.compile(r"(?<![^\s;&|(])[\w./-]+\.(?:py|sh)(?![^\s;&|)])")

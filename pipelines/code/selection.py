@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from tpuline.cloud.bundle import MAX_BYTES, MAX_FILES
+from tpuline.cloud.storage.bundle import MAX_BYTES, MAX_FILES
 from tpuline.job.errors import BadInput
 from tpuline.pipelines.code import ignores
 from tpuline.pipelines.code.ignores import Ignores

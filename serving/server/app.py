@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 from pydantic_core import from_json, to_json
 
 from tpuline.cloud.log import log as tpuline_log
-from tpuline.job.card import SAVED_MODEL
+from tpuline.job.documents.card import SAVED_MODEL
 from tpuline.job.errors import BadInput
 from tpuline.models.lean import import_keras
 from tpuline.serving.server import chat, protocol

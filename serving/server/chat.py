@@ -4,21 +4,19 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from aiohttp import web
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from pydantic_core import to_json
 
 from tpuline.data.kinds.chat import messages_of
-from tpuline.job.damage import first_cause
 from tpuline.job.errors import BadInput
+from tpuline.serving.server.protocol import MAX_TOKENS, validated
 
 if TYPE_CHECKING:
     from tpuline.serving.server.writer import Progress, Writer
 
-MAX_TOKENS = 8192
-"""Of a prompt, and of an answer."""
 USUAL_TOKENS = 1024
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(["frequency_penalty", "presence_penalty", "logprobs", "top_logprobs"], (0,)),
@@ -27,8 +25,6 @@ UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "response_format": ({"type": "text"},),
 }
 """These would change the answer, unless they have such a value. Other fields, such as `user`, do not."""
-
-Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class StreamOptions(BaseModel):
@@ -56,13 +52,6 @@ class Chat(BaseModel):
     @classmethod
     def _one_or_several(cls, stop: object) -> object:
         return [stop] if isinstance(stop, str) else stop
-
-
-def validated(schema: type[Schema], values: object, within: str = "") -> Schema:
-    try:
-        return schema.model_validate(values)
-    except ValidationError as error:
-        raise BadInput(f"{within}{': ' * bool(within)}{first_cause(error)}.") from None
 
 
 async def complete(request: web.Request, body: dict[str, Any], writer: "Writer", name: str) -> web.StreamResponse:

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tpuline.data.categories import Unknown
-from tpuline.data.values import reader_of
-from tpuline.job.card import CARD
+from tpuline.data.prediction.values import reader_of
+from tpuline.job.documents.card import CARD
 from tpuline.job.errors import BadInput
 from tpuline.serving.served import Served, call_signature
 from tpuline.serving.server.batching import Batcher

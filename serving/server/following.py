@@ -12,11 +12,11 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job import layout
+from tpuline.job.documents.registry import Registry, Version
 from tpuline.job.errors import TpulineError
-from tpuline.job.registry import Registry, Version
-from tpuline.serving.versions import download_model, existing_registry, model_folder
+from tpuline.serving.registry.versions import download_model, existing_registry, model_folder
 
 LOOK_SECONDS = 1
 RETRY_SECONDS = 30

@@ -4,21 +4,26 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from pydantic import BaseModel, ValidationError
 
-from tpuline.data.values import BadValue, Reader, shown
+from tpuline.data.prediction.values import BadValue, Reader, shown
+from tpuline.job.documents.damage import first_cause
 from tpuline.job.errors import BadInput, suggest
 
 DEFAULT_SIGNATURE = "serving_default"
 MAX_EXAMPLES = 100_000
 MAX_VALUES = 2**24
 """In a request's tensors and its answer's, together."""
+MAX_TOKENS = 8192
+"""Of a prompt, and of an answer."""
 DTYPES = {"float16": "half", "float32": "float", "float64": "double"}
 
 Outputs = dict[str, list[Any]]
 """By name, one entry for each example."""
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class Tensor(NamedTuple):
@@ -186,3 +191,10 @@ def _info(name: str, tensor: Tensor) -> dict[str, Any]:
     sizes = [{"size": str(-1 if size is None else size), "name": ""} for size in (None, *tensor.shape)]
     dtype = f"DT_{DTYPES.get(tensor.dtype, tensor.dtype).upper()}"
     return {"dtype": dtype, "tensor_shape": {"dim": sizes, "unknown_rank": False}, "name": f"{name}:0"}
+
+
+def validated(schema: type[Schema], values: object, within: str = "") -> Schema:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        raise BadInput(f"{within}{': ' * bool(within)}{first_cause(error)}.") from None

@@ -10,13 +10,21 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from tpuline.data.categories import Unknown
+from tpuline.data.prediction.values import reader_of
 from tpuline.data.pretrained.template import Rejected
-from tpuline.data.values import reader_of
 from tpuline.job.errors import BadInput
 from tpuline.models.pretrained.decoder import Decoder
 from tpuline.serving.server.batching import MAX_WAIT_SECONDS
-from tpuline.serving.server.chat import MAX_TOKENS, validated
-from tpuline.serving.server.protocol import DEFAULT_SIGNATURE, Examples, Input, Outputs, Signature, Tensor
+from tpuline.serving.server.protocol import (
+    DEFAULT_SIGNATURE,
+    MAX_TOKENS,
+    Examples,
+    Input,
+    Outputs,
+    Signature,
+    Tensor,
+    validated,
+)
 
 AT_ONCE = 4
 """Each has a key-value cache of its own."""

@@ -13,14 +13,14 @@ from sklearn.calibration import calibration_curve
 from support.checks import customers, saved
 from support.command import printed
 from support.serving import converted, example, from_images, from_text, write_records
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.storage.opening import local_bucket
+from tpuline.job.documents.registry import Version
 from tpuline.job.errors import BadInput
-from tpuline.job.registry import Version
 from tpuline.models.recipes import dcgan, tabular
 from tpuline.models.tasks import task_of
 from tpuline.serving.assessment import assess_test_split
+from tpuline.serving.registry.versions import change_registry, store_model
 from tpuline.serving.score import score
-from tpuline.serving.versions import change_registry, store_model
 
 ROWS = customers(3000).assign(weight=lambda rows: rows.id % 4 + 0.5, region=lambda rows: rows.id % 3 * 5)
 

@@ -6,7 +6,7 @@ import pytest
 
 from support.command import printed
 from support.runs import new_run, write_job
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.pipelines.plan import make_plan
 from tpuline.pipelines.submit import new_record
 

@@ -15,13 +15,13 @@ from support import shared_data, tpuline
 from support.command import printed
 from support.serving import converted, days, example, from_images, from_rows, from_text, write_csv, write_records
 from support.storage import serve_storage
-from tpuline.cloud.bucket import local_bucket, open_bucket
+from tpuline.cloud.storage.opening import local_bucket, open_bucket
+from tpuline.job.documents.registry import Version
 from tpuline.job.errors import BadInput
-from tpuline.job.registry import Version
 from tpuline.models.recipes import dcgan
 from tpuline.models.tasks import task_of
+from tpuline.serving.registry.versions import change_registry, store_model
 from tpuline.serving.served import Served
-from tpuline.serving.versions import change_registry, store_model
 
 WEEK = {"Date": days(7), "heat": [1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 9.25], "sky": ["sun", "rain"] * 3 + ["sun"]}
 
@@ -239,7 +239,7 @@ def classifier(tmp_path_factory):
 def rows(tmp_path, monkeypatch):
     """They are read, and written, in several batches."""
     monkeypatch.setattr("tpuline.data.rows.delimited.BLOCK", 2**14)
-    monkeypatch.setattr("tpuline.data.writing.BATCH_BYTES", 2**17)
+    monkeypatch.setattr("tpuline.data.prediction.writing.BATCH_BYTES", 2**17)
     numbers = range(3000)
     return {"ID": [f"{n:05}" for n in numbers], "x": [n / 8 for n in numbers], "kind": ["a", "", "NA", 'b,"c'] * 750}
 

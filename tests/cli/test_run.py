@@ -18,7 +18,7 @@ from support import TPULINE, tpuline, tpuline_json
 from support.journal import read_journal
 from support.runs import JOB, days, processes_of, write_job
 from support.stack import open_cloud
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
 from tpuline.pipelines.local import EXECUTOR
 

@@ -2,14 +2,15 @@ from support.stack import open_cloud
 from tpuline import Client
 from tpuline.cli.summary import print_summary
 from tpuline.client.summary import summarise
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.components.report.page import render_report
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.receipt import Receipt, Rental
-from tpuline.job.record import Record, Submission
-from tpuline.job.verdict import Problem, Verdict
+from tpuline.job.documents.receipt import Receipt, Rental
+from tpuline.job.documents.record import Record, Submission
+from tpuline.job.documents.verdict import Verdict
+from tpuline.job.problem import Problem
 
 
 def test_a_failed_cloud_run_names_refused_zones_and_commands_that_reach_its_stack(capsys, tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ import pytest
 from support import tpuline, tpuline_json
 from support.emulated import create, emulated, listed, order, resources
 from support.node import until
-from tpuline.cloud.deadline import Deadline
 from tpuline.cloud.emulator.state import open_state
+from tpuline.cloud.leasing.deadline import Deadline
 from tpuline.cloud.nodes import declared_id, node_labels
 
 

@@ -18,7 +18,7 @@ from tpuline import BadInput, Client, TpulineError
 from tpuline.client import follow, logs
 from tpuline.components.perform import begin
 from tpuline.job import layout
-from tpuline.job.record import Record
+from tpuline.job.documents.record import Record
 from tpuline.pipelines.plan import make_plan
 
 SCRIPT = {"name": "x", "script": {"run": "true"}}

@@ -9,8 +9,8 @@ from support.loopback import serve_json
 from tpuline.cloud.auth import ENDPOINT
 from tpuline.cloud.clients import Apis
 from tpuline.cloud.emulator.local import local_deployment
-from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.nodes import ApiError, Asleep, Busy, Exists, Missing, State, WrongState, why_refused
+from tpuline.cloud.storage.folder import FolderBucket
 
 OPERATION = "projects/local/locations/us-west4-a/operations/operation-1"
 QUOTA = "Quota limit 'TPUV5sPodPerProjectPerZoneForTPUAPI' has been exceeded. Limit: 0 in zone us-east5-a"

@@ -14,7 +14,7 @@ from support import ROOT, store_bundle
 from support.metadata import TOKEN, serve_metadata
 from support.stack import open_cloud
 from support.wheels import installed_wheel, serve_private_index, wheel
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.components.declare import FIRST_PINS
 from tpuline.infra.endpoints import START
 from tpuline.job import layout

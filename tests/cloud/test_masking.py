@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tpuline.cloud import masking
 from tpuline.cloud.masking import conceal, masked, masked_stream
-from tpuline.job.node import Progress
+from tpuline.job.documents.node import Progress
 
 TOKEN = "tok/en+é'\\-0123456789"
 KEY = '{\n  "private_key": "MIIEvQIBADANBgkqhkiG"\n}\n'

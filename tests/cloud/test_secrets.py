@@ -8,8 +8,8 @@ from support.loopback import serve_json
 from support.node import running_node, store_plan
 from tpuline.cloud import masking
 from tpuline.cloud.emulator.local import local_deployment
-from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.secrets import read_secrets
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job import layout
 from tpuline.job.errors import BadInput, TpulineError
 

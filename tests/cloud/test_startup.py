@@ -19,9 +19,9 @@ from support.node import NODE, Node, store_plan, until
 from support.storage import serve_storage
 from support.tpu_vm import PINS, bare_variables
 from support.wheels import installed_wheel, serve_private_index, wheel
-from tpuline.cloud import bundle
-from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.startup import lasting_metadata, node_metadata
+from tpuline.cloud.storage import bundle
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.data.dataset import convert
 from tpuline.job import layout
 from tpuline.job import tpu as sections

@@ -11,16 +11,16 @@ from support.runs import write_job
 from support.stack import open_cloud
 from support.storage import Object
 from tpuline import Client
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.index import RunIndex
 from tpuline.components.monthly import admit
 from tpuline.components.run import Run
 from tpuline.components.spending import month_of
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.deployment import Deployment
-from tpuline.job.receipt import Receipt
-from tpuline.job.record import Record
+from tpuline.job.documents.deployment import Deployment
+from tpuline.job.documents.receipt import Receipt
+from tpuline.job.documents.record import Record
 from tpuline.pipelines.submit import reopen
 
 JOB = {"name": "x", "script": {"run": "true"}, "budget": {"usd": 1, "monthly_usd": 10**6}}

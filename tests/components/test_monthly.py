@@ -7,14 +7,15 @@ from support import tpuline_json
 from support.history import History, rental
 from support.runs import write_job
 from support.storage import serve_storage
-from tpuline.cloud.bucket import in_parallel, open_bucket
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.bucket import in_parallel
+from tpuline.cloud.storage.folder import FolderBucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.components import index
 from tpuline.components.monthly import HOLD_SECONDS, admit
 from tpuline.job import layout
 from tpuline.job.base import now
+from tpuline.job.documents.receipt import Receipt
 from tpuline.job.errors import TpulineError
-from tpuline.job.receipt import Receipt
 from tpuline.pipelines.prune import prune
 from tpuline.pipelines.submit import reopen
 

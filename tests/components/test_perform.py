@@ -8,8 +8,8 @@ from support.runs import new_run, write_job
 from tpuline.client.resume import resumed
 from tpuline.client.site import Site
 from tpuline.components.perform import as_parameter, attempt, begin, conclude, open_run
+from tpuline.job.documents.record import CANCELLED
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.record import CANCELLED
 from tpuline.pipelines.submit import reopen
 
 

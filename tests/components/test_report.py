@@ -1,10 +1,10 @@
 import pytest
 
-from tpuline.cloud.bucket import local_bucket
 from tpuline.cloud.clock import moment
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.components.report.page import render_report
-from tpuline.job.receipt import Receipt, Rental
-from tpuline.job.record import Record
+from tpuline.job.documents.receipt import Receipt, Rental
+from tpuline.job.documents.record import Record
 
 
 @pytest.mark.parametrize("spot", [False, True])

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from support import tpuline, tpuline_json
 from support.history import rental
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.components.spending import run_costs
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.receipt import Receipt
-from tpuline.job.record import Record
+from tpuline.job.documents.receipt import Receipt
+from tpuline.job.documents.record import Record
 
 NEW_YEAR = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
 

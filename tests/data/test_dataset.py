@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support.datasets import Dataset, table
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data import dataset
 from tpuline.job.data import Data
 

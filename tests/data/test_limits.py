@@ -12,7 +12,7 @@ CAPPED = """
 import os, resource, sys, tempfile
 from pathlib import Path
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # Each thread's stack counts.
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data import dataset
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput

@@ -3,7 +3,7 @@
 import pytest
 
 from support.datasets import csv_of, picture, warned
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data import dataset
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput

@@ -9,7 +9,7 @@ from support.datasets import ALL_TRAINING, Dataset, picture, table
 from support.files import workbook, zipped
 from support.runs import write_files
 from support.storage import serve_storage
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.data import dataset
 from tpuline.data.sources import list_files
 from tpuline.job.errors import BadInput, TpulineError

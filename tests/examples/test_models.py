@@ -3,7 +3,7 @@
 import pytest
 
 from support import tpuline, tpuline_json
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data.dataset import convert
 from tpuline.models.build import build_model
 from tpuline.models.tasks import task_of

@@ -12,7 +12,7 @@ import tensorflow as tf
 from support import tpuline, tpuline_json
 from support.server import predicted, serving
 from support.tpu_vm import plain_python, tpu_vm_python
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.job.script import Script
 from tpuline.trainer.node.host import Host, tpu_variables
 from tpuline.trainer.script.variables import script_variables

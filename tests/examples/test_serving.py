@@ -9,7 +9,7 @@ from support import tpuline as command
 from support import tpuline_json
 from support.server import assert_all_agree, serving_apart
 from tpuline.cli.init import EXAMPLES
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.job.reading import read_job
 
 pytestmark = pytest.mark.slow

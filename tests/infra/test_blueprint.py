@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import ROOT
 from support.runs import write_job
 from tpuline.cloud import needs
-from tpuline.cloud.accelerators import ZONES
-from tpuline.cloud.regions import PRICES, ZONE_LETTERS, region_of
+from tpuline.cloud.catalog.accelerators import ZONES
+from tpuline.cloud.catalog.regions import PRICES, ZONE_LETTERS, region_of
 from tpuline.infra import blueprint
 from tpuline.infra.network import address_range
 from tpuline.infra.settings import Settings

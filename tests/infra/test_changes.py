@@ -8,8 +8,8 @@ import pytest
 from support.gcp_provider import call, finish
 from support.runs import write_job
 from support.stack import EVERY_KEY, PROJECT, open_stack, write_full_job
-from tpuline.cloud.bucket import open_bucket
-from tpuline.cloud.bundle import pack_tpuline
+from tpuline.cloud.storage.bundle import pack_tpuline
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.infra.settings import Options
 from tpuline.job import layout
 from tpuline.pipelines.plan import make_plan

@@ -13,7 +13,7 @@ from support.runs import write_job
 from support.server import publish, serving_apart
 from support.serving import from_rows
 from support.stack import open_stack
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
 
 CALLER = "group:shop@example.com"

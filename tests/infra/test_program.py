@@ -15,7 +15,7 @@ from support.runs import write_job
 from support.stack import PROJECT, open_stack
 from tpuline.cloud.clients import Apis
 from tpuline.cloud.clock import Clock
-from tpuline.cloud.fleet import Fleet
+from tpuline.cloud.leasing.fleet import Fleet
 from tpuline.job.tpu import Machine
 
 pytestmark = pytest.mark.slow

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 from support import ROOT, tpuline, tpuline_json
 from support.stack import PROJECT, open_stack, program
-from tpuline.cloud.bundle import pack_tpuline
+from tpuline.cloud.storage.bundle import pack_tpuline
 from tpuline.infra.project import requirement
 from tpuline.infra.settings import Options
 from tpuline.job.reading import read_job

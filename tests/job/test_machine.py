@@ -3,8 +3,8 @@
 import pytest
 
 from support.runs import JOB, write_job
+from tpuline.job.documents.plan import Plan, fingerprint
 from tpuline.job.errors import BadInput
-from tpuline.job.plan import Plan, fingerprint
 from tpuline.job.reading import overridden, read_job
 from tpuline.job.schema import Job
 

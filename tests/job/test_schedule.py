@@ -7,8 +7,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tpuline.job.base import STORED
+from tpuline.job.documents.plan import Plan, fingerprint
 from tpuline.job.errors import BadInput
-from tpuline.job.plan import Plan, fingerprint
 from tpuline.job.reading import read_job
 from tpuline.job.schedule import Schedule
 from tpuline.job.schema import Job

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tpuline.job.documents.plan import Plan, fingerprint
 from tpuline.job.errors import BadInput
-from tpuline.job.plan import Plan, fingerprint
 from tpuline.job.reading import read_job
 
 

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import Field
 
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.layout import slug
-from tpuline.job.plan import Plan
 from tpuline.job.reading import overridden
-from tpuline.job.record import Record
 from tpuline.job.schema import Job
 from tpuline.job.tpu import Tpu
 

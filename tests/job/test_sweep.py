@@ -3,9 +3,9 @@
 import pytest
 
 from support.runs import JOB, write_job
+from tpuline.job.documents.plan import Plan
 from tpuline.job.errors import BadInput
 from tpuline.job.metrics import direction_of, ranking_metric
-from tpuline.job.plan import Plan
 from tpuline.job.space import largest, varied
 from tpuline.pipelines.plan import make_plan
 

@@ -8,7 +8,7 @@ import keras
 import pytest
 from keras import layers, losses, ops
 
-from tpuline.job.verdict import Refusal
+from tpuline.job.problem import Refusal
 from tpuline.models.sanity.objective import check_objective
 from tpuline.models.sanity.outputs import check_outputs
 from tpuline.models.spec import Field, Spec

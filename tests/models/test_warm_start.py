@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from support.datasets import csv_of
 from support.training import Trainable
+from tpuline.job.documents.parent import Parent
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.parent import Parent
 from tpuline.models.inheritance import inherited
-from tpuline.models.signatures import Forward
+from tpuline.models.preprocessing.signatures import Forward
 from tpuline.models.tasks import task_of
 from tpuline.models.warm_start import inherited_weights
 from tpuline.models.weights import assign, by_path, read_shapes, write_arrays

@@ -12,8 +12,8 @@ from support import ROOT
 from support.runs import write_job
 from support.stack import open_cloud
 from support.steps import run_on_a_bare_python
-from tpuline.cloud.bucket import open_bucket
-from tpuline.job.record import STEPS
+from tpuline.cloud.storage.opening import open_bucket
+from tpuline.job.documents.record import STEPS
 from tpuline.pipelines.plan import make_plan
 from tpuline.pipelines.submit import find_record
 from tpuline.trainer.packages.resolve import parse_pins
@@ -69,7 +69,7 @@ class Absent:
         if name in set({absent}) - sys.stdlib_module_names:
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Absent)
-import tpuline.cloud.gcs, tpuline.components.perform, {modules}
+import tpuline.cloud.storage.gcs, tpuline.components.perform, {modules}
 """
     subprocess.run([sys.executable, "-P", "-c", source], check=True)
 

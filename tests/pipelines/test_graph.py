@@ -8,7 +8,7 @@ from kfp import compiler, components
 from support import ROOT, tpuline_json
 from support.runs import write_job
 from tpuline.components.declare import BOOTSTRAP, FIRST_PINS
-from tpuline.job.record import STEPS
+from tpuline.job.documents.record import STEPS
 from tpuline.pipelines.graph import compiled
 
 GOLDEN = Path(__file__).with_name("pipeline.yaml")

@@ -7,10 +7,10 @@ from support.kubeflow import serve_kubeflow
 from support.loopback import serve_json
 from support.runs import new_run, write_job
 from support.stack import open_cloud
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
+from tpuline.job.documents.record import CANCELLED
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.record import CANCELLED
 from tpuline.job.schedule import Schedule
 from tpuline.pipelines.kubeflow import KubeflowBackend
 

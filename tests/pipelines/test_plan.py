@@ -1,8 +1,8 @@
 import pytest
 
 from support.runs import JOB, write_job
-from tpuline.cloud.accelerators import dearest_price
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.catalog.accelerators import dearest_price
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.job.errors import BadInput
 from tpuline.pipelines.plan import make_plan
 

@@ -12,23 +12,23 @@ from support.history import History, Killed, WatchedBucket, dying, files_of
 from support.storage import serve_storage
 from tpuline.client.resume import resumed
 from tpuline.client.site import Site
-from tpuline.cloud import lock
-from tpuline.cloud.bucket import open_bucket
-from tpuline.cloud.bundle import keys_of
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage import lock
+from tpuline.cloud.storage.bundle import keys_of
+from tpuline.cloud.storage.folder import FolderBucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.components.perform import begin
 from tpuline.components.run import read_records
 from tpuline.components.spending import month_costs, month_of
 from tpuline.job import layout
 from tpuline.job.base import digest
-from tpuline.job.deployment import DeclaredNode, Deployment
+from tpuline.job.documents.deployment import DeclaredNode, Deployment
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.manifest import Manifest
-from tpuline.job.plan import Plan
-from tpuline.job.record import Record
 from tpuline.job.tpu import Tpu
 from tpuline.pipelines.prune import preview, prune
-from tpuline.serving.versions import change_registry, read_registry
+from tpuline.serving.registry.versions import change_registry, read_registry
 
 NIGHTLY = "schedule={cron: '0 3 * * *'}"
 

@@ -8,7 +8,7 @@ from support.runs import write_job
 from support.stack import open_cloud
 from tpuline import Client
 from tpuline.client import follow
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.components.perform import conclude
 from tpuline.components.run import Run
 from tpuline.job import layout

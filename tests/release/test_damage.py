@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from release.public import ask, command
 
 from tpuline.job.base import digest
-from tpuline.job.registry import Registry
+from tpuline.job.documents.registry import Registry
 
 CHANGE = ["promote table 2", "rollback table", "prune --yes"]
 # Each document, and the commands that read it.

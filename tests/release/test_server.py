@@ -3,7 +3,7 @@
 import pytest
 
 from support.server import assert_all_agree, serving
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.storage.opening import local_bucket
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from release.public import ask
 
 from support.gcp_provider import kind_of
 from support.stack import open_stack
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 
 # Google's provider changes these in place.
 IN_PLACE = {

@@ -12,7 +12,7 @@ from release.public import ask
 
 from support.stack import open_cloud
 from support.steps import run_on_a_bare_python
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from support.server import predicted, publish, serving
 from support.serving import converted, days, from_rows
 from tpuline.data.categories import Categories
-from tpuline.job.manifest import Column
+from tpuline.job.documents.manifest import Column
 from tpuline.job.spelling import Spelling
-from tpuline.models.spellings import Speller
+from tpuline.models.preprocessing.spellings import Speller
 from tpuline.serving.score import score
 from tpuline.serving.served import Served
 

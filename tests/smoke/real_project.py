@@ -19,8 +19,8 @@ import yaml
 from support import ROOT, tpuline, tpuline_json
 from support.runs import write_job
 from support.stack import Pulumi, engine_variables, make_project
-from tpuline.cloud.bucket import open_bucket
 from tpuline.cloud.rest import Rest
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3 * 3600)]

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tpuline.cloud.bundle import pack_code
+from tpuline.cloud.storage.bundle import pack_code
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.pipelines.code.selection import Selection

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from tpuline.components.check.xla.devices import stand_ins
+from tpuline.components.check.memory.xla.devices import stand_ins
 
 CRAMPED_BYTES = 2**20
 

@@ -5,13 +5,13 @@ import io
 import numpy as np
 from PIL import Image
 
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data import dataset
-from tpuline.data.examples import read_examples
-from tpuline.data.inputs import whole_rows
+from tpuline.data.prediction.inputs import whole_rows
+from tpuline.data.tfrecord.examples import read_examples
 from tpuline.job import layout
 from tpuline.job.data import Data
-from tpuline.job.manifest import REST, SPLITS
+from tpuline.job.documents.manifest import REST, SPLITS
 
 ALL_TRAINING = {"validation": 0, "test": 0}
 

@@ -7,10 +7,10 @@ from tpuline.cloud.clients import Apis
 from tpuline.cloud.emulator.local import local_deployment, serve
 from tpuline.cloud.emulator.machines import MACHINE
 from tpuline.cloud.emulator.state import open_state
-from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.nodes import ApiError, NodeRef, Order
 from tpuline.cloud.processes import kill_marked
 from tpuline.cloud.providers import providers_of
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.convert.step import convert
 from tpuline.components.perform import attempt, begin
 from tpuline.components.release.step import release

@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 
 from support.runs import days, write_job
 from tpuline.cloud.emulator.local import local_deployment
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.convert.step import convert
 from tpuline.components.evaluate.step import evaluate
 from tpuline.components.perform import attempt
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import now
-from tpuline.job.receipt import Receipt, Rental
-from tpuline.job.record import Record, Submission
+from tpuline.job.documents.receipt import Receipt, Rental
+from tpuline.job.documents.record import Record, Submission
 from tpuline.pipelines.plan import make_plan
 from tpuline.pipelines.submit import new_record
 

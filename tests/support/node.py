@@ -11,12 +11,12 @@ import psutil
 
 from support import store_bundle, store_code
 from support.runs import write_files
-from tpuline.cloud import bundle
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage import bundle
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job import layout
 from tpuline.job.base import digest
-from tpuline.job.node import Assignment, Heartbeat
-from tpuline.job.plan import Plan
+from tpuline.job.documents.node import Assignment, Heartbeat
+from tpuline.job.documents.plan import Plan
 from tpuline.job.schema import Job
 from tpuline.trainer.node.log import TIME
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import yaml
 
-from tpuline.cloud.bucket import local_bucket
 from tpuline.cloud.emulator.local import local_deployment
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.components.run import Run
 from tpuline.pipelines.plan import make_plan
 from tpuline.pipelines.submit import new_record

@@ -21,13 +21,13 @@ from pyarrow import parquet
 from support import TPULINE
 from support.command import printed
 from tpuline.data.sources import local_files
-from tpuline.job.registry import Version
+from tpuline.job.documents.registry import Version
 from tpuline.models.tasks.base import Request
 from tpuline.models.tasks.generation import grid
+from tpuline.serving.registry.versions import change_registry, model_folder, store_model
 from tpuline.serving.served import Served
 from tpuline.serving.server.app import Server, load_model
 from tpuline.serving.server.following import Follower
-from tpuline.serving.versions import change_registry, model_folder, store_model
 
 
 def publish(bucket, name, folder, promote=True):

@@ -13,7 +13,7 @@ from PIL import Image
 
 from support.datasets import Dataset
 from tpuline.job import layout
-from tpuline.job.manifest import Shard
+from tpuline.job.documents.manifest import Shard
 from tpuline.models.tasks import task_of
 from tpuline.serving.saved_model import write_export
 from tpuline.trainer.input.reader import Reader

@@ -15,21 +15,21 @@ from dataclasses import dataclass, field
 from functools import cache, partial, wraps
 from types import SimpleNamespace
 
-from tpuline.cloud.accelerators import ZONES, accelerator
-from tpuline.cloud.bucket import Bucket, Conflict
+from tpuline.cloud.catalog.accelerators import ZONES, accelerator
+from tpuline.cloud.catalog.regions import region_of
 from tpuline.cloud.clock import Clock
 from tpuline.cloud.emulator.names import id_of, is_queued, node_of, zone_of
 from tpuline.cloud.nodes import ApiError, Asleep, Busy, Exists, Missing, Node, NodeRef, State, WrongState
 from tpuline.cloud.providers import PROVIDERS, compute, open_provider, tpu_api
-from tpuline.cloud.regions import region_of
+from tpuline.cloud.storage.bucket import Bucket, Conflict
 from tpuline.components.release.step import clear
 from tpuline.components.run import Run
 from tpuline.components.train.step import Controller
 from tpuline.job import layout
-from tpuline.job.deployment import DeclaredNode, Deployment
+from tpuline.job.documents.deployment import DeclaredNode, Deployment
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import TpulineError
-from tpuline.job.plan import Plan
-from tpuline.job.record import Record
 from tpuline.job.schema import Job
 from tpuline.job.tpu import Tpu
 from tpuline.job.training import Train

@@ -17,11 +17,11 @@ from support.gcp_provider import Provider, call, serve_provider
 from support.google_apis import Google, serve_google
 from support.runs import write_job
 from support.storage import Storage, serve_storage
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.infra.blueprint import draw
 from tpuline.infra.settings import Settings
 from tpuline.job import layout
-from tpuline.job.deployment import Deployment
+from tpuline.job.documents.deployment import Deployment
 
 PROJECT = "weather-lab"
 EVERY_KEY = {

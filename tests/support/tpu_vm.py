@@ -9,9 +9,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from support import ROOT, is_marked, store_bundle
-from tpuline.cloud import bundle
-from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.offline import NO_METADATA
+from tpuline.cloud.storage import bundle
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job.base import digest
 
 PINS = ROOT / "requirements" / "tpu-vm.txt"

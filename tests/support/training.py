@@ -16,13 +16,13 @@ import tensorflow as tf
 from support import store_code
 from support.datasets import Dataset
 from tpuline.job import layout
-from tpuline.job.node import Curves, Progress
-from tpuline.job.plan import Plan
+from tpuline.job.documents.node import Curves, Progress
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.trials import Trials
 from tpuline.job.schema import Job
-from tpuline.job.trials import Trials
 from tpuline.models.build import build_model
 from tpuline.models.lean import import_keras
-from tpuline.models.preprocess import scaled
+from tpuline.models.preprocessing.preprocess import scaled
 from tpuline.models.tasks import task_of
 from tpuline.models.weights import FORMAT_KEY
 from tpuline.trainer.code import open_code

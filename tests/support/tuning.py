@@ -5,7 +5,7 @@ import json
 from support.runs import write_job
 from support.training import Preempted
 from tpuline.cloud.emulator.local import local_deployment
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.convert.step import convert
 from tpuline.components.evaluate.step import evaluate
 from tpuline.components.export.step import export

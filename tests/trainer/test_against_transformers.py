@@ -13,7 +13,7 @@ from support.training import new_process
 from support.tuning import converted, held_out, trained
 from tpuline.components.export.step import export
 from tpuline.job import layout
-from tpuline.job.node import NodeScores
+from tpuline.job.documents.node import NodeScores
 from tpuline.models.build import build_model
 from tpuline.models.pretrained.backbone import open_tensors, port_of
 from tpuline.models.pretrained.decoder import Decoder

@@ -11,7 +11,7 @@ import pytest
 
 from support.node import NODE, running_node, store_plan, until
 from support.storage import serve_storage
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
 
 MODEL = {"data": {"kind": "table", "source": "rows.csv", "target": "y"}, "model": {"recipe": "mlp"}}

@@ -6,9 +6,9 @@ from support.datasets import Dataset, table
 from support.disks import small_disk
 from support.node import running_node, store_plan
 from support.wheels import ONLY_WHEELS, wheel
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job import layout
-from tpuline.job.record import Record
+from tpuline.job.documents.record import Record
 
 pytestmark = pytest.mark.slow
 

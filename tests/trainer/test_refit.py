@@ -12,10 +12,10 @@ from tpuline.components.evaluate.step import evaluate
 from tpuline.components.export.step import export
 from tpuline.data.series.windows import FUTURE
 from tpuline.job import layout
-from tpuline.job.card import HELD_OUT
+from tpuline.job.documents.card import HELD_OUT
 from tpuline.job.schema import Job
+from tpuline.serving.registry.versions import download_model
 from tpuline.serving.score import score
-from tpuline.serving.versions import download_model
 
 SMALL = {"recipe": "forecaster", "options": {"units": 16, "blocks": 1}}
 SHORT = {"steps": 300, "batch_size": 64, "learning_rate": 0.01}

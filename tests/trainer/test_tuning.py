@@ -15,12 +15,12 @@ from support.server import assert_all_agree, predicted
 from support.training import new_process
 from support.tuning import converted, held_out, trained, tuned
 from tpuline.job import layout
-from tpuline.job.card import read_card
+from tpuline.job.documents.card import read_card
 from tpuline.models.pretrained.decoder import Decoder
 from tpuline.models.tasks import task_of
 from tpuline.serving.assessment import assess
 from tpuline.serving.labelled import LabelledFiles
-from tpuline.serving.versions import read_registry
+from tpuline.serving.registry.versions import read_registry
 
 CHATS = {"kind": "chat", "source": "chats.jsonl", "window": 64}
 TICKETS = {"kind": "table", "source": "tickets.csv"}

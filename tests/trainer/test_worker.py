@@ -13,8 +13,8 @@ from support.node import until
 from support.tpu_vm import plain_python, tpu_vm_python, tpu_vm_variables
 from support.training import numbers
 from tpuline.job import layout
+from tpuline.job.documents.node import Assignment, Progress
 from tpuline.job.errors import BadInput
-from tpuline.job.node import Assignment, Progress
 from tpuline.trainer.engine import NodeFault
 from tpuline.trainer.faults import diagnose
 

@@ -1,6 +1,6 @@
 """When the devices count as starved, and what would help. The check says it before a run, and the run after."""
 
-from tpuline.job.manifest import Manifest
+from tpuline.job.documents.manifest import Manifest
 
 STARVED_SHARE = 0.2
 """Of the loop's time: to wait longer for data is worth a warning."""

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import google_crc32c
 
-from tpuline.cloud.bucket import Bucket
-from tpuline.data.shards import download_shard
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.data.tfrecord.shards import download_shard
 from tpuline.job.base import digest
+from tpuline.job.documents.manifest import Shard
 from tpuline.job.errors import TpulineError
-from tpuline.job.manifest import Shard
 
 CHUNK_BYTES = 2**20
 

@@ -16,8 +16,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from tpuline.cloud.bucket import in_parallel
-from tpuline.job.manifest import Manifest
+from tpuline.cloud.storage.bucket import in_parallel
+from tpuline.job.documents.manifest import Manifest
 from tpuline.trainer.input.pieces import Arrays, Piece, Pieces, join
 
 Item = TypeVar("Item")

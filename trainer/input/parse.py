@@ -6,10 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tpuline.job.manifest import REST, Column
-from tpuline.job.panel import NO_INTEGER
-from tpuline.models.columnwise import grouped
-from tpuline.models.preprocess import Raw
+from tpuline.job.documents.manifest import REST, Column
+from tpuline.job.documents.panel import NO_INTEGER
+from tpuline.models.preprocessing.columnwise import grouped
+from tpuline.models.preprocessing.preprocess import Raw
 
 
 def parse(records: tf.Tensor, columns: Sequence[Column]) -> Raw:

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 
+from tpuline.job.documents.manifest import SPLITS, TEXT_RUN, Column, Manifest, Shard, Split
 from tpuline.job.errors import TpulineError
-from tpuline.job.manifest import SPLITS, TEXT_RUN, Column, Manifest, Shard, Split
-from tpuline.models.preprocess import HOST, Raw, code_points
+from tpuline.models.preprocessing.preprocess import HOST, Raw, code_points
 from tpuline.trainer.input.cache import ShardCache
 from tpuline.trainer.input.parse import parse
 

@@ -13,17 +13,17 @@ import numpy as np
 import psutil
 import tensorflow as tf
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.data.pretrained.tokenizer import Tokenizer, joined
 from tpuline.job import layout
 from tpuline.job.augment import Augment
+from tpuline.job.documents.manifest import Manifest, Split
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import Manifest, Split
 from tpuline.job.training import ClassWeight
-from tpuline.models.preprocess import HOST, Inputs, Raw, scaled
+from tpuline.models.preprocessing.preprocess import HOST, Inputs, Raw, scaled
+from tpuline.models.preprocessing.windows import WindowPreprocessor
 from tpuline.models.spec import INPUT, packed
 from tpuline.models.tasks import task_of
-from tpuline.models.windows import WindowPreprocessor
 from tpuline.trainer.augment import draw
 from tpuline.trainer.batches import Weighted
 from tpuline.trainer.cache import cached_pretrained

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tpuline.data.series import windows
 from tpuline.data.series.windows import FUTURE, SEASON, SERIES, TIME, USUAL_ERROR, stretches, taken
-from tpuline.job.manifest import SPLITS, Column, Manifest, Split
-from tpuline.models.preprocess import Raw
+from tpuline.job.documents.manifest import SPLITS, Column, Manifest, Split
+from tpuline.models.preprocessing.preprocess import Raw
 from tpuline.trainer.input.cache import ShardCache
 from tpuline.trainer.input.parse import parse, parse_lists
 from tpuline.trainer.input.pieces import PARSE_BYTES, Arrays, Piece, Pieces, join

@@ -9,7 +9,7 @@ from jax._src import distributed, hardware_utils, xla_bridge
 from jax._src.lib import _jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from tpuline.cloud.accelerators import accelerator
+from tpuline.cloud.catalog.accelerators import accelerator
 from tpuline.job.errors import BadInput
 from tpuline.trainer.engine import Devices, NodeFault
 

@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job import layout
-from tpuline.job.node import Heartbeat
+from tpuline.job.documents.node import Heartbeat
 
 PEER_POLLS = 60
 """Time for several heartbeats."""

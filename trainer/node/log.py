@@ -6,8 +6,8 @@ import re
 import threading
 from collections.abc import Iterator
 
-from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.masking import masked_stream
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job.base import now
 
 PART_BYTES = 2**20

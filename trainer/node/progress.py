@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from threading import Event
 
-from tpuline.cloud.folder import replacing
-from tpuline.job.node import OUT_OF_MEMORY, Progress
+from tpuline.cloud.storage.folder import replacing
+from tpuline.job.documents.node import OUT_OF_MEMORY, Progress
 
 
 def write_progress(file: Path, progress: Progress) -> None:

@@ -10,12 +10,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket
 from tpuline.cloud.masking import masked
 from tpuline.cloud.processes import ProcessGroup
 from tpuline.cloud.secrets import read_secrets
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job import layout
-from tpuline.job.node import Assignment, Heartbeat, Progress
+from tpuline.job.documents.node import Assignment, Heartbeat, Progress
 from tpuline.trainer.cache import cached_code
 from tpuline.trainer.node.host import Host
 from tpuline.trainer.node.log import Log

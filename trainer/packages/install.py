@@ -12,8 +12,8 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.utils import canonicalize_name
 
-from tpuline.cloud.bundle import PACKAGE
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.bundle import PACKAGE
 from tpuline.job.base import digest
 from tpuline.job.script import Lock
 from tpuline.trainer.cache import cache_folder

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from tpuline.cloud.accelerators import accelerator
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.bundle import PACKAGE
+from tpuline.cloud.catalog.accelerators import accelerator
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.bundle import PACKAGE
 from tpuline.job import layout
 from tpuline.job.base import digest
+from tpuline.job.documents.plan import Plan
 from tpuline.job.errors import BadInput
-from tpuline.job.plan import Plan
 from tpuline.job.script import Lock
 from tpuline.trainer.cache import cached_code
 from tpuline.trainer.packages.uv import UvFailed, uv

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket, in_parallel
-from tpuline.cloud.disk import is_full
-from tpuline.cloud.folder import replacing
+from tpuline.cloud.storage.bucket import Bucket, in_parallel
+from tpuline.cloud.storage.disk import is_full
+from tpuline.cloud.storage.folder import replacing
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.script import Snapshot

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket, in_parallel
-from tpuline.data.shards import download_shard
+from tpuline.cloud.storage.bucket import Bucket, in_parallel
+from tpuline.data.tfrecord.shards import download_shard
 from tpuline.job import layout
-from tpuline.job.manifest import Manifest
+from tpuline.job.documents.manifest import Manifest
 
 SUFFIXES = {"": "", "GZIP": ".gz", "ZLIB": ".zlib"}
 

@@ -6,7 +6,7 @@ import time
 import uuid
 from contextlib import suppress
 
-from tpuline.cloud.bucket import Bucket, in_parallel
+from tpuline.cloud.storage.bucket import Bucket, in_parallel
 from tpuline.job import layout
 from tpuline.job.errors import listed
 from tpuline.trainer.script.leaks import Leaks

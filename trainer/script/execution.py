@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-from tpuline.cloud.accelerators import accelerator
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.catalog.accelerators import accelerator
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job.base import digest
-from tpuline.job.node import Assignment, Progress
-from tpuline.job.plan import Plan
+from tpuline.job.documents.node import Assignment, Progress
+from tpuline.job.documents.plan import Plan
 from tpuline.job.script import BESIDE_CODE, Script
 from tpuline.trainer.cache import fetch_code
 from tpuline.trainer.node.host import Host, lost_peer

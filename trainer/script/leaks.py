@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from tpuline.cloud.folder import replacing
 from tpuline.cloud.masking import CHUNK_BYTES, holds_secret, masked, masked_stream
+from tpuline.cloud.storage.folder import replacing
 from tpuline.job.errors import listed
 
 BINARY = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")

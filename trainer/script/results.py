@@ -5,8 +5,8 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from tpuline.cloud.bundle import MAX_BYTES, MAX_FILES
 from tpuline.cloud.credentials import credentials_in
+from tpuline.cloud.storage.bundle import MAX_BYTES, MAX_FILES
 from tpuline.job.errors import listed
 from tpuline.job.script import BESIDE_CODE
 from tpuline.trainer.script.leaks import Leaks

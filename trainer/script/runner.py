@@ -6,13 +6,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket, open_bucket
-from tpuline.cloud.disk import lacked_room
 from tpuline.cloud.secrets import from_variables
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.disk import lacked_room
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
+from tpuline.job.documents.node import Assignment, Progress
+from tpuline.job.documents.plan import Plan
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.node import Assignment, Progress
-from tpuline.job.plan import Plan
 from tpuline.trainer.cache import cached_code
 from tpuline.trainer.node.host import Host, host_parser
 from tpuline.trainer.node.progress import write_progress

@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from pydantic import JsonValue
 
-from tpuline.cloud.disk import NO_ROOM
+from tpuline.cloud.storage.disk import NO_ROOM
 from tpuline.job import layout
+from tpuline.job.documents.node import Progress
+from tpuline.job.documents.trials import NOTE_CHARACTERS, Trial, Trials
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.metrics import direction_of, ranking_metric
-from tpuline.job.node import Progress
 from tpuline.job.script import METRICS, reported_metrics
 from tpuline.job.sweep import VARIABLES, Range, described
-from tpuline.job.trials import NOTE_CHARACTERS, Trial, Trials
 from tpuline.trainer.script.execution import Execution
 from tpuline.trainer.sweep.study import Dimension, propose
 

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tpuline.cloud.bucket import Bucket, open_bucket
-from tpuline.cloud.bundle import PACKAGE
 from tpuline.cloud.log import log
 from tpuline.cloud.secrets import read_secrets
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.bundle import PACKAGE
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job.errors import TpulineError
 from tpuline.job.script import BESIDE_CODE
 

@@ -7,20 +7,20 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from tpuline.cloud.accelerators import accelerator
-from tpuline.cloud.bucket import Bucket
-from tpuline.cloud.disk import lacked_room
+from tpuline.cloud.catalog.accelerators import accelerator
 from tpuline.cloud.log import log
+from tpuline.cloud.storage.bucket import Bucket
+from tpuline.cloud.storage.disk import lacked_room
 from tpuline.job import layout
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.node import Phase, Progress
+from tpuline.job.documents.plan import Plan
+from tpuline.job.documents.trials import NOTE_CHARACTERS, Status, Trial, Trials
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.job.manifest import Manifest
-from tpuline.job.node import Phase, Progress
-from tpuline.job.plan import Plan
 from tpuline.job.schema import Job
 from tpuline.job.space import BATCH
 from tpuline.job.sweep import described
 from tpuline.job.training import check_batch
-from tpuline.job.trials import NOTE_CHARACTERS, Status, Trial, Trials
 from tpuline.models.usercode import blame
 from tpuline.trainer.code import open_code
 from tpuline.trainer.engine import Engine

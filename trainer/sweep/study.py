@@ -13,8 +13,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState, create_trial
 from pydantic import JsonValue
 
+from tpuline.job.documents.trials import Trial
 from tpuline.job.sweep import Range, Settings
-from tpuline.job.trials import Trial
 
 RANDOM_TRIALS = (4, 10)
 """A third of the trials are drawn at random, within these bounds, before the sampler learns from them."""

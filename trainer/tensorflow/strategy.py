@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import tensorflow as tf
 
-from tpuline.cloud.accelerators import accelerator
+from tpuline.cloud.catalog.accelerators import accelerator
 from tpuline.job.errors import BadInput
 from tpuline.trainer.engine import Devices, NodeFault
 from tpuline.trainer.node.chip_server import PORT

@@ -8,9 +8,9 @@ import jax
 import keras
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from tpuline.cloud.accelerators import Accelerator
+from tpuline.cloud.catalog.accelerators import Accelerator
 from tpuline.components.check.explain import CALLBACK, Cause, place_of_operation, problem, with_line
-from tpuline.job.verdict import Refusal
+from tpuline.job.problem import Refusal
 from tpuline.models.usercode import summary
 
 CALLBACKS = ("pure_callback", "io_callback")

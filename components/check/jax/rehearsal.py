@@ -7,18 +7,18 @@ import jax
 import keras
 from jax.sharding import AbstractMesh
 
-from tpuline.cloud.accelerators import accelerator
-from tpuline.components.check import hlo
+from tpuline.cloud.catalog.accelerators import accelerator
 from tpuline.components.check.assess import assess
-from tpuline.components.check.compiler import Compiler
 from tpuline.components.check.disk import disk_for
 from tpuline.components.check.explain import explained
-from tpuline.components.check.fitting import Fitting, Setup
 from tpuline.components.check.jax.lowering import lower
+from tpuline.components.check.memory import hlo
+from tpuline.components.check.memory.compiler import Compiler
+from tpuline.components.check.memory.fitting import Fitting, Setup
 from tpuline.components.check.space import check_rankable
+from tpuline.job.documents.verdict import Disk, Verdict
 from tpuline.job.pretrained import Snapshot
 from tpuline.job.schema import Job
-from tpuline.job.verdict import Disk, Verdict
 from tpuline.models.pretrained.backbone import check_weights, open_tensors
 from tpuline.models.spec import Spec
 from tpuline.models.task_loss import task_loss_for

@@ -8,16 +8,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tpuline.cloud.accelerators import tpu_type
-from tpuline.components.check import hlo
+from tpuline.cloud.catalog.accelerators import tpu_type
 from tpuline.components.check.assess import assess
-from tpuline.components.check.compiler import compiler_name, open_compiler
 from tpuline.components.check.explain import NO_WINDOW, STRINGS, explained, problem
-from tpuline.components.check.fitting import Fitting, Setup
+from tpuline.components.check.memory import hlo
+from tpuline.components.check.memory.compiler import compiler_name, open_compiler
+from tpuline.components.check.memory.fitting import Fitting, Setup
 from tpuline.components.check.tensorflow.lowering import Step
+from tpuline.job.documents.verdict import Verdict
 from tpuline.job.errors import BadInput
+from tpuline.job.problem import Refusal
 from tpuline.job.training import check_batch
-from tpuline.job.verdict import Refusal, Verdict
 from tpuline.models.sanity.probes import name_layer
 
 OPEN_SHAPE = (

@@ -23,8 +23,8 @@ from tpuline.components.check.explain import (
     problem,
     with_line,
 )
-from tpuline.components.check.fitting import Setup
-from tpuline.job.verdict import Problem, Refusal
+from tpuline.components.check.memory.fitting import Setup
+from tpuline.job.problem import Problem, Refusal
 from tpuline.models.build import state_of
 from tpuline.models.patching import replaced
 

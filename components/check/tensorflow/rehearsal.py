@@ -13,20 +13,21 @@ from keras.src.backend import Variable
 from tensorflow.python.client.session import _DeviceAttributes
 from tensorflow.python.tpu.tpu_system_metadata import TPUSystemMetadata
 
-from tpuline.cloud.accelerators import Accelerator, accelerator, alternatives
-from tpuline.cloud.bucket import Bucket
+from tpuline.cloud.catalog.accelerators import Accelerator, accelerator, alternatives
 from tpuline.cloud.secrets import from_variables
-from tpuline.components.check import hlo
+from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components.check.assess import assess
-from tpuline.components.check.compiler import Compiler
 from tpuline.components.check.explain import explained
-from tpuline.components.check.fitting import Fitting, Setup
+from tpuline.components.check.memory import hlo
+from tpuline.components.check.memory.compiler import Compiler
+from tpuline.components.check.memory.fitting import Fitting, Setup
 from tpuline.components.check.space import check_rankable
 from tpuline.components.check.tensorflow.lowering import Step, bytes_of, lower
-from tpuline.job.card import CARD
-from tpuline.job.manifest import Manifest
+from tpuline.job.documents.card import CARD
+from tpuline.job.documents.manifest import Manifest
+from tpuline.job.documents.verdict import Verdict, size
+from tpuline.job.problem import Problem, Refusal
 from tpuline.job.schema import Job
-from tpuline.job.verdict import Problem, Refusal, Verdict, size
 from tpuline.models.build import build_model
 from tpuline.models.patching import replaced
 from tpuline.models.sanity.outputs import check_outputs

@@ -10,8 +10,8 @@ import pytest
 
 from support.emulated import ZONE, create, emulated, listed, order
 from support.stack import program
-from tpuline.cloud.accelerators import zones_for
 from tpuline.cloud.auth import ENDPOINT
+from tpuline.cloud.catalog.accelerators import zones_for
 from tpuline.cloud.nodes import new_order
 from tpuline.job.tpu import Machine, Tpu
 

@@ -10,12 +10,12 @@ from support.emulated import ZONE, create, emulated, listed, order, outcome
 from support.journal import read_journal
 from support.node import until
 from tpuline.cloud.clients import Apis
-from tpuline.cloud.deadline import Deadline
 from tpuline.cloud.emulator import state as emulator_state
 from tpuline.cloud.emulator import tasks
 from tpuline.cloud.emulator.local import serve
 from tpuline.cloud.emulator.service import parse_faults
 from tpuline.cloud.emulator.state import open_state
+from tpuline.cloud.leasing.deadline import Deadline
 from tpuline.cloud.nodes import ApiError, Exists, Missing, State, WrongState
 from tpuline.cloud.processes import alive
 from tpuline.cloud.providers.tpu_api import tpu_client

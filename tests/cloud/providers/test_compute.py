@@ -14,11 +14,11 @@ from support.loopback import serve_json
 from support.node import until
 from tpuline.cloud.auth import ENDPOINT
 from tpuline.cloud.clients import Apis
-from tpuline.cloud.deadline import Deadline
 from tpuline.cloud.emulator.local import local_deployment
 from tpuline.cloud.emulator.state import open_state
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.leasing.deadline import Deadline
 from tpuline.cloud.nodes import ApiError, Busy, Exists, NodeRef, State, WrongState, new_order, node_labels, why_refused
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job.errors import BadInput
 from tpuline.job.tpu import Machine, Tpu
 

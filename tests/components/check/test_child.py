@@ -10,7 +10,7 @@ from tpuline.job.errors import BadInput
 
 
 def test_it_answers_each_question_and_hands_on_an_error_of_tpulines():
-    with Child.spawn("tpuline.cloud.accelerators:accelerator", {}) as child:
+    with Child.spawn("tpuline.cloud.catalog.accelerators:accelerator", {}) as child:
         child.ask("v9")
         with pytest.raises(BadInput, match="no TPU type 'v9'"):
             child.answer()

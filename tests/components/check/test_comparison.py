@@ -1,16 +1,16 @@
 import pytest
 
 from support.runs import JOB, write_job
-from tpuline.cloud.accelerators import NEED_JAX
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.catalog.accelerators import NEED_JAX
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.components.check.comparison import Estimates, earlier_paces
 from tpuline.components.check.estimate import starvation
 from tpuline.data.dataset import convert
 from tpuline.job.base import now
-from tpuline.job.node import Progress
-from tpuline.job.receipt import Receipt, Rental
-from tpuline.job.record import Record
-from tpuline.job.verdict import InputCost, StepCost, Verdict
+from tpuline.job.documents.node import Progress
+from tpuline.job.documents.receipt import Receipt, Rental
+from tpuline.job.documents.record import Record
+from tpuline.job.documents.verdict import InputCost, StepCost, Verdict
 from tpuline.pipelines.plan import make_plan
 
 STEPS = 100_000

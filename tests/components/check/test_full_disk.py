@@ -4,7 +4,7 @@ import pytest
 
 from support.disks import small_disk
 from support.runs import new_run, write_job
-from tpuline.cloud.disk import DiskFull
+from tpuline.cloud.storage.disk import DiskFull
 from tpuline.components.check.step import job_verdict
 from tpuline.data.dataset import convert
 

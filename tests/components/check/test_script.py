@@ -4,7 +4,7 @@ import pytest
 
 from support.node import store_plan
 from support.runs import new_run, write_job
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.check import step
 from tpuline.components.check.step import check_requirements
 from tpuline.data.dataset import convert

@@ -17,13 +17,13 @@ from tpuline.components.convert.step import convert
 from tpuline.components.evaluate.publish import publish
 from tpuline.components.perform import attempt
 from tpuline.components.report.page import render_report
-from tpuline.data.examples import read_examples
+from tpuline.data.tfrecord.examples import read_examples
 from tpuline.job import layout
-from tpuline.job.card import CARD, card_of
-from tpuline.job.record import Evaluation
+from tpuline.job.documents.card import CARD, card_of
+from tpuline.job.documents.record import Evaluation
 from tpuline.job.schedule import failure_mark
-from tpuline.serving.gate import Decision
-from tpuline.serving.versions import read_registry
+from tpuline.serving.promotion.gate import Decision
+from tpuline.serving.registry.versions import read_registry
 
 JOB = {"name": "churn", "data": {"kind": "table", "source": "rows.csv", "target": "churn"}, "model": {"recipe": "mlp"}}
 WEEK = 400

@@ -8,9 +8,9 @@ from tpuline.components.evaluate.publish import publish
 from tpuline.components.evaluate.step import evaluate
 from tpuline.components.perform import attempt
 from tpuline.job import layout
-from tpuline.job.origin import SCHEDULE
-from tpuline.job.record import Evaluation, Record
-from tpuline.serving.gate import Decision
+from tpuline.job.documents.origin import SCHEDULE
+from tpuline.job.documents.record import Evaluation, Record
+from tpuline.serving.promotion.gate import Decision
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from support.runs import new_run, write_job
 from tpuline.components.evaluate.step import evaluate
 from tpuline.job import layout
 from tpuline.job.errors import TpulineError
-from tpuline.serving.versions import read_registry
+from tpuline.serving.registry.versions import read_registry
 
 SCRIPT = "name: own\nscript: {run: python train.py}\n"
 

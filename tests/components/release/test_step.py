@@ -1,7 +1,7 @@
 from support import discovery
 from support.runs import write_job
 from support.stack import open_cloud
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.components.perform import begin, conclude
 from tpuline.data.runners import dataflow
 from tpuline.job import layout

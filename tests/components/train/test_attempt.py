@@ -1,6 +1,6 @@
 from tpuline.cloud.clock import moment
 from tpuline.components.train.attempt import Watchdog
-from tpuline.job.node import Heartbeat, Progress
+from tpuline.job.documents.node import Heartbeat, Progress
 
 
 def beat(now, phase="training", **progress):

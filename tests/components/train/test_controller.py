@@ -3,12 +3,12 @@
 import pytest
 
 from support.simulation import DECLARED, NEVER, START, Cloud, Killed, Pipeline, Weather, kept_shares, path
-from tpuline.cloud.fleet import Fleet
+from tpuline.cloud.leasing.fleet import Fleet
 from tpuline.cloud.nodes import NodeRef, node_labels
 from tpuline.components.release.step import clear
 from tpuline.components.train.renter import ref_of
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import TpulineError
-from tpuline.job.record import Record
 
 WEST, CENTRAL = "us-west4-a", "us-central1-a"
 MID_TRAINING = 250

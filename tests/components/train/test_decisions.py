@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuline.components.train.billing import allowance
+from tpuline.components.billing import allowance
 from tpuline.components.train.decisions import Rent, next_move
-from tpuline.job.receipt import Rental
+from tpuline.job.documents.receipt import Rental
 from tpuline.job.tpu import Budget, Tpu
 
 ZONES = ["us-west4-a", "us-central1-a", "europe-west4-b"]

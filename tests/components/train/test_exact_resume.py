@@ -16,10 +16,10 @@ from support.node import until
 from support.runs import write_job
 from tpuline.cloud.emulator.machines import MACHINE
 from tpuline.cloud.emulator.state import open_state
-from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.processes import marked
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job import layout
-from tpuline.job.node import Heartbeat
+from tpuline.job.documents.node import Heartbeat
 from tpuline.pipelines.submit import find_record
 
 MODEL = """

@@ -5,11 +5,12 @@ import pytest
 from support import tpuline_json
 from support.runs import JOB, write_job
 from tpuline.components.train.memory import FOR_THE_HOST, what_would_fit
-from tpuline.job.node import Progress
-from tpuline.job.receipt import Receipt
-from tpuline.job.record import Record
+from tpuline.job.documents.node import Progress
+from tpuline.job.documents.receipt import Receipt
+from tpuline.job.documents.record import Record
+from tpuline.job.documents.verdict import Verdict
+from tpuline.job.problem import Problem
 from tpuline.job.schema import Job
-from tpuline.job.verdict import Problem, Verdict
 
 GIB = 2**30
 USED = "RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm. Used {}G of 15.75G hbm."

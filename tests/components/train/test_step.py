@@ -10,11 +10,11 @@ from support.journal import read_journal
 from support.node import until
 from support.runs import write_job
 from tpuline.cloud.emulator.machines import MACHINE
-from tpuline.cloud.folder import FolderBucket
 from tpuline.cloud.nodes import node_labels
 from tpuline.cloud.processes import marked
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job import layout
-from tpuline.job.deployment import DeclaredNode
+from tpuline.job.documents.deployment import DeclaredNode
 from tpuline.job.tpu import Tpu
 
 SAVES_AND_WAITS = 'echo begun; echo saved > "$TPULINE_CHECKPOINTS/state"; sleep 600'

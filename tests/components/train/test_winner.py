@@ -9,14 +9,14 @@ from support.runs import JOB, new_run, write_job
 from tpuline import Client
 from tpuline.cli.summary import print_summary
 from tpuline.client.summary import summarise
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.perform import attempt
 from tpuline.components.report.page import render_report
 from tpuline.components.train.step import train
 from tpuline.components.train.winner import choose_winner
 from tpuline.job import layout
+from tpuline.job.documents.trials import Trial, Trials
 from tpuline.job.errors import TpulineError
-from tpuline.job.trials import Trial, Trials
 
 SWEPT = JOB + "sweep: {trials: 9, space: {train.learning_rate: {log: [1e-6, 1]}, model.options.act: [a, b]}}\n"
 LINEAR = """

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from support.datasets import ALL_TRAINING, decoded, picture
-from tpuline.data.inputs import read_image
+from tpuline.data.prediction.inputs import read_image
 from tpuline.job.errors import BadInput
 
 RAMP = np.linspace(0, 1, 96).reshape(8, 12)

@@ -7,8 +7,8 @@ from PIL import Image
 
 from support import shared_data
 from support.datasets import ALL_TRAINING, decoded, picture
+from tpuline.job.documents.manifest import SPLITS
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS
 
 
 @pytest.mark.real_files

@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 from support import shared_data
+from tpuline.job.documents.manifest import TEXT_RUN
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import TEXT_RUN
 
 
 @pytest.mark.real_files

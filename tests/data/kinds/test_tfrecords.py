@@ -8,8 +8,8 @@ import pytest
 
 from support.datasets import picture, table, warned
 from support.storage import serve_storage
-from tpuline.data.examples import Example, read_examples
-from tpuline.data.records import header, masked
+from tpuline.data.tfrecord.examples import Example, read_examples
+from tpuline.data.tfrecord.records import header, masked
 from tpuline.job.errors import BadInput
 from tpuline.trainer.input.cache import ShardCache
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from support.datasets import ALL_TRAINING, Dataset
 from support.pretrained import CHATML, chats, encoder, language_model, tickets
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data import dataset as datasets
 from tpuline.data.pretrained.packing import as_arrays, pack
 from tpuline.data.pretrained.source import take_snapshot

@@ -6,8 +6,8 @@ import pytest
 from support.pretrained import chats, language_model
 from support.runs import write_job
 from support.storage import serve_storage
-from tpuline.cloud.bucket import local_bucket, open_bucket
 from tpuline.cloud.emulator.loopback import QuietHandler, serving
+from tpuline.cloud.storage.opening import local_bucket, open_bucket
 from tpuline.data.pretrained.source import take_snapshot
 from tpuline.job import layout
 from tpuline.job.errors import BadInput

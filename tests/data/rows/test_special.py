@@ -10,8 +10,8 @@ import pytest
 
 from support.datasets import ALL_TRAINING, csv_of, read_rows, warned
 from tpuline.data.splits import split_by_hash
+from tpuline.job.documents.manifest import SPLITS
 from tpuline.job.errors import BadInput
-from tpuline.job.manifest import SPLITS
 
 NOISE = [n * 37 % 101 + 0.5 for n in range(60)]
 

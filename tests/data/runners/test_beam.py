@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from support import shared_data
 from support.datasets import table
 from tpuline.cloud.emulator.local import local_deployment
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data import dataset
 from tpuline.data.runners import dataflow
 from tpuline.job.data import Data

@@ -3,8 +3,8 @@ import pytest
 from pydantic import ValidationError
 
 from support.datasets import Dataset, csv_of
-from tpuline.data.examples import read_examples
 from tpuline.data.series import panel
+from tpuline.data.tfrecord.examples import read_examples
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
 

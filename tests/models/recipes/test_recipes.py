@@ -31,7 +31,7 @@ TRACE = """
 import json, sys
 import tensorflow as tf
 from tpuline.components.check.tensorflow.rehearsal import described_strategy
-from tpuline.job.manifest import Manifest
+from tpuline.job.documents.manifest import Manifest
 from tpuline.job.schema import Job
 from tpuline.trainer.engine import Sizes
 from tpuline.trainer.tensorflow.engine import TensorFlowEngine

@@ -12,13 +12,13 @@ from support.series import DAYS, START, Panel, sales, saved
 from support.training import new_process
 from tpuline.components.report.page import render_report
 from tpuline.job import layout
+from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
-from tpuline.job.record import Record
 from tpuline.job.schema import Job
 from tpuline.models.tasks.base import NotComparable
+from tpuline.serving.promotion.twins import count_twins, same_examples
 from tpuline.serving.score import score
 from tpuline.serving.served import Served
-from tpuline.serving.twins import count_twins, same_examples
 
 SMALL = {"recipe": "forecaster", "options": {"units": 16, "blocks": 1}}
 RNN = {"recipe": "simple_rnn", "options": {"learning_rate": 0.01, "weight_decay": 0}}

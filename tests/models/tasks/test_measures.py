@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuline.models.tasks.measures import auc, f1_shortfalls, measured, value_of
-from tpuline.serving import gate
+from tpuline.serving.promotion import gate
 
 ROWS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30)
 

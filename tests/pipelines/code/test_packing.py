@@ -8,7 +8,7 @@ import pytest
 
 from support.command import printed
 from support.runs import MADE_UP_KEY, new_run, write_files, write_job
-from tpuline.cloud.bundle import MAX_BYTES, Listing
+from tpuline.cloud.storage.bundle import MAX_BYTES, Listing
 from tpuline.job.errors import BadInput
 from tpuline.pipelines.plan import make_plan
 

@@ -17,7 +17,7 @@ from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from support.server import predicted, publish, serving
 from support.serving import days, encoded, from_images, from_rows, from_text, write_csv
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.models.recipes import dcgan, tabular
 from tpuline.models.tasks import task_of
 from tpuline.serving.server import app as routes

@@ -10,7 +10,7 @@ import pytest
 from support.pretrained import chats, language_model
 from support.server import predicted, publish, serving
 from support.tuning import converted
-from tpuline.job.card import CARD, card_of
+from tpuline.job.documents.card import CARD, card_of
 
 pytestmark = pytest.mark.slow
 

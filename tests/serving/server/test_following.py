@@ -10,12 +10,12 @@ import tensorflow as tf
 
 from support import tpuline
 from support.server import publish, serving, serving_apart
-from tpuline.cloud.bucket import local_bucket
+from tpuline.cloud.storage.opening import local_bucket
 from tpuline.job import layout
+from tpuline.job.documents.registry import Registry
 from tpuline.job.errors import TpulineError
-from tpuline.job.registry import Registry
+from tpuline.serving.registry.versions import change_registry
 from tpuline.serving.server import following
-from tpuline.serving.versions import change_registry
 
 AVAILABLE, END = "AVAILABLE", "END"
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from support.serving import converted, encoded, example, from_images, from_rows, from_text, write_records
 from support.storage import serve_storage
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
 from tpuline.job.augment import Augment
 from tpuline.job.errors import BadInput, TpulineError

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from support.node import until
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.trainer.node.log import PART_BYTES, TIME, TOTAL_BYTES, Log
 
 

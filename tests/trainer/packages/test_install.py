@@ -7,7 +7,7 @@ import pytest
 
 from support.node import running_node, store_plan
 from support.wheels import ONLY_WHEELS, serve_index, wheel
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job.script import Lock
 from tpuline.trainer.packages.install import node_environment, stand_in_environment
 
@@ -54,8 +54,8 @@ def test_a_models_code_and_requirements_are_importable_whatever_their_names(tmp_
     _, plan = store_plan(FolderBucket(tmp_path / "bucket"), tmp_path / "job", files, data=data, model=model)
     source = """
 import sys
-from tpuline.cloud.bucket import open_bucket
-from tpuline.job.plan import Plan
+from tpuline.cloud.storage.opening import open_bucket
+from tpuline.job.documents.plan import Plan
 from tpuline.trainer.code import open_code
 open_code(open_bucket(sys.argv[1]), Plan.model_validate_json(sys.argv[2]))
 import mine, numpy, trainer

@@ -10,7 +10,7 @@ import pytest
 from support import is_marked
 from support.node import store_plan
 from support.wheels import ONLY_WHEELS, serve_index, wheel
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.check.step import check_requirements
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.trainer.packages.install import node_environment, stand_in_environment

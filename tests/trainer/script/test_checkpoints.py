@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from support.disks import small_disk
 from support.storage import serve_storage
-from tpuline.cloud.bucket import open_bucket
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.trainer.node.host import Host
 from tpuline.trainer.script.checkpoints import OVERDUE_SECONDS, RENEW_SECONDS, Mirror
 from tpuline.trainer.script.delivery import Delivery

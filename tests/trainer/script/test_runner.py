@@ -6,7 +6,7 @@ import pytest
 
 from support.node import running_node, until
 from support.storage import serve_storage
-from tpuline.cloud.bucket import open_bucket
+from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job import layout
 from tpuline.trainer.script.activity import device_behind
 

@@ -5,7 +5,7 @@ import pytest
 
 from support.training import new_process, numbers
 from tpuline.job import layout
-from tpuline.job.trials import Trials
+from tpuline.job.documents.trials import Trials
 
 PENALISED = """
 import keras

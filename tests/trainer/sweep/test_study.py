@@ -5,8 +5,8 @@ import math
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tpuline.job.documents.trials import Trial
 from tpuline.job.sweep import Range
-from tpuline.job.trials import Trial
 from tpuline.trainer.sweep.study import Dimension, propose, pruner
 
 

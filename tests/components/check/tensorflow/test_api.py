@@ -14,7 +14,7 @@ from support import zoo
 from support.oracle import Oracle
 from support.recorded import long_rnn, narrow, odd_sizes
 from support.tpu_vm import bare_variables, tpu_vm_python
-from tpuline.cloud.accelerators import accelerator
+from tpuline.cloud.catalog.accelerators import accelerator
 
 TYPES = ("v2-8", "v3-8", "v4-8", "v5litepod-1", "v5p-8", "v6e-1")
 TYPE_OF = dict(zip(zoo.MODELS, itertools.cycle(TYPES)))

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from tpuline.cloud.folder import FolderBucket
+from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.check.child import Child
 from tpuline.components.check.step import ON_THE_CPU, REHEARSE
 from tpuline.data.dataset import convert

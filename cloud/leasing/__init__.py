@@ -1,0 +1,1 @@
+"""Holding a node under a deadline, so that none is forgotten."""

@@ -1,0 +1,1 @@
+"""How much memory a step needs, and which settings would make it fit."""

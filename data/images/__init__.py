@@ -1,0 +1,1 @@
+"""Image files: their folders, labels, copies and pixels."""

@@ -1,0 +1,1 @@
+"""The TFRecord format: writing, reading and fetching shards without TensorFlow."""

@@ -1,0 +1,1 @@
+"""What the bucket stores: one module for each kind of document."""
