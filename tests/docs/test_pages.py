@@ -1,53 +1,37 @@
-"""The manual's commands and job files. `sh` blocks are run; `console` ones need a cloud or time, and are parsed."""
+"""What can be checked of the manual with no command run: its links, its job files and its options."""
 
-import os
 import re
 import runpy
 import shlex
-import subprocess
-from pathlib import Path
 
 import pytest
 import typer
 import yaml
 
-from support import ROOT, TPULINE
+from support import ROOT
+from support.manual import PAGES, blocks
 from tpuline.cli.main import app
 from tpuline.job.reading import read_job
 from tpuline.job.schema import Job
 from tpuline.job.training import RECIPES
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+
+def pages_with(*languages):
+    pages = [page for page in PAGES if blocks(page, *languages)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def pages_with(language):
-    return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
-    )
-
-
-@pytest.mark.slow
-@pages_with("sh")
-def test_commands_run(page, tmp_path, monkeypatch):
-    monkeypatch.delenv("TPULINE_HOME")
-    monkeypatch.setenv("PATH", str(Path(TPULINE).parent), prepend=os.pathsep)
-    done = subprocess.run(["bash", "-ec", "".join(blocks(page, "sh"))], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-@pages_with("console")
-def test_commands_exist_with_their_options(page):
-    text = "".join(blocks(page, "console")).replace("\\\n", " ")
-    for line in re.findall(r"^(?:\$ )?(?:\w+=\S+ )*tpuline ([^|>\n]*)", text, re.MULTILINE):
+@pages_with("sh", "console")
+def test_commands_that_are_not_run_exist_with_their_options_and_show_no_output(page):
+    commands = [command for block in blocks(page) if block.not_run for command in block.commands]
+    assert [command.line for command in commands if command.shown] == []
+    text = "\n".join(command.line for command in commands).replace("\\\n", " ")
+    for line in re.findall(r"^(?:\w+=\S+ )*tpuline ([^|>&\n]*)", text, re.MULTILINE):
         command, words = typer.main.get_command(app), shlex.split(line, comments=True)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         command.make_context(line, words)
-    for target in re.findall(r"^(?:\$ )?(?:\w+=\S+ )*make (\w+)", text, re.MULTILINE):
+    for target in re.findall(r"^(?:\w+=\S+ )*make ([\w-]+)", text, re.MULTILINE):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()
 
 
@@ -55,7 +39,7 @@ def test_commands_exist_with_their_options(page):
 def test_job_files_are_valid(page, tmp_path):
     data = {"kind": "images", "source": "photos"}
     for block in blocks(page, "yaml"):
-        if (shown := yaml.safe_load(block)).keys() & Job.model_fields.keys():
+        if (shown := yaml.safe_load(block.text)).keys() & Job.model_fields.keys():
             rest = {} if "script" in shown else {"data": data, "model": {"build": "model.py:build"}}
             if "data" not in shown and shown.get("model", {}).get("recipe"):
                 rest["data"] = data | {"kind": RECIPES[shown["model"]["recipe"]].kinds[0]}
