@@ -11,6 +11,6 @@ class Augment(Section):
     rotate: float = Field(0, ge=0, le=180)
     """The largest rotation, in degrees."""
     shift: float = Field(0, ge=0, lt=1)
-    """The largest shift, as a share of the side."""
+    """The largest shift, as a share of the image's side."""
     zoom: float = Field(0, ge=0, lt=1)
-    """The largest change of scale, as a share."""
+    """The largest change of scale, as a share of the image's size."""

@@ -53,13 +53,13 @@ else:
 
 class Splits(Section):
     validation: float = Field(default=0.1, ge=0)
-    """The share that chooses the best weights. A whole number counts rows of each series."""
+    """The share of the data that is used to choose the best weights. A whole number counts rows of each series."""
     test: float = Field(default=0.1, ge=0)
-    """The share that scores the exported model. A whole number counts rows of each series."""
+    """The share of the data on which the exported model is scored. A whole number counts rows of each series."""
 
     # A schedule that still runs the first release refuses a manifest whose `split` has a key that it does not know.
     column: str | None = Field(default=None, exclude_if=lambda column: column is None)
-    """A table's column that says train, validation or test for each row."""
+    """The column that says `train`, `validation` or `test` for each row."""
 
     @property
     def shares(self) -> dict[Split, float]:
@@ -83,64 +83,68 @@ class Data(Section):
     kind: Kind
     """What the source holds."""
     source: str | dict[Split, str]
-    """A file, folder, glob, gs:// or https:// address, relative to the job file. Or one for each split."""
+    """A file, folder, glob, `gs://` address or `https://` address. Paths are relative to the job file. To make your own
+    splits, give one each for `train`, `validation` and `test`."""
     columns: list[str] | None = Field(None, min_length=1)
-    """The columns' names, for a file with no header row."""
+    """The names of the columns, in order, for a file with no header row. By default, those of the header."""
     time: str | list[str] | None = None
-    """The column that orders a time series, or the columns over which its time is spread. By default, the first
-    that holds dates."""
+    """The column that orders a time series, or several that make up its time, such as `[year, month, day]`. By default,
+    the first column of dates, or one that stands for a time."""
     target: str | list[str] | None = None
-    """The column to predict, or a list of them. For a series, by default its only column of numbers."""
+    """The column to predict, or a list of them. A series with only one column of numbers needs none."""
     features: list[str] | None = Field(None, min_length=1)
-    """The columns to learn from. By default, every usable one."""
+    """The columns to learn from. By default, every usable column."""
     exclude: list[str] = []
-    """Columns that are neither used nor stored."""
+    """Columns that are neither used nor stored. One that `key` names still decides the split."""
     rename: dict[str, str] = {}
-    """A column's name in some files, and the name by which to read it."""
+    """Columns to read under another name in every file, as `{old: new}`."""
     series: list[str] | None = Field(None, min_length=1)
-    """The column, or the columns, that name each series."""
+    """The column or columns that say which series a row belongs to. By default, all rows are one series."""
     horizon: int | None = Field(None, ge=1, le=MAX_HORIZON)
-    """How many steps ahead to forecast. By default, one."""
+    """How many steps ahead to forecast. By default, 1."""
     known: list[str] | None = Field(None, min_length=1)
     """The features whose future values are known, such as a planned price."""
     window: PositiveInt | None = None
-    """How many rows of a series (8), or characters of a text (64), the model sees at once. For a pretrained
-    model, tokens. With a horizon or several series, by default three horizons or two seasons."""
+    """How much of a series or a text the model sees at once. By default, 8 rows, 64 characters or, for a pretrained
+    model, 512 tokens. With a horizon or several series, three horizons or two seasons."""
     labels: str | None = Field(None, min_length=1)
-    """For images, in place of class folders: a table with a `file` column, relative to `source`, and the target."""
+    """A table that labels images. It has the target, and a `file` column that is relative to `source`. By default, each
+    folder is a class."""
     size: tuple[PositiveInt, PositiveInt] | None = None
     """The height and width to which images are resized. By default, their usual size."""
     channels: Literal[1, 3] | None = None
-    """1 for gray images, 3 for colour. By default, 1 only if they are gray."""
+    """1 for gray images, and 3 for colour. By default, 1 if the images are gray."""
     split: Splits = Field(default_factory=Splits)
     """The shares held out from training."""
     key: list[str] | None = Field(None, min_length=1)
-    """The columns whose hash chooses a table row's split. By default, all."""
+    """The columns whose hash decides the split of a table's row. By default, all columns."""
     groups: list[str] | None = Field(None, max_length=1)
-    """A column that names groups of rows, such as patients. Some are kept whole for the test split, and scored
-    apart. By default, one whose values carry the target; [] for none."""
+    """A column that names groups of rows, such as patients. Some groups are kept whole for the test split, and scored
+    apart. Give `[]` for none. By default, a column whose groups share their target, if there is one."""
     seed: int = Field(0, ge=0)
-    """Fixes the shuffle. It never moves an example to another split."""
+    """The seed of the shuffle. It never moves an example to another split."""
     types: dict[str, ColumnType] = {}
-    """Types by column, in place of the inferred ones."""
+    """The type of each column that you name. The other columns' types are inferred."""
     encoding: str = "utf-8"
-    """The encoding of text files, such as cp1252 or utf-16."""
+    """The encoding of text files, such as `cp1252` or `utf-16`."""
     separator: str | None = Field(None, pattern=r"^[\t !#-~]$")
-    """The character between cells. By default, the one that the file shows."""
+    """The character between cells. By default, inferred."""
     sheet: str | None = None
-    """Of a workbook. By default, the only one that has the job's columns."""
+    """The sheet of a workbook to read. By default, the only one that has the job's columns."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark, for when the numbers fit both."""
+    """The decimal mark, for a file whose numbers could be read with either. By default, inferred."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    """The order of day, month and year, for when the dates fit more than one."""
+    """The order of day, month and year, for a file whose dates fit several. By default, inferred."""
     missing: list[str] | None = None
-    """What stands for a missing value, in place of the usual markers. An empty cell always does."""
+    """The texts that stand for a missing value. An empty cell always does. By default, the usual markers, such as
+    `NA`."""
     max_bad: float | None = Field(None, ge=0, le=1)
-    """The share of bad rows or images past which conversion stops. By default 0.05, and three are always let by."""
+    """The share of bad rows or images past which conversion stops. By default, 0.05, but up to three bad rows are
+    always allowed."""
     engine: Literal["local", "beam"] = "local"
-    """Where to convert: on this machine's cores, or on Apache Beam (with a stack, Dataflow)."""
+    """Where to convert: on the cores of one machine, or on Apache Beam. With a stack, Beam runs on Dataflow."""
     weight: str | None = None
-    """A table's column that says how much each row counts, in the loss and in the metrics."""
+    """The column that says how much each row of a table counts, in the loss and in the metrics."""
     named: SkipJsonSchema[Named] = False
     """Follows from the job's model: it takes columns by name, so ids are counted and numbers are ranked."""
     hashed: SkipJsonSchema[list[str] | None] = None

@@ -20,11 +20,11 @@ EXAMPLE = "Write minute, hour, day of the month, month and day of the week: '0 3
 
 class Schedule(Section):
     cron: str = Field(max_length=1000)
-    """Five fields: minute, hour, day of the month, month, day of the week."""
+    """When to run, as five fields: minute, hour, day of the month, month and day of the week."""
     timezone: str = "UTC"
-    """An IANA name, such as Europe/Amsterdam."""
+    """The time zone of `cron`, as an IANA name such as `Europe/Amsterdam`."""
     paused: bool = False
-    """Keep the schedule, and start no run."""
+    """Keep the schedule, but start no runs."""
 
     @field_validator("cron")
     @classmethod

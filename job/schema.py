@@ -23,15 +23,18 @@ from tpuline.job.training import RECIPES, TUNING, Model, Recipe, Train
 
 class Gate(Section):
     max_drift: PositiveFloat = 3.0
-    """Stop before renting when a column has moved by so many standard deviations, or its scale by this factor."""
+    """Stop before renting if a column has moved by this many standard deviations, or its scale has changed by this
+    factor."""
     tolerance: float | None = Field(default=None, ge=0, le=1)
-    """The share by which a new model's metric may be worse than the current one's: 0.05 by default."""
+    """The share by which a new model's metric may be worse than the current version's, on new data. By default,
+    0.05."""
     metric: str | None = None
-    """What a new model is judged by, against the baseline and the current model. By default, the task's own."""
+    """The metric by which a new model is compared with the baseline and the current version. By default, the task's
+    own."""
     slices: list[str] = []
-    """Columns on each of whose values a new model must hold its own, too."""
+    """Columns of up to 1,000 categories or whole numbers. A new model must also pass on each of their values."""
     promote: Literal["auto", "manual"] = "auto"
-    """With `manual`, the gate only gives its word, and a person promotes."""
+    """With `manual`, a model that passes the gate is served only after `tpuline promote`."""
 
     @field_validator("slices", mode="before", json_schema_input_type=str | list[str])
     @classmethod
@@ -55,7 +58,7 @@ class Sections(Section):
     """A job file's sections, each sound by itself."""
 
     name: str = Field(min_length=1, max_length=100)
-    """The name under which runs and model versions are kept."""
+    """The name under which runs and model versions are kept: any text of up to 100 characters."""
     data: Data | None = None
     """What to learn from."""
     model: Model | None = None
@@ -67,9 +70,10 @@ class Sections(Section):
     script: Script | None = None
     """A program of your own, in place of `model` and `train`."""
     include: list[str] = Field(default=[], max_length=1000)
-    """Files of the job's folder that would be left out, as globs."""
+    """Globs for files of the job's folder that you want uploaded, although they would be left out."""
     secrets: Secrets = {}
-    """Variables for the script, `build`, the hub or an address, each with its secret's name in Secret Manager."""
+    """Variables for a script, `model.build`, the model hub or a source's address, as `{VARIABLE: SECRET}`. Each secret
+    is a name in Secret Manager. A local run takes your own variables."""
     tpu: Tpu = Field(default_factory=Tpu)
     """What to rent."""
     machine: Machine | None = None

@@ -23,7 +23,7 @@ class Script(Section):
     requirements: str | None = None
     """A pip requirements file, installed in an environment of the script's own."""
     env: dict[Annotated[str, StringConstraints(pattern=VARIABLE)], Text] = {}
-    """Environment variables for the command."""
+    """Environment variables for the command. The bucket stores them as plain text, so use `secrets` for passwords."""
 
 
 class Lock(Stored):

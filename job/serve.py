@@ -14,13 +14,13 @@ CALLER = re.compile(r"(user|group|serviceAccount):[^\s@]+@[^\s@]+|domain:[\w.-]+
 
 class Serve(Section):
     max_instances: int = Field(3, ge=1, le=1000)
-    """The most instances that run at once. With no requests, none does."""
+    """The most instances that run at once. With no requests, none runs."""
     cpus: Literal[1, 2, 4, 6, 8] = 2
-    """Of each instance."""
+    """How many CPUs each instance has."""
     memory_gb: int | None = None
-    """Of each instance. By default, 4 for each CPU."""
+    """How much memory each instance has. By default, 4 for each CPU."""
     callers: list[str] = []
-    """Who may call it, such as user:ann@example.com, group:... or serviceAccount:..."""
+    """Who may call the endpoint: `user:`, `group:` or `serviceAccount:` with an address, or `domain:` with a domain."""
 
     @property
     def memory(self) -> int:

@@ -83,15 +83,17 @@ def _flattened(space: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, o
 
 class Sweep(Section):
     trials: int = Field(default=12, ge=1, le=MAX_TRIALS)
-    """How many settings to try. The first are the job's own."""
+    """How many combinations of settings to try. The first trial uses the job's own settings."""
     space: dict[str, Annotated[list[JsonValue] | Range, BeforeValidator(_values)]]
-    """For `model.lora` and keys of `train`, `model.options` or `script.env`: a list, `range` or `log`."""
+    """The values to try, by key: a list, `{range: [LOW, HIGH]}` or `{log: [LOW, HIGH]}`. The keys may be `model.lora`
+    and those of `train`, `model.options` and `script.env`."""
     pruning: bool = True
-    """Stop a trial that does worse than the earlier ones did at the same share of their length."""
+    """Stop a model's trial early if it does worse than the earlier trials did at the same point."""
     minimize: str | None = None
-    """For a script: the figure of its metrics.json that the best trial has lowest."""
+    """For a script, rank the trials by this figure of its `metrics.json`, lowest first. By default, a figure whose name
+    says which way is better."""
     maximize: str | None = None
-    """Or the one that it has highest. By default, a figure whose name tells which way is better."""
+    """For a script, rank the trials by this figure of its `metrics.json`, highest first."""
 
     @field_validator("space", mode="before")
     @classmethod

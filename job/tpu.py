@@ -28,37 +28,42 @@ class Tpu(Section):
     type: str = "v5litepod-1"
     """The accelerator type, as Google names it."""
     zones: list[str] = []
-    """Zones to try in turn. By default, one that offers the type."""
+    """The zones to try, in turn. By default, one that offers the type."""
     spot: bool = False
-    """Rent spot capacity: cheaper, and it can vanish."""
+    """Rent spot capacity, which is cheaper, and which Google can take back at any time."""
     preemptible: bool = False
-    """The older form of spot, which ends after 24 hours."""
+    """Rent the older form of spot capacity, which ends after 24 hours."""
     fall_back: bool = False
-    """Rent on demand when no zone has spot capacity, or when spot nodes keep vanishing."""
+    """Rent on demand when no zone has spot capacity, or when spot nodes keep being preempted."""
     queued: bool = False
     """Wait in Google's queue for capacity, as a queued resource."""
     wait_minutes: float | None = Field(default=None, ge=0, le=7 * 24 * 60)
-    """How long to look for capacity. By default 60, but a first node that waits in no queue gets one try a zone."""
+    """How long to look for capacity. If this is not set, a run's first node gets one try in each zone, unless it is
+    queued, Flex-start or reserved. By default, 60."""
     stall_minutes: PositiveFloat | None = None
-    """Replace a node that takes no step for this long. By default 10; for a script, 60 with no output."""
+    """Replace a node that takes no training step, or whose script prints nothing, for this long. By default, 10 for a
+    model and 60 for a script."""
     lease_seconds: float = Field(default=240, ge=10, le=240)
     """How long the node may outlive a pipeline that was killed."""
     runtime: str | None = None
-    """The runtime version; on Compute Engine, an image or its family. By default, the type's framework-free image."""
+    """The runtime version or, on Compute Engine, an image or its family. By default, the type's image with no
+    framework."""
     node: str | None = None
-    """Train on this node, which the Pulumi stack declares or `tpu create` rented."""
+    """Train on an existing node, which the stack declares or `tpuline tpu create` rented."""
     after: After = "delete"
-    """What becomes of that node when training ends. One from `tpu create` is kept, unless this is given."""
+    """What happens to that node when training ends. A node from `tpuline tpu create` is kept, unless you set this
+    key."""
     idle_minutes: IdleMinutes = 0
-    """Keep a rented node so long after a run, for the job's next run and for `tpu ssh`. It bills meanwhile."""
+    """Keep a rented node for this long after a run, for the job's next run and for `tpuline tpu ssh`. It bills during
+    that time."""
     api: Api | None = None
-    """Rent through the TPU API or through Compute Engine. By default the first, where it has the type."""
+    """Whether to rent through the TPU API or through Compute Engine. By default, the TPU API if it has the type."""
     flex: bool = False
-    """Flex-start: wait for capacity at a lower price, and keep it for up to seven days."""
+    """Use Flex-start: wait for capacity at a lower price, and keep it for up to seven days."""
     reservation: Reservation | None = None
-    """Rent from this reservation: NAME, or projects/OWNER/reservations/NAME for a shared one."""
+    """The reservation to rent from: `NAME`, or `projects/OWNER/reservations/NAME` for a shared one."""
     disk_gb: DiskSize | None = None
-    """On Compute Engine, the size of the disk: 200 by default."""
+    """The size of the disk, on Compute Engine. By default, 200."""
 
     @model_validator(mode="after")
     def _one_tier(self) -> Self:
@@ -87,27 +92,29 @@ class Machine(Section):
     type: str
     """A Compute Engine machine type, with GPUs or without."""
     zones: list[str] = []
-    """Zones to try in turn. By default, us-central1-a."""
+    """The zones to try, in turn. By default, `us-central1-a`."""
     spot: bool = False
-    """Rent spot capacity: cheaper, and it can vanish."""
+    """Rent spot capacity, which is cheaper, and which Google can take back at any time."""
     fall_back: bool = False
-    """Rent on demand when no zone has spot capacity, or when spot machines keep vanishing."""
+    """Rent on demand when no zone has spot capacity, or when spot machines keep being preempted."""
     flex: bool = False
-    """Flex-start, for GPUs: wait for capacity at a lower price, and keep it for up to seven days."""
+    """Use Flex-start, for GPUs: wait for capacity at a lower price, and keep it for up to seven days."""
     reservation: Reservation | None = None
-    """Rent from this reservation: NAME, or projects/OWNER/reservations/NAME for a shared one."""
+    """The reservation to rent from: `NAME`, or `projects/OWNER/reservations/NAME` for a shared one."""
     wait_minutes: float | None = Field(default=None, ge=0, le=7 * 24 * 60)
-    """How long to look for capacity, as for a TPU."""
+    """How long to look for capacity, as `tpu.wait_minutes` does. By default, 60."""
     stall_minutes: PositiveFloat | None = None
-    """Replace a machine that takes no step for this long. By default 10; for a script, 60 with no output."""
+    """Replace a machine that takes no training step, or whose script prints nothing, for this long. By default, 10 for
+    a model and 60 for a script."""
     lease_seconds: float = Field(default=240, ge=10, le=240)
     """How long the machine may outlive a pipeline that was killed."""
     idle_minutes: IdleMinutes = 0
-    """Keep the machine so long after a run, for the job's next run and for `tpu ssh`. It bills meanwhile."""
+    """Keep a rented machine for this long after a run, for the job's next run and for `tpuline tpu ssh`. It bills
+    during that time."""
     runtime: str | None = None
-    """An image or its family. By default Ubuntu, with NVIDIA's driver where there is a GPU."""
+    """An image or its family. By default, Ubuntu, with NVIDIA's driver where there is a GPU."""
     disk_gb: DiskSize | None = None
-    """The size of the disk: 200 by default."""
+    """The size of the disk. By default, 200."""
 
     @model_validator(mode="after")
     def _one_tier(self) -> Self:
@@ -124,8 +131,9 @@ class Budget(Section):
     usd: PositiveFloat = 100
     """The most dollars that a run may spend on nodes, over all its attempts."""
     monthly_usd: PositiveFloat | None = None
-    """Refuse a run that could take this job's nodes past so many dollars in a calendar month."""
+    """Refuse a run that could take this job's nodes past this many dollars in a calendar month."""
     hourly_usd: PositiveFloat | None = None
-    """Your price for an hour of the whole node, in place of the list price or where none is known."""
+    """Your price for an hour of the whole node, on demand. A type with no known price needs it. By default, the list
+    price."""
     spot_hourly_usd: PositiveFloat | None = None
-    """The same for a spot or preemptible node, whose list price the key above leaves alone."""
+    """Your price for an hour of the whole node, as spot or preemptible. By default, the list price."""

@@ -49,21 +49,22 @@ TUNING = {
 
 class Model(Section):
     recipe: str | None = None
-    """A built-in model: simple_rnn, forecaster, mlp, tabular, char_lstm, transformer, cnn or dcgan."""
+    """A built-in model: `simple_rnn`, `forecaster`, `mlp`, `tabular`, `char_lstm`, `transformer`, `cnn` or `dcgan`."""
     build: str | None = None
-    """FILE.py:FUNCTION, which returns a compiled Keras model."""
+    """Your own function, as `FILE.py:FUNCTION`. It returns a compiled Keras model."""
     pretrained: str | None = Field(None, min_length=1)
-    """A model to fine-tune: hf://OWNER/NAME, perhaps with @REVISION, or a folder, here or in gs://."""
+    """A model to fine-tune: `hf://OWNER/NAME`, `hf://OWNER/NAME@REVISION`, a local folder or a `gs://` folder."""
     lora: int | None = Field(None, ge=1, le=1024)
-    """Train only low-rank adapters, of this rank. By default, all of a pretrained model's weights train."""
+    """Train only low-rank adapters of this rank. By default, all weights train."""
     freeze: bool = False
-    """Train only the new head, or a language model's last block."""
+    """Train only a pretrained model's new head, or a language model's last block."""
     inputs: Literal["named"] | None = None
-    """With `named`, the function's model takes a dict by column, with categories and ids as indices."""
+    """With `named`, your own model takes a dict by column, with categories and ids as indices. By default, one
+    tensor."""
     options: dict[str, JsonValue] = {}
-    """Keyword arguments for the recipe or the function."""
+    """Keyword arguments for the recipe, your function or the pretrained model."""
     requirements: str | None = None
-    """A pip requirements file, for what the model's code imports."""
+    """A pip requirements file that lists what your model's code imports."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -99,41 +100,46 @@ class Model(Section):
 
 class Train(Section):
     epochs: PositiveInt | None = None
-    """Passes over the training data."""
+    """How many passes to make over the training data. By default, the recipe's own number, or 10 for your own model."""
     steps: PositiveInt | None = None
-    """Batches to train on, in place of epochs."""
+    """How many batches to train on. If both are given, this wins over `epochs`."""
     batch_size: PositiveInt | None = None
-    """Examples in a step, over all replicas together."""
+    """How many examples a step takes, over all replicas together. By default, the recipe's own number, or 32 for your
+    own model."""
     seed: int = Field(default=0, ge=0, lt=2**31)
-    """Fixes the first weights, the order of examples and dropout."""
+    """The seed of the first weights, the order of examples and dropout."""
     learning_rate: PositiveFloat | None = None
-    """Replaces the model's own rate."""
+    """The learning rate. By default, the model's own."""
     precision: Literal["float32", "bfloat16", "highest"] = "float32"
-    """The type of the arithmetic. Weights stay in float32. A TPU multiplies matrices in float32 only at `highest`."""
+    """The type of the arithmetic. Weights stay in float32. A TPU multiplies matrices in full float32 only at
+    `highest`."""
     engine: Literal["tensorflow", "jax"] | None = None
-    """What runs the steps. By default TensorFlow, and JAX where the job needs it."""
+    """The framework that runs the training steps. By default, `tensorflow`, or `jax` where the job needs it."""
     shard: Literal["auto", "none", "weights"] | None = None
-    """JAX: split the weights and the optimizer's state over all devices. `auto` does so if they would not fit."""
+    """Whether JAX splits the weights and the optimizer's state over all devices. `auto` does so only if they would not
+    fit otherwise. By default, `auto`."""
     accumulate: PositiveInt = 1
-    """Take each batch in so many parts, to save memory. `batch_size` stays that of the whole step."""
+    """Split each batch into this many parts, to save memory. `batch_size` still counts the whole step."""
     remat: bool = False
-    """JAX: compute each layer again for its gradient, and keep only its inputs."""
+    """On JAX, save memory by keeping only each layer's inputs and computing the layer again for its gradient."""
     checkpoint_steps: PositiveInt | None = None
-    """Take a checkpoint every so many steps, and not by time."""
+    """Take a checkpoint after this many steps, instead of by time."""
     checkpoint_seconds: PositiveFloat = 300
-    """The time between checkpoints."""
+    """How many seconds pass between checkpoints."""
     validate_every: PositiveInt | None = None
-    """Steps between validations. By default, an epoch's."""
+    """How many steps pass between validations. By default, one epoch."""
     early_stopping: PositiveInt | None = None
-    """Stop after so many validations with no better loss."""
+    """Stop after this many validations in a row with no better loss. By default, off."""
     augment: Augment | None = None
     """Random changes to training images."""
     class_weight: ClassWeight | None = None
-    """With `balanced`, every class counts alike in the loss, however rare. Or a weight for each class that is named."""
+    """With `balanced`, every class counts the same in the loss, however rare it is. You can also give weights by class,
+    such as `{fraud: 10}`."""
     refit: bool | None = None
-    """Go on to learn from a forecast's held-out rows, which are its newest. By default, `forecaster` does."""
+    """After training, also learn from a forecast's held-out rows, which are its newest. By default, `true` for the
+    recipe `forecaster`."""
     start_from: Literal["current"] | PositiveInt | None = None
-    """Begin with a version's weights, scaling and vocabularies: `current`, or a version's number."""
+    """Begin with the weights, scaling and vocabularies of a stored version: `current`, or a version's number."""
 
     @field_validator("start_from", mode="before")
     @classmethod

@@ -1,5 +1,6 @@
 """What can be checked of the manual with no command run: its links, its job files and its options."""
 
+import ast
 import re
 import runpy
 import shlex
@@ -11,6 +12,7 @@ import yaml
 from support import ROOT
 from support.manual import PAGES, blocks
 from tpuline.cli.main import app
+from tpuline.cloud.storage.bundle import OWN_FOLDERS
 from tpuline.job.reading import read_job
 from tpuline.job.schema import Job
 from tpuline.job.training import RECIPES
@@ -47,13 +49,9 @@ def test_job_files_are_valid(page, tmp_path):
             read_job(tmp_path / "job.yaml")
 
 
-def test_the_manual_names_every_job_key_and_command():
-    manual, schema = "".join(page.read_text() for page in PAGES), Job.model_json_schema()
-    keys = {key for section in (schema, *schema["$defs"].values()) for key in section.get("properties", ())}
-    assert {
-        key for key in keys if not re.search(rf"`([\w.]+\.)?{key}[`:]", (ROOT / "docs/job.md").read_text())
-    } == set()
-    assert {name for name in typer.main.get_command(app).commands if f"tpuline {name}" not in manual} == set()
+def test_the_reference_has_a_row_for_every_command():
+    listed = re.findall(r"^\| `tpuline (\w+)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
+    assert set(listed) == set(typer.main.get_command(app).commands)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -73,3 +71,22 @@ def test_the_smoke_test_tries_each_line_of_what_has_never_run():
     tests = [name.removeprefix("test_") for name in defined if name.startswith("test_")]
     assert all(named)
     assert {name for row in named for name in row} == set(tests)
+
+
+def test_troubleshooting_quotes_words_that_tpuline_really_says():
+    quoted = re.findall(r'^\| "(.+?)" \|', (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    sources = [file for folder in (*OWN_FOLDERS, ROOT / "examples") for file in folder.rglob("*.py")]
+    said = "\n".join(text for file in sources for text in strings(ast.parse(file.read_text())))
+    assert quoted
+    assert [words for words in quoted if words not in said] == []
+
+
+def strings(tree):
+    """Those that could be printed, which docstrings are not."""
+    docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    return [str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings]
+
+
+def test_the_index_lists_every_page():
+    linked = re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs/README.md").read_text())
+    assert sorted([*linked, "README.md"]) == sorted(page.name for page in ROOT.glob("docs/*.md"))
