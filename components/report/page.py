@@ -96,7 +96,7 @@ def _band(band: Band) -> charts.Chart | None:
 def _calibration(assessment: Assessment) -> dict[str, charts.Chart | None]:
     curves = defaultdict[str, list[charts.Point]](list)
     for each in assessment.calibration:
-        curves[f"{each.target}: {each.of or 'the answer'}"].append((each.probability, each.observed))
+        curves[f"{each.target}: {each.of or 'the predicted class'}"].append((each.probability, each.observed))
     return {title: charts.chart({"observed": points, "ideal": [(0, 0), (1, 1)]}) for title, points in curves.items()}
 
 
