@@ -11,4 +11,4 @@ from tpuline.job.documents.record import Record
 def test_the_cost_of_a_spot_node_is_called_a_ceiling(spot):
     rental = Rental(node="n", zone="us-east5-a", type="v6e-1", spot=spot, requested=moment(0), released=moment(60))
     record = Record(run="r", name="job", plan="p", receipt=Receipt(nodes=[rental]))
-    assert ("counted at a ceiling" in render_report(local_bucket(), record)) == spot
+    assert ("is an upper bound" in render_report(local_bucket(), record)) == spot
