@@ -1,16 +1,19 @@
 """Small packages made on the spot, so that a test of requirements depends on nobody's releases."""
 
 import io
+import os
 import re
 import zipfile
 from base64 import b64encode
 from contextlib import contextmanager
 from importlib.metadata import distribution
+from unittest.mock import patch
 
 from tpuline.cloud.emulator.loopback import QuietHandler, serving
 
 ONLY_WHEELS = "--no-index\n--find-links wheels\n"
 """Strangers publish under any name, so a made-up one is taken with these lines, or by its file's path."""
+INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 
 
 def wheel(name, version="1.0", requires=(), extras=(), padding=0):
@@ -49,13 +52,22 @@ def _packed(name, version, tag, files):
 
 
 @contextmanager
+def without_mirrors():
+    """To uv, an index in the environment comes before the one that a requirements file names."""
+    with patch.dict(os.environ):
+        for name in INDEX_VARIABLES:
+            os.environ.pop(name, None)
+        yield
+
+
+@contextmanager
 def serve_index(wheels, refused):
     """Yields a requirements line that names a package index on loopback, and the paths that it was asked for.
 
     `refused` has a status for the start of a path: /simple/NAME/ is a package's page, and /wheels/NAME its file.
     """
     asked = []
-    with serving(_index(wheels, refused, asked)) as endpoint:
+    with serving(_index(wheels, refused, asked)) as endpoint, without_mirrors():
         yield f"--index-url {endpoint}/simple\n", asked
 
 
