@@ -12,7 +12,8 @@ from packaging.requirements import Requirement
 from support import ROOT, tpuline
 from tpuline.components.bootstrap import requirements
 from tpuline.job.documents.record import STEPS
-from tpuline.trainer.packages.resolve import NODE, node_pins, parse_pins
+from tpuline.trainer.packages.pins import parse_pins
+from tpuline.trainer.packages.resolve import NODE, node_pins
 
 PINS = ROOT / "requirements"
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

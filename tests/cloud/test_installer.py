@@ -19,7 +19,7 @@ from tpuline.components.declare import FIRST_PINS
 from tpuline.infra.endpoints import START
 from tpuline.job import layout
 from tpuline.pipelines.graph import compiled
-from tpuline.trainer.packages.resolve import parse_pins
+from tpuline.trainer.packages.pins import parse_pins
 
 pytestmark = pytest.mark.slow
 

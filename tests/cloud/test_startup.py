@@ -26,7 +26,8 @@ from tpuline.data.dataset import convert
 from tpuline.job import layout
 from tpuline.job import tpu as sections
 from tpuline.job.data import Data
-from tpuline.trainer.packages.resolve import node_pins, parse_pins, pin_lines
+from tpuline.trainer.packages.pins import parse_pins, pin_lines
+from tpuline.trainer.packages.resolve import node_pins
 
 pytestmark = pytest.mark.slow  # The script drives curl.
 

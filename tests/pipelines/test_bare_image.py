@@ -16,7 +16,7 @@ from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job.documents.record import STEPS
 from tpuline.pipelines.plan import make_plan
 from tpuline.pipelines.submit import find_record
-from tpuline.trainer.packages.resolve import parse_pins
+from tpuline.trainer.packages.pins import parse_pins
 
 IMPORT = re.compile(r"^\s*(?:import (\w+)[\w.]*(?: as \w+)?$|from (\w+)[\w.]* import )", re.MULTILINE)
 PRETRAINED = {"huggingface_hub", "safetensors", "tokenizers"}

@@ -4,7 +4,6 @@ An index is asked for libtpu only where that is installed. Elsewhere it stays un
 framework's dependency.
 """
 
-import re
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -22,9 +21,8 @@ from tpuline.job.documents.plan import Plan
 from tpuline.job.errors import BadInput
 from tpuline.job.script import Lock
 from tpuline.trainer.cache import cached_code
+from tpuline.trainer.packages.pins import Pins, names_only_packages, parse_pins, pin_lines, requirements_in
 from tpuline.trainer.packages.uv import UvFailed, uv
-
-Pins = dict[str, str]
 
 NODE = ("--python-version", "3.11", "--python-platform", "x86_64-manylinux_2_35")
 NODE_PINS = {"tensorflow": "tpu-vm.txt", "jax": "jax-vm.txt"}
@@ -45,11 +43,6 @@ TPU_EXTRAS = {"torch-xla": "torch-xla[tpu]", "jax": "jax[tpu]"}
 """What brings the TPU's library to a framework that was named without it."""
 GPU_EXTRAS = {"tensorflow": "tensorflow[and-cuda]", "jax": "jax[cuda12]"}
 """The same for CUDA's libraries. PyTorch brings its own."""
-WITH_TPU_EXTRA = re.compile(rf"^({'|'.join(TPU_EXTRAS)})\[[^\]]*\btpu\b", re.MULTILINE)
-NAMES_LIBTPU = re.compile(rb"^\s*libtpu\b", re.MULTILINE | re.IGNORECASE)
-"""As `pip freeze` does, which drops the extra that brought it."""
-MAY_NAME_A_FILE = re.compile(rb"^\W*[-.]|/|\.(whl|zip|gz)\b|\x00", re.MULTILINE)
-COMMENT_OR_INDEX = re.compile(rb"(^|\s)#.*|^(-[fi]|--find-links|--(extra-)?index-url)[= ]+https?://\S+", re.MULTILINE)
 
 
 def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
@@ -70,8 +63,11 @@ def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
 
 def basis(code: Path, name: str) -> str:
     """What a requirements file's packages depend on: all the code only where the file may point into it."""
-    text = (code / name).read_bytes()
-    return code.name if MAY_NAME_A_FILE.search(COMMENT_OR_INDEX.sub(b"", text)) else digest(text)
+    return digest((code / name).read_bytes()) if names_only_packages(_text(code / name)) else code.name
+
+
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8-sig", errors="replace")
 
 
 def node_pins(engine: str = "tensorflow", device: str = "TPU") -> Pins:
@@ -112,8 +108,11 @@ class RequirementsFile:
 
     def _for_tpu(self, problem: str) -> Lock:
         resolved = self._resolve(problem)
-        pins, own_libtpu = parse_pins(resolved), NAMES_LIBTPU.search((self.code / self.name).read_bytes())
-        if TPU_BUILD not in pins and (own_libtpu or WITH_TPU_EXTRA.search(resolved)):
+        pins, asked = parse_pins(resolved), requirements_in(_text(self.code / self.name))
+        # `pip freeze` names libtpu itself, and drops the extra that brought it.
+        own_libtpu = any(canonicalize_name(each.name) in LIBTPU for each in asked)
+        with_extra = any(each.name in TPU_EXTRAS and "tpu" in each.extras for each in requirements_in(resolved))
+        if TPU_BUILD not in pins and (own_libtpu or with_extra):
             # JAX or PyTorch/XLA drives the TPU, and any TensorFlow only reads data.
             return Lock(file=self.name, pins=pins)
         self._refuse_rivals(pins)
@@ -188,12 +187,3 @@ def resolve(
         limits = pin_lines(constraints or {})
         uv(code, "pip", "compile", f"./{name}", extra, *options, constraints=limits, excludes=left_out)
         return pinned.read_text(encoding="utf-8")
-
-
-def parse_pins(text: str) -> Pins:
-    found = re.findall(r"^([\w.-]+)(?:\[[^\]]*\])?==(\S+)", text, re.MULTILINE)
-    return {canonicalize_name(name): version for name, version in found}
-
-
-def pin_lines(pins: Pins) -> list[str]:
-    return [f"{name}=={version}" for name, version in pins.items()]

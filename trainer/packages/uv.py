@@ -67,7 +67,7 @@ def uv(folder: Path, *arguments: str | Path, **lists: Iterable[str]) -> None:
                 command, cwd=folder, env=variables, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
             )
         except GoogleAuthError as error:
-            raise TpulineError(f"The package index asks who you are. {not_signed_in(error)}") from None
+            raise TpulineError(f"The package index needs your Google account. {not_signed_in(error)}") from None
         except subprocess.TimeoutExpired:
             raise UvFailed(f"uv did not finish in {TIMEOUT_SECONDS // 60} minutes.") from None
     if done.returncode:

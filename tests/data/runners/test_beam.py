@@ -17,7 +17,7 @@ from tpuline.data import dataset
 from tpuline.data.runners import dataflow
 from tpuline.job.data import Data
 from tpuline.job.errors import BadInput
-from tpuline.trainer.packages.resolve import parse_pins
+from tpuline.trainer.packages.pins import parse_pins
 
 
 def assert_same(local, beam):

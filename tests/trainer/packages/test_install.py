@@ -1,7 +1,6 @@
 import importlib.metadata
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -23,18 +22,16 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
-def test_a_script_has_its_requirements_and_no_more_and_borrows_those_installed_here(tmp_path):
+def test_a_script_has_its_requirements_and_no_more_in_the_versions_installed_here(tmp_path):
     source = """
-import importlib.util, os, mine, pygments
-print(mine.VERSION, importlib.util.find_spec("pydantic"), os.path.realpath(pygments.__file__))
+import importlib.util, mine, pygments
+print(mine.VERSION, importlib.util.find_spec("pydantic"), pygments.__version__)
 """
     files = wheel("mine") | {"r.txt": f"{MINE}\npygments", "main.py": source}
     with running_node(tmp_path) as node:
-        node.assign_script("python main.py && head -2 $(command -v pygmentize)", files, requirements="r.txt")
+        node.assign_script("python main.py && command -v pygmentize", files, requirements="r.txt")
         assert node.wait_for().phase == "finished", node.log()
-    installed = Path(importlib.metadata.distribution("pygments").locate_file("pygments/__init__.py")).resolve()
-    assert f"1.0 None {installed}\n" in node.log()
-    assert str(tmp_path / "cache") in node.log()
+    assert f"1.0 None {importlib.metadata.version('pygments')}\n{tmp_path / 'cache'}" in node.log()
 
 
 def test_a_node_installs_the_versions_that_were_checked_though_newer_ones_exist(tmp_path):

@@ -1,6 +1,8 @@
 """Requirements, resolved by the real uv."""
 
+import os
 import socket
+import subprocess
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -9,7 +11,8 @@ import pytest
 
 from support import is_marked
 from support.node import store_plan
-from support.wheels import ONLY_WHEELS, serve_index, wheel
+from support.runs import write_files
+from support.wheels import ONLY_WHEELS, serve_index, wheel, without_mirrors
 from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.check.step import check_requirements
 from tpuline.job.errors import BadInput, TpulineError
@@ -174,7 +177,7 @@ def test_a_file_saved_on_windows_resolves_like_a_clean_one(check, encoding):
 
 def test_an_index_that_cannot_be_reached_is_not_the_users_fault(check, monkeypatch):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
-    with socket.socket() as silent:
+    with socket.socket() as silent, without_mirrors():
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(TpulineError, match="none could be reached") as raised:
             check(f"--index-url http://127.0.0.1:{silent.getsockname()[1]}\nmine")
@@ -201,6 +204,34 @@ def test_a_later_run_keeps_the_versions_of_the_first(check, empty_caches):
         files |= wheel("mine", "2.0")
         assert check(f"{index}mine").pins == first.pins == {"mine": "1.0"}
         assert check(f"{index}mine>=1").pins == {"mine": "2.0"}
+
+
+def test_a_made_up_package_is_never_sought_in_the_developers_mirror(check, empty_caches):
+    with serve_index(wheel("mine", "4.0"), {}) as (mirror, asked):
+        os.environ["UV_DEFAULT_INDEX"] = mirror.split()[1]  # Until that index closes.
+        with serve_index(wheel("mine"), {}) as (index, _):
+            assert check(f"{index}mine").pins == {"mine": "1.0"}
+    assert asked == []
+
+
+@pytest.mark.slow  # It drives git.
+def test_a_package_from_git_is_installed_at_the_commit_that_was_checked(check, tmp_path, monkeypatch):
+    project = '[project]\nname = "mine"\nversion = "1.0"\n[build-system]\nrequires = ["uv_build"]\n'
+    git = ["git", "-C", tmp_path / "mine", "-c", "user.name=Ada", "-c", "user.email=ada@example.com"]
+
+    def commit(source):
+        files = {"pyproject.toml": project + 'build-backend = "uv_build"', "src/mine/__init__.py": source}
+        write_files(tmp_path / "mine", files)
+        for command in "init", "add .", "commit --message=Edit":
+            subprocess.run([*git, *command.split()], check=True, capture_output=True)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    commit("checked")
+    lock = check(f"{ONLY_WHEELS}mine @ git+{(tmp_path / 'mine').as_uri()}")
+    commit("later")
+    for environment in node_environment, stand_in_environment:
+        [module] = environment(tmp_path / "job", lock).glob("lib/*/*/mine/__init__.py")
+        assert module.read_text() == "checked"
 
 
 def test_a_name_that_the_index_does_not_know_is_still_the_files_fault(check, empty_caches):
