@@ -1,17 +1,12 @@
 """A Pulumi project of the user's own, which depends on the tpuline that is installed."""
 
-import base64
-import hashlib
-import io
 import json
 import re
-import stat
-import zipfile
 from importlib.metadata import Distribution, distribution
 from pathlib import Path
 from string import Template
 
-from tpuline.cloud.storage import bundle
+from tpuline.cloud.storage.wheels import write_wheel
 from tpuline.job.errors import BadInput
 from tpuline.job.layout import slug
 
@@ -20,6 +15,7 @@ PROGRAM = "from tpuline.infra.stack import declare\n\ndeclare()\n"
 SCHEDULE = 'schedule: {cron: "0 3 * * 1", timezone: UTC}\n'
 NAME_REPOSITORY = "pulumi config set --path tpuline:github.repository OWNER/REPOSITORY\n"
 JOB = Path("jobs/temperature/job.yaml")
+METADATA_FILES = ("METADATA", "entry_points.txt", "licenses/LICENSE")
 REPOSITORY = r"^[A-Za-z0-9_-]{1,39}/[A-Za-z0-9._-]{1,100}$"
 
 
@@ -48,34 +44,12 @@ def requirement(installed: Distribution, folder: Path) -> str:
     """Never the bare name, which on an index is not this project's. What came from a disk goes into the folder."""
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     if not (url := origin.get("url", "")).startswith("https://"):
-        return f"./{_write_wheel(installed, folder / 'wheels').relative_to(folder).as_posix()}[cloud]"
+        metadata = {name: text for name in METADATA_FILES if (text := installed.read_text(name))}
+        (wheels := folder / "wheels").mkdir()
+        return f"./wheels/{write_wheel(wheels, installed.version, metadata, 'examples').name}[cloud]"
     if vcs := origin.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     hashes = origin.get("archive_info", {}).get("hashes", {})
     fragment = {"sha256": hashes.get("sha256"), "subdirectory": origin.get("subdirectory")}
     options = "&".join(f"{key}={value}" for key, value in fragment.items() if value)
     return f"tpuline[cloud] @ {url}{'#' if options else ''}{options}"
-
-
-def _write_wheel(installed: Distribution, folder: Path) -> Path:
-    """From the installed files, since the wheel or the checkout that they came from may be gone."""
-    info = f"tpuline-{installed.version}.dist-info"
-    kept = ("METADATA", "entry_points.txt", "licenses/LICENSE")
-    texts = {f"{info}/{name}": installed.read_text(name) for name in kept}
-    texts[f"{info}/WHEEL"] = "Wheel-Version: 1.0\nGenerator: tpuline\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    files = {name: (text.encode(), 0o644) for name, text in texts.items() if text} | {"tpuline/py.typed": (b"", 0o644)}
-    with zipfile.ZipFile(io.BytesIO(bundle.pack_tpuline("examples"))) as archive:
-        files |= {each.filename: (archive.read(each), each.external_attr >> 16) for each in archive.infolist()}
-    record = "".join(f"{name},sha256={_hash(data)},{len(data)}\n" for name, (data, _) in files.items())
-    files[f"{info}/RECORD"] = (f"{record}{info}/RECORD,,\n".encode(), 0o644)
-    folder.mkdir()
-    with zipfile.ZipFile(wheel := folder / f"tpuline-{installed.version}-py3-none-any.whl", "w") as archive:
-        for name, (data, mode) in files.items():
-            member = zipfile.ZipInfo(name)
-            member.external_attr = (stat.S_IFREG | mode) << 16
-            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
-    return wheel
-
-
-def _hash(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")

@@ -1,16 +1,14 @@
 """Dataflow's options, filled from a stack's deployment."""
 
-import io
 import os
 import uuid
-import zipfile
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from tpuline.cloud.nodes import dataflow_prefix
-from tpuline.cloud.storage.bundle import PACKAGE, pack_tpuline
+from tpuline.cloud.storage.bundle import PACKAGE
 from tpuline.data.conversion import Conversion
 from tpuline.job.documents.deployment import Deployment
 from tpuline.job.errors import BadInput
@@ -63,13 +61,7 @@ def _requirements(folder: Path) -> Path:
 
 
 def _wheel(folder: Path) -> Path:
-    """This tpuline, for the workers."""
-    packed = io.BytesIO(pack_tpuline())
-    with zipfile.ZipFile(packed, "a") as wheel:
-        wheel.writestr("tpuline-0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tpuline\nVersion: 0\n")
-        wheel.writestr("tpuline-0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        names = [*wheel.namelist(), "tpuline-0.dist-info/RECORD"]
-        wheel.writestr(names[-1], "".join(f"{name},,\n" for name in names))
-    file = folder / "tpuline-0-py3-none-any.whl"
-    file.write_bytes(packed.getvalue())
-    return file
+    """This tpuline, with no dependencies, for the workers. They import this file, and need not have `wheel`."""
+    from tpuline.cloud.storage.wheels import write_wheel
+
+    return write_wheel(folder, "0", {"METADATA": "Metadata-Version: 2.1\nName: tpuline\nVersion: 0\n"})

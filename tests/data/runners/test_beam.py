@@ -86,6 +86,7 @@ def test_dataflows_options_come_from_the_stack_and_beam_accepts_them(deployment,
     ]
     subprocess.run([*install, "--target", tmp_path / "worker", *given["extra_packages"]], check=True)
     assert (tmp_path / "worker/tpuline/data/runners/beam.py").exists()
+    assert "runners/beam.py,sha256=" in (tmp_path / "worker/tpuline-0.dist-info/RECORD").read_text()
 
 
 def test_dataflow_is_not_sent_to_files_that_it_cannot_reach(deployment, written, tmp_path):
