@@ -3,7 +3,6 @@
 import glob
 import gzip
 import io
-import math
 import os
 import re
 import shutil
@@ -13,8 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cache, partial
-from itertools import count
+from functools import cache
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -22,12 +20,11 @@ from urllib.parse import unquote, urlsplit
 
 import google_crc32c
 
-from tpuline.cloud.clock import Clock
 from tpuline.cloud.storage.bucket import Bucket, Entry
 from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job.addresses import with_secrets, without_secrets
 from tpuline.job.data import Split
-from tpuline.job.errors import BadInput, TpulineError, suggest
+from tpuline.job.errors import BadInput, suggest
 
 BLOCK = 2**20
 WILDCARD = re.compile(r"[*?[]")
@@ -38,7 +35,6 @@ LITTER = re.compile(
 TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 PARTITIONS = re.compile(r"((^|/)[^/=]+=[^/]*)+$")
 """The end of a folder's path that names a part of a table, as in /year=2024."""
-DOWNLOAD_TRIES = 10
 
 
 class BadSource(BadInput):
@@ -46,10 +42,6 @@ class BadSource(BadInput):
 
     def __str__(self) -> str:
         return " ".join(self.args)
-
-
-class Passing(TpulineError):
-    """Trouble with a download that another try may not meet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,10 +111,9 @@ def list_files(source: str, scratch: Path, secrets: Mapping[str, str] | None = N
         return _bucket_files(source)
     shown = without_secrets(source)
     if source.startswith("https://"):
-        file, tries = scratch / uuid.uuid4().hex, count(1)
-        download = partial(_download, with_secrets(source, secrets or {}), shown, file)
-        # By count and not by time, since a large file's first try may break off after hours.
-        Clock().retry(download, lambda error: isinstance(error, Passing) and next(tries) < DOWNLOAD_TRIES, math.inf)
+        from tpuline.data.download import download
+
+        download(with_secrets(source, secrets or {}), shown, file := scratch / uuid.uuid4().hex)
         found = checksummed(PurePosixPath(unquote(urlsplit(shown).path)).name or "download", file)
         return [replace(found, origin=shown)]
     if "://" in source:
@@ -216,23 +207,3 @@ def _matches(parts: list[str], pattern: list[str]) -> bool:
     if pattern[0] == "**":
         return len(pattern) == 1 or any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts)))
     return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
-
-
-def _download(url: str, shown: str, file: Path) -> None:
-    import requests
-    from requests.exceptions import ChunkedEncodingError, SSLError
-
-    try:
-        with requests.get(url, stream=True, timeout=60) as reply, file.open("wb") as stream:
-            if not reply.ok:
-                answer = f"{shown} answered {reply.status_code} {reply.reason}."
-                if reply.status_code >= 500 or reply.status_code in (408, 429):
-                    raise Passing(f"{answer} Try again later.")
-                raise BadInput(f"{answer} Check the address.")
-            if reply.headers.get("Content-Type", "").startswith("text/html"):
-                raise BadInput(f"{shown} is a web page. Give the address of the raw file.")
-            stream.writelines(reply.iter_content(BLOCK))
-    except requests.RequestException as error:
-        broken = isinstance(error, requests.ConnectionError | requests.Timeout | ChunkedEncodingError)
-        kind = Passing if broken and not isinstance(error, SSLError) else TpulineError
-        raise kind(f"{shown} could not be downloaded ({type(error).__name__}). Check it, and retry.") from None

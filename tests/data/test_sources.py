@@ -173,7 +173,7 @@ def test_a_download_is_tried_again_after_trouble_that_may_pass(written, website,
 
 
 def test_a_download_that_keeps_failing_ends_with_the_cause(tmp_path, monkeypatch):
-    monkeypatch.setattr("tpuline.data.sources.DOWNLOAD_TRIES", 2)
+    monkeypatch.setattr("tpuline.data.download.TRIES", 2)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.socket() as deaf, pytest.raises(TpulineError, match=r"could not be downloaded \(ConnectionError\)"):
         deaf.bind(("127.0.0.1", 0))
