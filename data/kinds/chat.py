@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from tpuline.data import runners
 from tpuline.data.conversion import Conversion
-from tpuline.data.decoding import explained, open_text
+from tpuline.data.decoding import text_lines
 from tpuline.data.own_splits import SPLIT_WORDS, apart
+from tpuline.data.rows.batch import MAX_LINE
 from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
 from tpuline.data.sources import SourceFile
 from tpuline.data.splits import split_by_hash
@@ -22,7 +23,6 @@ from tpuline.job.errors import BadInput
 
 COLUMN = "conversation"
 BATCH = 2048
-MAX_LINE = 2**22
 ROLES = ("system", "developer", "user", "assistant", "tool")
 OTHER_NAMES = {"human": "user", "gpt": "assistant", "model": "assistant"}
 FORMS = 'Write {"messages": [{"role": ..., "content": ...}]} or {"prompt": ..., "completion": ...} on each line.'
@@ -86,12 +86,10 @@ def _message(given: dict[str, Any], number: int) -> dict[str, Any]:
 
 
 def _read(data: Data, file: SourceFile) -> Iterator[Lines]:
-    with file.on_disk() as path, explained(file.name, data.encoding), open_text(path, data.encoding) as stream:
-        lines = enumerate(iter(partial(stream.readline, MAX_LINE + 1), ""), 1)
+    with file.on_disk() as path:
+        lines = enumerate(text_lines(path, file.name, data.encoding, MAX_LINE + 1), 1)
         while batch := list(islice(lines, BATCH)):
             for number, line in batch:
-                if "\0" in line:
-                    raise UnicodeError
                 if len(line) > MAX_LINE or (number == 1 and line.lstrip().startswith("[")):
                     raise BadInput(
                         f"{file.name}, line {number} opens a list, or has over {MAX_LINE:,} characters. {FORMS}"

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from tpuline.data.categories import MISSING
-from tpuline.data.decoding import open_text
+from tpuline.data.decoding import text_lines
 from tpuline.data.rows.batch import MAX_BLANK_LINES, MAX_COLUMNS, MAX_LINE, distinct_names, folded
 from tpuline.data.rows.lines import GAPS, quote_strays, tabbed
 from tpuline.job.data import Data
@@ -114,16 +114,13 @@ def _first_lines(path: Path, name: str, encoding: str) -> list[str]:
     """Blank lines come on top of the sample's size."""
     lines: list[str] = []
     size = filled = 0
-    with open_text(path, encoding) as stream:
-        while filled < SAMPLE_LINES and size < MAX_LINE // 4 and (line := stream.readline(MAX_LINE)):
-            if len(line) == MAX_LINE:
-                raise BadInput(f"{name}, line {len(lines) + 1} is over the limit of {MAX_LINE >> 20} MB. Shorten it.")
-            if "\0" in line:
-                raise UnicodeError
-            lines.append(line)
-            size, filled = size + len(line), filled + (not line.isspace())
-            if len(lines) - filled > MAX_BLANK_LINES:
-                break
+    for line in text_lines(path, name, encoding, MAX_LINE):
+        if len(line) == MAX_LINE:
+            raise BadInput(f"{name}, line {len(lines) + 1} is over the limit of {MAX_LINE >> 20} MB. Shorten it.")
+        lines.append(line)
+        size, filled = size + len(line), filled + (not line.isspace())
+        if filled == SAMPLE_LINES or size >= MAX_LINE // 4 or len(lines) - filled > MAX_BLANK_LINES:
+            break
     if not filled:
         raise BadInput(f"{name} is empty, or begins with a long run of blank lines. Put the data at its top.")
     while lines[-1].isspace():

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tpuline.data.archives import ARCHIVE
-from tpuline.data.decoding import explained, first_bytes
+from tpuline.data.decoding import explained, marked_as
 from tpuline.data.rows.batch import Batch, Block, folded
 from tpuline.data.rows.cells import NO_NUMBER, tidied
 from tpuline.data.rows.dates import join_time
@@ -29,7 +29,6 @@ FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "workbook"),
 }
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-MARKS = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook"}
 UNFINISHED = re.compile(r"(^|/)_([^/=]*/|[^/.]*$|[^/]*\.json$)")
 """What Spark and Hive keep beside a table: its logs and its marks."""
 
@@ -59,10 +58,15 @@ def read_source(file: SourceFile, data: Data) -> Iterator[Block]:
 def read_file(path: Path, name: str, data: Data) -> Iterator[Block]:
     """Cells are text or numbers. A column that the job names has the job's spelling."""
     with explained(name, data.encoding):
-        named = _format(name)  # Some programs give text a workbook's name.
-        reader = MARKS.get(first_bytes(path, 4)) or (named if named and named != "workbook" else "delimited")
-        for block in import_module(f"tpuline.data.rows.{reader}").read(path, name, data):
+        for block in import_module(f"tpuline.data.rows.{_reader(path, name)}").read(path, name, data):
             yield partial(_parse, block, name, data)
+
+
+def _reader(path: Path, name: str) -> str:
+    if (marked := marked_as(path)) and marked != "gzip":
+        return marked
+    named = _format(name)  # Some programs give text a workbook's name.
+    return named if named and named != "workbook" else "delimited"
 
 
 def _parse(block: Block, name: str, data: Data, hints: Mapping[str, pa.DataType]) -> Batch:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
-from tpuline.data.decoding import open_text
+from tpuline.data.decoding import text_lines
 from tpuline.data.rows.batch import (
     BLOCK,
     MAX_BLANK_LINES,
@@ -49,20 +49,17 @@ def read(path: Path, name: str, data: Data) -> Iterator[Block]:
 def line_blocks(path: Path, name: str, encoding: str) -> Iterator[dict[int, str]]:
     """Lines by number, without the empty ones."""
     lines, size, filled = {}, 0, 0
-    with open_text(path, encoding) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE), ""), 1):
-            if len(line) == MAX_LINE:
-                raise BadInput(f"{name}, line {number} is over the limit of {MAX_LINE >> 20} MB. Write one row a line.")
-            if "\0" in line:
-                raise UnicodeError
-            if line := line.strip():
-                lines[number], filled = line, number
-                size += len(line)
-            elif number - filled > MAX_BLANK_LINES:
-                raise BadInput(f"{name}, line {filled + 1}: over {MAX_BLANK_LINES:,} blank lines follow. Remove them.")
-            if size > BLOCK:
-                yield lines
-                lines, size = {}, 0
+    for number, line in enumerate(text_lines(path, name, encoding, MAX_LINE), 1):
+        if len(line) == MAX_LINE:
+            raise BadInput(f"{name}, line {number} is over the limit of {MAX_LINE >> 20} MB. Write one row a line.")
+        if line := line.strip():
+            lines[number], filled = line, number
+            size += len(line)
+        elif number - filled > MAX_BLANK_LINES:
+            raise BadInput(f"{name}, line {filled + 1}: over {MAX_BLANK_LINES:,} blank lines follow. Remove them.")
+        if size > BLOCK:
+            yield lines
+            lines, size = {}, 0
     if lines:
         yield lines
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from tpuline.data.arrays import absent, numbers_of
-from tpuline.data.decoding import GZIP, first_bytes, open_bytes
+from tpuline.data.decoding import marked_as, open_bytes
 from tpuline.data.rows.batch import BLOCK, Batch, Block, as_cells, folded
 from tpuline.data.rows.numbered_times import are_recent
 from tpuline.job.data import Data
@@ -53,12 +53,12 @@ def read(path: Path, name: str, data: Data) -> Iterator[Block]:
 @contextmanager
 def _unpacked(path: Path) -> Iterator[Path | IO[bytes]]:
     """Parquet is read from its end, and gzip only from its start."""
-    if first_bytes(path, 3) != GZIP:
+    if marked_as(path) != "gzip":
         yield path
         return
     with open_bytes(path) as stream, TemporaryFile() as file:
         if (magic := stream.read(4)) != b"PAR1":
-            raise OSError("it is no Parquet file")
+            raise OSError("it is not a Parquet file")
         file.write(magic)
         shutil.copyfileobj(stream, file)
         yield file

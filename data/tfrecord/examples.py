@@ -14,7 +14,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from tpuline.data.arrays import bytes_of, offsets_of
-from tpuline.data.decoding import GZIP, explained, first_bytes
+from tpuline.data.decoding import explained, first_bytes, marked_as
 from tpuline.data.tfrecord.records import HEADER_BYTES, header, masked
 from tpuline.job.documents.manifest import Column, Compression
 from tpuline.job.errors import BadInput
@@ -38,7 +38,7 @@ def compression(path: Path) -> Compression | None:
     if not start or record_length(start) is not None:
         return ""
     zlib = start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0
-    if not zlib and not start.startswith(GZIP):
+    if not zlib and marked_as(path) != "gzip":
         return None
     # Arrow's codec tells the two apart by itself.
     with suppress(OSError), pa.input_stream(path, "gzip") as stream:

@@ -101,6 +101,10 @@ def test_a_messy_file_gives_the_clean_result(convert, written, name):
     assert converted.manifest.skipped == 0
 
 
+def test_a_header_that_begins_like_parquet_is_a_header(convert, written):
+    assert convert(written("PAR1,PAR2\n1.5,2.5\n"), split=ALL_TRAINING).rows() == [{"PAR1": 1.5, "PAR2": 2.5}]
+
+
 REFUSED = {
     "empty.csv": ("\n", "is empty"),
     "header.csv": (HEADER, "no rows below its header"),
