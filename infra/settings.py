@@ -86,7 +86,7 @@ def read_settings() -> Settings:
         project=gcp.require("project"),
         region=gcp.require("region"),
         stack=pulumi.get_stack(),
-        # The program runs in its `main` folder, and older engines do not say where the project is.
+        # The program runs in its `main` folder, and older engines, such as 3.125, give no root directory.
         folder=next(folder for folder in (Path.cwd(), *Path.cwd().parents) if any(folder.glob("Pulumi.y*ml"))),
     )
 

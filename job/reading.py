@@ -74,7 +74,7 @@ def read_sections(file: Path, overrides: Sequence[str] = ()) -> tuple[Sections, 
 def _load(file: Path) -> tuple[Any, dict[Place, int]]:
     try:
         if file.stat().st_size > MAX_BYTES:
-            raise BadInput(f"{file} is over {MAX_BYTES // 1024} KB, so it is no job file. Name the job's YAML file.")
+            raise BadInput(f"{file} is over {MAX_BYTES // 1024} KB, too large for a job file. Name the YAML file.")
         text = file.read_bytes()
     except OSError as error:
         raise BadInput(f"{file}: {error.strerror}. Name a job file, or write one with `tpuline init`.") from None
@@ -168,8 +168,9 @@ def _parse(text: bytes | str, origin: str) -> tuple[Any, dict[Place, int]]:
             survey(value, (*place, name))
 
     try:
-        survey(yaml.compose(text, _Loader), ())
-        return yaml.load(text, _Loader), lines
+        loader = _Loader(text)
+        survey(root := loader.get_single_node(), ())
+        return root and loader.construct_document(root), lines
     except RecursionError:
         raise BadInput(f"{origin}: over {MAX_DEPTH} levels or {MAX_VALUES:,} values. Simplify it.") from None
     except yaml.MarkedYAMLError as error:

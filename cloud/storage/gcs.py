@@ -148,5 +148,7 @@ def _content_type(key: str) -> str:
 
 
 def _reason(error: exceptions.GoogleAPICallError) -> str:
-    found = re.search(r'"message": "((?:[^"\\]|\\.)*)"', error.response.text)
-    return found[1] if found else error.response.text[:500]
+    """The client's own message wraps this in the request's address. A download's error has a body of plain text."""
+    with suppress(ValueError, LookupError, TypeError):
+        return str(error.response.json()["error"]["message"])
+    return error.response.text[:500]
