@@ -15,8 +15,8 @@ from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.data import dataset
 from tpuline.data.categories import Categories, Unknown
 from tpuline.data.decoding import explained, open_text, text_blocks
+from tpuline.data.images.labels import LABEL
 from tpuline.data.kinds.chat import FORMS, conversation_of
-from tpuline.data.kinds.images import LABEL
 from tpuline.data.prediction.queries import read_queries
 from tpuline.data.prediction.trained import ColumnReader
 from tpuline.data.pretrained.template import Rejected

@@ -23,6 +23,8 @@ from tpuline.job.errors import BadInput, suggest
 from tpuline.job.problem import Problem
 from tpuline.job.spelling import Spelling
 
+LABEL = "label"
+"""The target of images whose classes come from folders or IDX files."""
 FILE_COLUMNS = ("file", "file name", "filename", "path", "image")
 
 Row = dict[str, Any]

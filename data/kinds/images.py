@@ -1,98 +1,55 @@
 """Images in class folders, with a table of labels or in IDX files: decoded, resized, split by a hash, and shuffled."""
 
 import math
-import re
-import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
-from PIL import Image
 
-from tpuline.cloud.storage.bucket import TRANSFERS
 from tpuline.data import runners
 from tpuline.data.categories import as_joined, joined_spellings
-from tpuline.data.columns import describe, measure
+from tpuline.data.columns import describe
 from tpuline.data.conversion import Conversion
-from tpuline.data.decoding import explained, open_bytes
+from tpuline.data.images import idx
+from tpuline.data.images.batch import SourceImage, Treatment, prepare_batch
 from tpuline.data.images.folders import arranged, named_as_image
-from tpuline.data.images.labels import Labels, Row, read_labels
+from tpuline.data.images.labels import LABEL, Labels, Row, read_labels
 from tpuline.data.images.pixels import (
-    MAX_PIXELS,
     BadImage,
     Levels,
-    check_bytes,
-    encoded,
     levels_for,
     measured,
-    normalised,
     usual_shape,
 )
-from tpuline.data.images.twins import SIGHTING, Twins
+from tpuline.data.images.twins import Twins
 from tpuline.data.own_splits import apart, untrained_classes
-from tpuline.data.parallel import ordered_map
-from tpuline.data.precision import with_rests
-from tpuline.data.shuffle import BatchSource, Rows, Shuffled, Tally
+from tpuline.data.shuffle import BatchSource, Shuffled, Tally
 from tpuline.data.sources import SourceFile
-from tpuline.data.splits import split_by_hash
-from tpuline.job.data import ColumnType, Data, Split, Splits
-from tpuline.job.documents.manifest import SPLITS, Manifest, Shape
+from tpuline.job.data import ColumnType
+from tpuline.job.documents.manifest import Manifest, Shape
 from tpuline.job.errors import BadInput
 from tpuline.job.problem import Problem
 from tpuline.job.spelling import Spelling
 
-LABEL = "label"
 SAMPLE = 32
 FLAT = 2 / 255
 BATCHES = 64
 """Enough to keep every core busy to the end."""
 MIN_BATCH, MAX_BATCH = 16, 512
 BATCH_BYTES = 64 * 2**20
-IDX_IMAGES = re.compile(r"images([-.])idx3(?=-ubyte(\.gz)?$)")
-
-
-@dataclass(frozen=True, slots=True)
-class SourceImage:
-    name: str
-    labels: Row
-    origin: SourceFile | bytes
-    crc32c: int
-    split: Split
-
-    def fetched(self) -> "SourceImage":
-        with suppress(BadImage):
-            return replace(self, origin=self.content())
-        return self
-
-    def content(self) -> bytes:
-        if isinstance(self.origin, bytes):
-            return self.origin
-        check_bytes(self.origin.size)
-        return self.origin.read()
-
-
-@dataclass(frozen=True)
-class Treatment:
-    """Where a reading shows that this was wrong, the images are read again."""
-
-    shape: Shape
-    levels: Levels | None
-    twins: Twins = field(default_factory=Twins)
 
 
 def convert(conversion: Conversion) -> Manifest:
     data, files, pictures = conversion.data, apart(conversion.files), []
     labels = Labels({LABEL: "category"}, {LABEL: pa.dictionary(pa.int32(), pa.string())})
-    if pairs := [] if data.labels else _idx_pairs(files):
+    if pairs := [] if data.labels else idx.find_pairs(files):
         labelled = any(labels for _, labels in pairs)
-        sample = list(islice(_unpacked(pairs[0]), 1))
+        sample = list(islice(idx.read_images(*pairs[0]), 1))
     else:
         labels = _table_of_labels(conversion, files) if data.labels else labels
         pictures = [_picture(*row) for row in (labels.rows.items() if data.labels else _by_folder(conversion, labels))]
@@ -108,9 +65,9 @@ def convert(conversion: Conversion) -> Manifest:
     def run(treatment: Treatment) -> Shuffled:
         share = MAX_BATCH if pairs else max(MIN_BATCH, len(pictures) // BATCHES)
         step = min(share, MAX_BATCH, BATCH_BYTES // math.prod(treatment.shape))
-        prepare = partial(_prepare, data, cut, treatment, targets, labels.precise)
+        prepare = partial(prepare_batch, data, cut, treatment, targets, labels.precise)
         if pairs:
-            return runners.run(conversion, BatchSource(pairs, partial(_read_idx, step), prepare, data.seed))
+            return runners.run(conversion, BatchSource(pairs, partial(idx.read_batches, step), prepare, data.seed))
         batches = [pictures[start : start + step] for start in range(0, len(pictures), step)]
         return runners.run(conversion, BatchSource(batches, _as_one, prepare, data.seed))
 
@@ -198,95 +155,7 @@ def _as_one(pictures: list[SourceImage]) -> list[list[SourceImage]]:
     return [pictures]
 
 
-def _unpacked(pair: tuple[SourceFile, Any]) -> Iterator[SourceImage]:
-    for number, (pixels, label) in enumerate(_idx_images(*pair), 1):
-        content = encoded(Image.fromarray(pixels))
-        checksum = google_crc32c.value(pixels.tobytes())
-        labels = {LABEL: label} if label else {}
-        yield SourceImage(f"{pair[0].name}, image {number}", labels, content, checksum, pair[0].split)
-
-
-def _read_idx(step: int, pair: tuple[SourceFile, Any]) -> Iterator[list[SourceImage]]:
-    pictures = _unpacked(pair)
-    return iter(lambda: list(islice(pictures, step)), [])
-
-
 def _shapes(pictures: list[SourceImage]) -> Iterator[Shape]:
     for picture in pictures:
         with suppress(BadImage):
             yield measured(picture.content())
-
-
-def _prepare(
-    data: Data,
-    cut: Splits,
-    treatment: Treatment,
-    targets: dict[str, pa.DataType],
-    precise: Sequence[str],
-    pictures: list[SourceImage],
-) -> Rows:
-    tally, images, labels, seen = Tally(), [], [], []
-    classes = [name for name, kind in targets.items() if not pa.types.is_floating(kind)]
-    # A download mostly waits, so several run ahead of the decoding.
-    remote = data.sources()[0].startswith("gs://")
-    for picture in ordered_map(SourceImage.fetched, pictures, TRANSFERS) if remote else pictures:
-        if targets and not picture.labels:
-            tally.skipped.add(1, [f"{picture.name}: it is in no class folder"], bad=False)
-            continue
-        try:
-            image = normalised(picture.content(), treatment.shape, treatment.levels)
-        except BadImage as reason:
-            # A README or a list of labels is no damaged image.
-            tally.skipped.add(1, [f"{picture.name}: {reason}"], bad=named_as_image(picture.name))
-            continue
-        if objection := treatment.twins.objection(image.pixels, given := SPLITS.index(picture.split)):
-            tally.skipped.add(1, [f"{picture.name}: {objection}"], bad=False)
-            continue
-        labels.append(picture.labels)
-        images.append(image.content)
-        label = google_crc32c.value(repr([picture.labels[name] for name in classes]).encode())
-        seen.append((image.pixels, given, picture.crc32c, 0, label))
-        tally.spans += [(*image.span, picture.name)] if image.span else []
-        if image.had[2] > treatment.shape[2] and not data.channels:
-            tally.findings.doubted.add("image")
-    tally.pictures = [sightings := np.array(seen, SIGHTING)]
-    # By content, so that copies of an image share a split, and a renamed or relabelled one stays in its own.
-    splits = split_by_hash({"image": pa.array(sightings["file"].astype(np.int64))}, cut, sightings["given"])
-    splits[:] = sightings["split"] = [*map(treatment.twins.homes.get, sightings["pixels"].tolist(), splits.tolist())]
-    columns = {"image": pa.array(images, pa.binary())}
-    columns |= {name: pa.array([row[name] for row in labels], kind) for name, kind in targets.items()}
-    tally.statistics = {name: measure(data, name, values, splits == 0) for name, values in columns.items()}
-    return Rows(with_rests(columns, precise), splits, tally)
-
-
-def _idx_pairs(files: list[SourceFile]) -> list[tuple[SourceFile, SourceFile | None]]:
-    """Each file of images, with the labels that lie beside it."""
-    found = [file for file in files if IDX_IMAGES.search(file.name)]
-    by_name = {(file.split, file.name): file for file in files} if found else {}
-    return [(file, by_name.get((file.split, IDX_IMAGES.sub(r"labels\1idx1", file.name)))) for file in found]
-
-
-def _idx_images(images: SourceFile, labels: SourceFile | None) -> Iterator[tuple[np.ndarray, str | None]]:
-    if labels is None:
-        return ((pixels, None) for pixels in _idx_items(images, 3))
-    return _idx_labelled(images, labels)
-
-
-def _idx_labelled(images: SourceFile, labels: SourceFile) -> Iterator[tuple[np.ndarray, str]]:
-    try:
-        yield from zip(_idx_items(images, 3), map(str, _idx_items(labels, 1)), strict=True)
-    except ValueError:
-        raise BadInput(f"{labels.name} does not hold one label for each image of {images.name}. Pair them.") from None
-
-
-def _idx_items(file: SourceFile, dimensions: int) -> Iterator[np.ndarray]:
-    with file.on_disk() as path, explained(file.name), open_bytes(path) as stream:
-        magic, count, *shape = struct.unpack(
-            f">{dimensions + 1}I", stream.read(4 + 4 * dimensions).ljust(4 + 4 * dimensions)
-        )
-        if magic != 0x800 + dimensions or not 0 < (size := math.prod(shape)) <= MAX_PIXELS:
-            raise OSError("it is no IDX file of bytes")
-        for _ in range(count):
-            if len(item := stream.read(size)) < size:
-                raise OSError("it ends early")
-            yield np.frombuffer(item, np.uint8).reshape(shape)

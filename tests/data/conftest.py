@@ -28,5 +28,5 @@ def small_parts(monkeypatch):
     """Lowers the sizes of blocks and shards, so that a small file takes a large one's path."""
     for name in "rows.delimited.BLOCK", "rows.jsonlines.BLOCK", "rows.parquet.BLOCK":
         monkeypatch.setattr(f"tpuline.data.{name}", 4096)
-    for name in "shuffle.SHARD_BYTES", "kinds.timeseries.SHARD_BYTES":
+    for name in "shuffle.SHARD_BYTES", "series.single.SHARD_BYTES":
         monkeypatch.setattr(f"tpuline.data.{name}", 20_000)
