@@ -1,6 +1,8 @@
 """Which texts are one category. The export does the same in TensorFlow, so the rules are patterns and tables."""
 
+import math
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
@@ -40,8 +42,10 @@ def markers_of(column: Column) -> list[str]:
     return [marker.strip().lower() for marker in (MISSING if given is None else given)]
 
 
-def sentinels_of(markers: Iterable[str]) -> list[float]:
-    return [float(marker) for marker in markers if re.fullmatch(r"-?\d+\.?\d*(e[-+]?\d+)?", marker)]
+def sentinels_of(markers: Iterable[str], *, floats: bool = True) -> list[float]:
+    """The markers that are numbers. Among `floats`, each may also have been rounded to 32 bits on its way."""
+    exact = [float(marker) for marker in markers if re.fullmatch(r"-?\d+\.?\d*(e[-+]?\d+)?", marker)]
+    return [*filter(math.isfinite, dict.fromkeys([*exact, *array("f", exact if floats else ())]))]
 
 
 def is_flag(words: Collection[str]) -> bool:

@@ -17,7 +17,8 @@ from tpuline.job.documents.manifest import Column
 from tpuline.job.errors import BadInput
 from tpuline.job.problem import Problem
 
-PLAIN = ("float", "integer", "category", "image")
+NUMBERS = ("float", "integer")
+PLAIN = (*NUMBERS, "category", "image")
 MAX_INFERRED_CATEGORIES = 1000
 MAX_NUMBERED_CLASSES = 10
 ROW_NUMBERS = {"index", "id", "unnamed: 0"}

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tpuline.data import own_splits, runners
 from tpuline.data.arrays import absent, numbers_of
-from tpuline.data.columns import describe, measure
+from tpuline.data.columns import NUMBERS, describe, measure
 from tpuline.data.conversion import Conversion, Findings
 from tpuline.data.groups import Groups, find_groups, groups_warning
 from tpuline.data.keys import Keys
@@ -28,8 +28,6 @@ from tpuline.job.data import Data, Split, Splits
 from tpuline.job.documents.manifest import SPLITS, Manifest
 from tpuline.job.errors import BadInput
 from tpuline.job.problem import Problem
-
-NUMBERS = ("float", "integer")
 
 
 @dataclass(frozen=True)

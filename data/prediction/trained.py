@@ -22,7 +22,7 @@ from tpuline.data.rows.cells import (
     tidied,
     unmarked,
 )
-from tpuline.data.rows.dates import ORDERS, read_times
+from tpuline.data.rows.dates import times_by_order
 from tpuline.data.rows.special import read_vectors, without_infinities
 from tpuline.data.rows.special_times import read_periods
 from tpuline.job.documents.manifest import Column
@@ -51,8 +51,7 @@ class ColumnReader:
     def __init__(self, column: Column, unknown: Unknown | None = None) -> None:
         self.column, self.spelling, self.unknown = column, column.spelling, unknown or Unknown()
         self.categories, self.markers = Categories(column), markers_of(column)
-        sentinels = [each for each in sentinels_of(self.markers) if abs(each) <= FLOAT32_MAX]
-        self.sentinels = set() if column.type == "time" else {*sentinels, *np.array(sentinels, np.float32).tolist()}
+        self.sentinels = [] if column.type == "time" else sentinels_of(self.markers)
 
     def __call__(self, cells: pa.Array, separator: str = "") -> Read:
         if self.column.type in ("category", "text"):
@@ -95,7 +94,7 @@ class ColumnReader:
             usual = floats_of(cells.cast(pa.float64(), safe=False))
             infinite = abs(usual) > FLOAT32_MAX
             faults["is not a number"] = infinite & ~(np.isinf(usual) & (self.column.special == "infinities"))
-            return Read(np.where(infinite | np.isin(usual, [*self.sentinels]), np.nan, usual), faults)
+            return Read(np.where(infinite | np.isin(usual, self.sentinels), np.nan, usual), faults)
         if own == "." and (
             plain := read_plainly(tidy := unmarked(cells, self.spelling.missing), Reading("float", "."))
         ):
@@ -113,7 +112,7 @@ class ColumnReader:
         if not self.spelling.decimal:
             faults["may hold a decimal mark or a thousands mark"] = two_way & (abs(usual) > abs(others))
         values = np.where(turned | foreign, others, usual)
-        values[np.isin(values, [*self.sentinels])] = np.nan
+        values[np.isin(values, self.sentinels)] = np.nan
         return Read(values, faults, two_way, foreign, np.where(two_way & likelier, others, np.nan))
 
     def _spelt_numbers(self, cells: pa.Array, *marks: str) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
@@ -148,7 +147,7 @@ class ColumnReader:
             return Read(floats_of(plain))
         coded = cells.cast(pa.string()).dictionary_encode(null_encoding="encode")
         tidy, places = self._tidy(coded.dictionary), coded.indices.to_numpy()
-        by_order = {each: read_times(tidy, each, first_year, zone) for each in {order, "", *ORDERS}}
+        by_order = times_by_order(tidy, first_year, zone)
         dated = ~np.all([*map(absent, by_order.values())], axis=0)
         values = pc.coalesce(by_order[order], by_order[""], self._other_times(only(tidy, pa.array(~dated))))
         lost = unread(tidy, values)

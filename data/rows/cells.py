@@ -114,11 +114,8 @@ def tidied(cells: pa.Array, missing: Sequence[str] | None, also: Sequence[str] =
 
 
 def _without_sentinels(values: pa.Array, missing: Sequence[str]) -> pa.Array:
-    """A marker that is a number holds in any spelling, such as -999.0, and at 32 bits too."""
-    markers = np.array(sentinels_of(missing))
-    markers = markers[abs(markers) <= FLOAT32_MAX]
-    rounded = markers.astype(np.float32) if pa.types.is_floating(values.type) else markers
-    marked = np.isin(numbers_of(values), [*markers, *rounded])
+    """A marker that is a number holds in any spelling, such as -999.0."""
+    marked = np.isin(numbers_of(values), sentinels_of(missing, floats=pa.types.is_floating(values.type)))
     return only(values, pa.array(~marked)) if marked.any() else values
 
 

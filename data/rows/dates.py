@@ -62,22 +62,13 @@ PART_NAMED = {name: part for part, names in TIME_PARTS.items() for name in names
 
 def read_times(cells: pa.Array, order: str, first_year: int = 0, zone: str = "") -> pa.Array:
     """Null where a cell is no date. With no order, also where it could be two. `zone` is for cells that name none."""
+    return _times(_parsed(cells), order, first_year, zone)
+
+
+def times_by_order(cells: pa.Array, first_year: int, zone: str) -> dict[str, pa.Array]:
+    """What `read_times` gives for each order, and for none."""
     parts = _parsed(cells)
-    days, valid = _days(parts, order, first_year)
-    hour, minute, second = (_number(parts[name]) for name in ("hour", "minute", "second"))
-    hour = np.where(_is(parts["half"], ""), hour, hour % 12 + 12 * _is(parts["half"], "p"))
-    valid &= (hour * 60 + minute <= 24 * 60) & (minute < 60) & (second <= 60)
-    valid &= (_number(parts["hours"]) < 24) & (_number(parts["minutes"]) < 60)
-    seconds = days * 86400 + (hour * 60 + minute) * 60 + second
-    zones = _zones(parts, "zone").dictionary_encode()
-    for number, name in enumerate(zones.dictionary.to_pylist()):
-        if (name or zone) and (rows := valid & (zones.indices.to_numpy() == number)).any():
-            if (shifts := offsets(name, seconds[rows], zone)) is None:
-                valid &= ~rows
-            else:
-                seconds[rows] -= shifts
-    fraction = _number(pc.utf8_rpad(pc.utf8_slice_codeunits(parts["fraction"], 0, 6), 6, "0"))
-    return pa.array(seconds * 10**6 + fraction, TIME, mask=~valid)
+    return {order: _times(parts, order, first_year, zone) for order in ("", *ORDERS)}
 
 
 def zones_named(cells: pa.Array) -> list[str]:
@@ -160,6 +151,24 @@ def _replaced(cells: pa.Array, pattern: str, replacement: str) -> pa.Array:
     """Each distinct cell is looked at once."""
     distinct = cells.dictionary_encode()
     return pc.replace_substring_regex(distinct.dictionary, pattern, replacement).take(distinct.indices)
+
+
+def _times(parts: Mapping[str, pa.Array], order: str, first_year: int, zone: str) -> pa.Array:
+    days, valid = _days(parts, order, first_year)
+    hour, minute, second = (_number(parts[name]) for name in ("hour", "minute", "second"))
+    hour = np.where(_is(parts["half"], ""), hour, hour % 12 + 12 * _is(parts["half"], "p"))
+    valid &= (hour * 60 + minute <= 24 * 60) & (minute < 60) & (second <= 60)
+    valid &= (_number(parts["hours"]) < 24) & (_number(parts["minutes"]) < 60)
+    seconds = days * 86400 + (hour * 60 + minute) * 60 + second
+    zones = _zones(parts, "zone").dictionary_encode()
+    for number, name in enumerate(zones.dictionary.to_pylist()):
+        if (name or zone) and (rows := valid & (zones.indices.to_numpy() == number)).any():
+            if (shifts := offsets(name, seconds[rows], zone)) is None:
+                valid &= ~rows
+            else:
+                seconds[rows] -= shifts
+    fraction = _number(pc.utf8_rpad(pc.utf8_slice_codeunits(parts["fraction"], 0, 6), 6, "0"))
+    return pa.array(seconds * 10**6 + fraction, TIME, mask=~valid)
 
 
 def _parsed(cells: pa.Array) -> dict[str, pa.Array]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tpuline.data.columns import ROW_NUMBERS, describe
+from tpuline.data.columns import NUMBERS, ROW_NUMBERS, describe
 from tpuline.data.conversion import Conversion
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pitfalls import several_series
@@ -16,7 +16,6 @@ from tpuline.data.series import calendar
 from tpuline.data.series.order import check_order, probed_rows
 from tpuline.data.series.panel_shards import Tally, Writer
 from tpuline.data.series.rows import (
-    NUMBERS,
     OWN_ROWS_ONLY,
     check_types,
     series_files,

@@ -11,13 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from tpuline.data.arrays import absent, numbers_of
-from tpuline.data.columns import measure
+from tpuline.data.columns import NUMBERS, measure
 from tpuline.data.conversion import Conversion, Skipped
 from tpuline.data.pitfalls import SAMPLE_ROWS, mixed_series, naming_series
 from tpuline.data.precision import with_rests
 from tpuline.data.series import calendar
 from tpuline.data.series.rows import (
-    NUMBERS,
     PROBED_TIMES,
     RECENT,
     given_rows,

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tpuline.data.arrays import absent
+from tpuline.data.columns import NUMBERS
 from tpuline.data.conversion import Conversion
 from tpuline.data.own_splits import apart
 from tpuline.data.rows.batch import Batch, Block
@@ -18,7 +19,6 @@ from tpuline.job.data import Data, Split
 from tpuline.job.documents.manifest import SPLITS
 from tpuline.job.errors import BadInput
 
-NUMBERS = ("float", "integer")
 RECENT = 14
 """A series' newest rows, whose level the summary shows."""
 PROBED_TIMES = 32

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tpuline.data.columns import counts_rows, describe
+from tpuline.data.columns import NUMBERS, counts_rows, describe
 from tpuline.data.conversion import Conversion, Findings, Skipped
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pitfalls import SAMPLE_ROWS, mixed_series, naming_series, several_series
@@ -21,7 +21,6 @@ from tpuline.data.rows.batch import Batch, Block
 from tpuline.data.rows.schema import Schema, with_schema
 from tpuline.data.series.order import check_order, probed_rows
 from tpuline.data.series.rows import (
-    NUMBERS,
     OWN_ROWS_ONLY,
     PROBED_TIMES,
     RECENT,
