@@ -58,7 +58,7 @@ def check_size(name: str, packed: int, size: int, most: int = MAX_BYTES) -> None
     if size > (limit := min(most, max(ALWAYS_UNPACKED, MAX_GROWTH * packed))):
         raise BadSource(
             f"{name} unpacks to {size >> 20:,} MB or more, and the limit for a file of its size is {limit >> 20:,} MB. "
-            "If it is sound, give its data as plain files."
+            "If the file is not damaged, give its data as plain files."
         )
 
 

@@ -56,7 +56,7 @@ class Skipped:
             raise BadInput(
                 f"{self.bad:,} of {total:,} {what} are bad, which is over the limit of {limit * 100:g}%. The first:\n"
                 + "".join(f"  {ROW.sub('it', note)}\n" for note in self.bad_notes[:5])
-                + f"Mend them, or raise data.max_bad to skip them. {advice}".rstrip()
+                + f"Fix them, or raise data.max_bad to skip them. {advice}".rstrip()
             )
 
 

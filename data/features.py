@@ -144,7 +144,7 @@ class FeatureScan:
                             "or, to train on the context alone, name its features in data.features."
                         ) from None
                     if name in named_columns(self.data):
-                        raise BadInput(f"{feature.flaw}. Mend the records, or the job's data section.") from None
+                        raise BadInput(f"{feature.flaw}. Fix the records, or the job's data section.") from None
         if split == "train" and self.data.first_target:
             labels = [record.get(self.data.first_target) for record in batch]
             self.label_changes += sum(one != other for one, other in pairwise(labels))

@@ -123,7 +123,7 @@ class Comparison:
             if len(series) >= needed:
                 found = [*filter(None, (next(changed_series(*each, self.limit, together), "") for each in series))]
                 if len(found) >= max(needed, BROKEN_SERIES * len(series)):
-                    yield found[0] + f" ({len(found):,} of {len(series):,} series do the like)" * (len(series) > 1)
+                    yield found[0] + f" ({len(found):,} of {len(series):,} series do the same)" * (len(series) > 1)
 
 
 def _lost_series(count: int, series: list[Continued], stride: int) -> Iterator[str]:

@@ -107,7 +107,7 @@ def _describe(scan: FeatureScan, source: str) -> dict[str, Any]:
     types = {name: feature.type for name, feature in usable.items()}
     flaws = [feature.flaw for feature in scan.features.values() if feature.flaw]
     if flaws and not usable.keys() - {data.first_target}:
-        raise BadInput(f"{flaws[0]}, and no other feature is left. Write it again.")
+        raise BadInput(f"{flaws[0]}, and no other feature is left. Write the records again.")
     fields = describe(data, source, types, {name: feature.statistics for name, feature in usable.items()}, total)
     for column in fields["columns"]:
         column.length, column.missing = usable[column.name].length, total - usable[column.name].present

@@ -77,7 +77,7 @@ def typed_rows(
     read = _FileReader([ColumnReader(column, unknown) for column in columns])
     for batch in parsed():
         if batch.skipped.count:
-            raise BadInput(f"{batch.skipped.notes[0]}. Mend it, or remove the row.")
+            raise BadInput(f"{batch.skipped.notes[0]}. Fix it, or remove the row.")
         _drop_empty_rows(batch)
         values = read(batch)
         beside = pa.table({name: _cells(batch, spelt) for name, spelt in kept.items()}) if keep else None
@@ -180,7 +180,7 @@ def _timed(batch: Batch, values: Values, time: str) -> np.ndarray:
     lacking = [each == "" if each.dtype == object else np.isnan(each) for each in values.values()]
     filled = ~np.all(lacking, axis=0)
     if (timeless := filled & np.isnan(values[time])).any():
-        raise BadInput(f"{batch.place(int(timeless.argmax()))}: '{time}' is missing. Mend it, or remove the row.")
+        raise BadInput(f"{batch.place(int(timeless.argmax()))}: '{time}' is missing. Fix it, or remove the row.")
     return filled
 
 

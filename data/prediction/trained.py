@@ -69,7 +69,7 @@ class ColumnReader:
     @property
     def advice(self) -> str:
         form = "2024-01-31" if self.column.type == "time" else f"1234{self.spelling.decimal or '.'}5"
-        return "Mend it, or remove the row." if self.column.length > 1 else f"Write it as in {form}, or remove the row."
+        return "Fix it, or remove the row." if self.column.length > 1 else f"Write it as in {form}, or remove the row."
 
     def text(self, text: str, count: int = 1) -> str:
         """A category as the model knows it. One that it does not know is counted, and stays as it is."""

@@ -29,7 +29,9 @@ def write_rows(rows: Iterable[Row], address: str, tell: Callable[[int], None]) -
     packed = name.lower().endswith(".gz")
     write = WRITERS.get(PurePosixPath(name.lower().removesuffix(".gz")).suffix)
     if write is None or (packed and write is _parquet) or Path(address).is_dir():
-        raise BadInput(f"--out: {address} is no file of a known format. End its name in .csv, .jsonl or .parquet.")
+        raise BadInput(
+            f"--out: {address} does not name a file of a known format. End its name in .csv, .jsonl or .parquet."
+        )
     if "://" in address and not address.startswith("gs://"):
         raise BadInput(f"--out: {address} cannot be written. Give a path, or a gs:// address.")
     written = 0

@@ -37,7 +37,9 @@ def _tokenizer(snapshot: Snapshot, conversion: Conversion) -> Tokenizer:
         conversion.bucket.download(f"{layout.pretrained(snapshot.digest)}/{name}", folder / name)
     tokenizer = Tokenizer(folder)
     if (count := tokenizer.inner.get_vocab_size()) > (rows := snapshot.config.get("vocab_size", count)):
-        raise snapshot.refusal(f"has a tokenizer of {count:,} tokens, and embeddings for {rows:,}. Give it its own.")
+        raise snapshot.refusal(
+            f"has a tokenizer of {count:,} tokens, and embeddings for {rows:,}. Give the model its own tokenizer."
+        )
     return tokenizer
 
 
@@ -83,5 +85,7 @@ def _sized(snapshot: Snapshot, convert: Convert, conversion: Conversion) -> Mani
     if snapshot.architecture == "vit" and data.size not in (None, own):
         raise BadInput(f"data.size: {snapshot.source} takes images of {own[0]} x {own[1]} alone. Remove the key.")
     if data.channels == 1:
-        raise BadInput(f"data.channels: {snapshot.source} takes colour, and gray images are given so. Remove the key.")
+        raise BadInput(
+            f"data.channels: {snapshot.source} takes colour images, and gray ones are converted. Remove the key."
+        )
     return convert(replace(conversion, data=data.model_copy(update={"size": data.size or own, "channels": 3})))

@@ -151,7 +151,7 @@ def _asking_the_hub(source: str) -> Iterator[None]:
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise BadInput(
-                f"model.pretrained: the hub gives no model {source}. Check the name; for a private one, {token}."
+                f"model.pretrained: the hub has no model {source}. Check the name; for a private one, {token}."
             ) from None
         raise TpulineError(
             f"model.pretrained: the hub did not answer for {source} ({str(error)[:200]}). Try again, or name a folder."
@@ -168,7 +168,7 @@ def check_file(file: Path, name: str) -> None:
         elif name.endswith(("config.json", INDEX)) and (
             file.stat().st_size > MAX_CONFIG_BYTES or not isinstance(json.loads(file.read_bytes()), dict)
         ):
-            raise ValueError(f"it is no JSON object of at most {MAX_CONFIG_BYTES >> 20} MB")
+            raise ValueError(f"it is not a JSON object of at most {MAX_CONFIG_BYTES >> 20} MB")
     except (SafetensorError, ValueError, RecursionError) as error:
         raise BadInput(
             f"model.pretrained: {name} is damaged ({str(error)[:200]}). Download it again; a clone needs Git LFS."
@@ -193,7 +193,7 @@ def _check_architecture(snapshot: Snapshot, kind: str) -> None:
             raise snapshot.refusal(f"sets {key} to {str(config[key])[:80]}, which cannot be tuned. Choose another.")
     for key in ("max_position_embeddings", "n_positions", "vocab_size"):
         if not isinstance(config.get(key, 1), int) or config.get(key, 1) < 1:
-            raise snapshot.refusal(f"has a {CONFIG} whose {key} is no positive number. Correct it.")
+            raise snapshot.refusal(f"has a {CONFIG} whose {key} is not a positive number. Correct it.")
 
 
 def _check_whole(snapshot: Snapshot, shards: list[str], origin: Origin) -> None:

@@ -33,7 +33,7 @@ class Template:
         try:
             self.template = environment.from_string(plain)
         except (TemplateError, RecursionError) as error:
-            raise _unusable(f"is no valid Jinja ({error})") from None
+            raise _unusable(f"is not valid Jinja ({error})") from None
 
     def render(self, conversation: Mapping[str, Any], prompt: bool = False) -> str:
         """With `prompt`, it ends where the assistant's answer begins."""

@@ -88,7 +88,7 @@ def _columns(records: list[bytes], columns: Sequence[Column]) -> dict[str, pa.Ar
 def _records(path: Path, address: str) -> Iterator[tuple[bytes, str]]:
     """Each with its place."""
     if (packing := compression(path)) is None:
-        raise BadInput(f"{address} is no TFRecord file, plain, GZIP or ZLIB. Narrow data.source to those that are.")
+        raise BadInput(f"{address} is not a TFRecord file (plain, GZIP or ZLIB). Narrow data.source to the TFRecords.")
     with explained(address), pa.input_stream(path, "gzip" if packing else None, BUFFER) as stream:
         for number, start in enumerate(iter(lambda: stream.read(HEADER_BYTES), b""), 1):
             place, length = f"{address}, record {number}", record_length(start)
@@ -106,7 +106,7 @@ def _features(record: bytes, place: str) -> Features:
     try:
         example = Example.FromString(record)
     except DecodeError:
-        raise BadInput(f"{place} is no tf.train.Example. Write the data as such.") from None
+        raise BadInput(f"{place} is not a tf.train.Example. Write the data as tf.train.Example records.") from None
     kinds = ((name, one, one.WhichOneof("kind")) for name, one in example.features.feature.items())
     lists = ((name, kind, getattr(one, kind).value) for name, one, kind in kinds if kind)
     features = {name: (kind, values[:]) for name, kind, values in lists if values}

@@ -104,7 +104,7 @@ def test_one_of_many_shops_may_close_but_one_day_of_all_in_cents_is_named(tmp_pa
     closed = rows.assign(heat=rows.heat.mask((rows.shop == "s3") & (rows.index >= 90), 0))
     assert compared(tmp_path, rows[rows.index < 90], closed, "timeseries", **data).findings == {}
     cents = rows.assign(heat=rows.heat.mask(rows.index == 99, rows.heat * 100))
-    assert "(30 of 30 series do the like)" in said(
+    assert "(30 of 30 series do the same)" in said(
         compared(tmp_path, rows[rows.index < 99], cents, "timeseries", **data)
     )
 

@@ -101,7 +101,7 @@ def test_a_text_is_cut_into_full_rows_with_nothing_lost(adapted, tmp_path):
     [
         ("{{ messages.__class__.__mro__ }}", "sandbox forbids"),
         ("{{ messages.append(1) }}", "sandbox forbids"),
-        ("{% if %}", "no valid Jinja"),
+        ("{% if %}", "not valid Jinja"),
         ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
     ],
 )

@@ -79,7 +79,7 @@ def test_a_hub_model_is_copied_once_at_its_commit_with_no_pickle_and_no_code(hub
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("acme/opne", "gives no model"), ("acme/open@old", "names no branch"), ("acme/gated", "secrets: .HF_TOKEN")],
+    [("acme/opne", "has no model"), ("acme/open@old", "names no branch"), ("acme/gated", "secrets: .HF_TOKEN")],
 )
 def test_what_the_hub_refuses_is_explained(hub, name, message):
     with pytest.raises(BadInput, match=message):
