@@ -20,7 +20,7 @@ def doctor(
     """Check a stack's credentials, APIs, roles, quotas and bucket, and print the fix for each fault."""
     from tpuline.cli.output import out, print_json
     from tpuline.client.console import err
-    from tpuline.cloud.catalog.accelerators import check_tpu
+    from tpuline.cloud.catalog.renting import check_tpu
     from tpuline.job.errors import BadInput
     from tpuline.job.reading import read_job
 

@@ -15,7 +15,7 @@ def show(run: RunId = None, stack: Stack = None, as_json: AsJson = False) -> Non
     """Show a run, with its settings, source files, git commit and user."""
     from tpuline.cli.output import out, print_table
     from tpuline.cli.summary import print_summary
-    from tpuline.client.lineage import flat
+    from tpuline.client.runs.lineage import flat
 
     shown = (client := open_client(stack)).show(run)
     files = [("Source", f"{file['address']} ({file['bytes']:,} bytes)") for file in shown["sources"][-SHOWN_FILES:]]

@@ -84,7 +84,7 @@ def run(
 
 def _hear_signals(on: On) -> None:
     """SIGTERM is taken for Ctrl-C. So is a closed terminal, but only for a run that would die with it."""
-    from tpuline.client.follow import Detach
+    from tpuline.client.runs.follow import Detach
 
     terminals = [stream for stream in (1, 2) if os.isatty(stream)]
 

@@ -32,8 +32,7 @@ def schedule(
                 f"schedule in its own zone, {cluster_timezone}. Use that zone, or correct --cluster-timezone."
             )
         from tpuline.pipelines.kubeflow import KubeflowBackend
-        from tpuline.pipelines.plan import make_plan
-        from tpuline.pipelines.submit import recurring_draft
+        from tpuline.pipelines.plan import make_plan, recurring_draft
 
         deployment = (client := open_client(stack, needs_stack=True)).deployment
         draft = recurring_draft(job_file, make_plan(job_file, nodes=deployment.nodes), deployment)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tpuline.cli.options import AsJson, Stack, open_client
-from tpuline.client.holdings import delete_nodes, open_fleet, rent_by_hand, script_shell
+from tpuline.client.nodes import delete_nodes, open_fleet, rent_by_hand, script_shell
 from tpuline.job.errors import BadInput
 
 if TYPE_CHECKING:

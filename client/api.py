@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from tpuline.client.console import err
-from tpuline.client.given import Overrides, Rows, StrPath, open_given
 from tpuline.client.results import Result, plain
+from tpuline.client.runs.lookup import find_record
+from tpuline.client.runs.summary import summarise
 from tpuline.client.site import Site
-from tpuline.client.summary import summarise
+from tpuline.client.staging import Overrides, Rows, StrPath, open_staging
 from tpuline.cloud.storage.bucket import in_parallel
 from tpuline.components.run import read_records
 from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
-from tpuline.pipelines.submit import find_record
 
 Run = str | Mapping[str, Any]
 """A run's id, a job's name for its newest run, NAME:VERSION, or what a method has returned of a run."""
@@ -54,14 +54,14 @@ class Client(Site):
         `overrides` holds job keys, such as {"train.epochs": 3}. `on` is "local", "vertex" or "kfp"; by default it is
         "vertex" in a stack. With `detach`, it returns once the run is submitted.
         """
-        from tpuline.client.follow import follow
-        from tpuline.client.start import Start, start
+        from tpuline.client.runs.follow import follow
+        from tpuline.client.runs.start import Start, start
 
-        with open_given() as given:
+        with open_staging() as staging:
             asked = Start(
-                job=None if job is None else given.job(job),
-                overrides=given.overrides(overrides or ()),
-                holds_tables=bool(given.tables),
+                job=None if job is None else staging.job(job),
+                overrides=staging.overrides(overrides or ()),
+                holds_tables=bool(staging.tables),
                 on=on or ("vertex" if self.stack else "local"),
                 detach=detach,
                 force=force,
@@ -79,13 +79,13 @@ class Client(Site):
 
     def wait(self, run: Run | None = None, timeout: float | None = None) -> Result:
         """Wait for a run's end. An interrupt leaves the run alone, as does the TimeoutError after `timeout` seconds."""
-        from tpuline.client.follow import wait
+        from tpuline.client.runs.follow import wait
 
         return self._outcome(wait(self, self.record(run), timeout))
 
     def cancel(self, run: Run) -> Result:
         """Stop a run at a checkpoint, and delete its nodes. A job's name stands for its live run."""
-        from tpuline.client.cancel import cancel
+        from tpuline.client.runs.cancel import cancel
 
         return summarise(self.bucket, cancel(self, _named(run)))
 
@@ -95,20 +95,20 @@ class Client(Site):
 
     def show(self, run: Run | None = None) -> Result:
         """A run, with its settings, source files, git commit and user."""
-        from tpuline.client.lineage import origin
+        from tpuline.client.runs.lineage import origin
 
         return summarise(self.bucket, record := self.as_it_stands(self.record(run))) | origin(self.bucket, record)
 
     def diff(self, a: Run, b: Run) -> Result:
         """What differs between two runs: settings, code, data and scores."""
-        from tpuline.client.lineage import changes
+        from tpuline.client.runs.lineage import changes
 
         one, other = self.record(a), self.record(b)
         return {"a": one.run, "b": other.run, "changes": changes(self.bucket, one, other)}
 
     def logs(self, run: Run | None = None, follow: bool = False, show: Callable[[str], object] | None = None) -> Result:
         """What a run's steps and nodes wrote. `show` takes each part as it comes, in place of the result."""
-        from tpuline.client.logs import read_log
+        from tpuline.client.runs.logs import read_log
 
         parts: list[str] = []
         record = read_log(self, self.record(run), follow, show or parts.append)
@@ -116,7 +116,7 @@ class Client(Site):
 
     def fetch(self, run: Run, folder: StrPath, checkpoint: bool = False) -> Result:
         """Bring home a run's output or its latest checkpoint, also while it is going."""
-        from tpuline.pipelines.fetch import fetch_run
+        from tpuline.client.runs.fetch import fetch_run
 
         record = self.record(run)
         with err.working("Fetching") as tell:
@@ -136,31 +136,31 @@ class Client(Site):
 
     def cost(self, month: str | None = None) -> Result:
         """What each job's nodes cost in a month, written as YYYY-MM. By default, this one."""
-        from tpuline.client.upkeep import cost
+        from tpuline.client.upkeep.cost import cost
 
         return cost(self.bucket, month)
 
     def prune(self, keep: int = 5, yes: bool = False) -> Result:
         """List old runs, checkpoints, datasets, bundles and versions; with `yes`, delete them."""
-        from tpuline.client.upkeep import prune
+        from tpuline.client.upkeep.prune import clean_up
 
-        return prune(self.bucket, keep, yes)
+        return clean_up(self.bucket, keep, yes)
 
     def models(self, name: str) -> Result:
         """A model's versions, and which one served when."""
-        from tpuline.client.models import versions
+        from tpuline.client.models.versions import versions
 
         return versions(self.bucket, name)
 
     def promote(self, name: str, version: int, *, source: StrPath | None = None, reason: str = "") -> Result:
         """Serve this version, whatever the gate said. With `source`, first copy it from that stack or bucket."""
-        from tpuline.client.models import promote
+        from tpuline.client.models.versions import promote
 
         return promote(self.bucket, name, _number(version), None if source is None else os.fspath(source), reason)
 
     def rollback(self, name: str, *, reason: str = "") -> Result:
         """Serve the version that was promoted before the current one, until a person promotes another."""
-        from tpuline.client.models import roll_back
+        from tpuline.client.models.versions import roll_back
 
         return roll_back(self.bucket, name, reason)
 
@@ -169,16 +169,16 @@ class Client(Site):
 
         The options are `out` and `keep`; for text `prompt`, `length`, `temperature` and `seed`; for images `count`.
         """
-        from tpuline.client.predict import predict
+        from tpuline.client.models.predict import predict
 
-        with open_given() as given:
-            sources = [given.source(each) for each in _each(rows)]
+        with open_staging() as staging:
+            sources = [staging.source(each) for each in _each(rows)]
             options |= {"keep": _each(options["keep"])} if "keep" in options else {}
             return predict(
                 self,
                 os.fspath(model),
                 sources,
-                given.tables,
+                staging.tables,
                 None if version is None else _number(version),
                 options,
                 self.own_process,
@@ -188,11 +188,11 @@ class Client(Site):
         self, name: StrPath, rows: Rows, *, versions: int | Sequence[int] = (), by: str | Sequence[str] = ()
     ) -> Result:
         """Score versions on labelled examples, given as a table or a path; also for each value of the columns `by`."""
-        from tpuline.client.evaluate import evaluate
+        from tpuline.client.models.evaluate import evaluate
 
-        with open_given() as given:
-            source, numbers = given.source(rows), [_number(each) for each in _each(versions)]
-            return evaluate(self.bucket, os.fspath(name), source, given.tables, numbers, _each(by), self.own_process)
+        with open_staging() as staging:
+            source, numbers = staging.source(rows), [_number(each) for each in _each(versions)]
+            return evaluate(self.bucket, os.fspath(name), source, staging.tables, numbers, _each(by), self.own_process)
 
     def record(self, run: Run | None = None) -> Record:
         """A run's stored record. With no `run`, the newest."""

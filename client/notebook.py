@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpuline.client.console import print_notes
-from tpuline.client.display import Display
-from tpuline.client.given import StrPath, open_given
 from tpuline.client.identity import commit_of, user
 from tpuline.client.results import Result
+from tpuline.client.runs.display import Display
+from tpuline.client.runs.summary import summarise
 from tpuline.client.site import Site
-from tpuline.client.summary import summarise
+from tpuline.client.staging import StrPath, open_staging
 from tpuline.components.run import Run
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.reading import file_of, read_job
@@ -26,8 +26,8 @@ def run(job: StrPath | Mapping[str, Any], overrides: Mapping[str, Any] | None = 
     Returns what `tpuline run --json` prints. Raises BadInput or TpulineError.
     """
     site = Site()
-    with open_given() as given:
-        source, settings = given.job(job), given.overrides(overrides or {})
+    with open_staging() as staging:
+        source, settings = staging.job(job), staging.overrides(overrides or {})
         if (read := read_job(source, settings)).script:
             fix = "Start it directly, or use `tpuline run`."
             raise BadInput(f"{file_of(source)}: a script opens its devices itself. {fix}")
@@ -39,7 +39,7 @@ def run(job: StrPath | Mapping[str, Any], overrides: Mapping[str, Any] | None = 
         engine, bucket, deployment = open_engine(read, Devices()), site.bucket, site.deployment
         draft = make_plan(source, settings, replicas=engine.replicas, force=force)
         print_notes(draft.notes)
-        draft = draft.hosted(bucket.url) if given.tables else draft
+        draft = draft.hosted(bucket.url) if staging.tables else draft
         record = new_record(bucket, draft, user=user(), git=commit_of(file_of(source)))
     attached = Run(bucket, record.run, "attached", record.plan)
     attached.deployment = deployment

@@ -18,7 +18,7 @@ from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, TpulineError
 
 if TYPE_CHECKING:
-    from tpuline.pipelines.submit import Backend
+    from tpuline.pipelines.backend import Backend
 
 
 class Site:
@@ -69,8 +69,8 @@ class Site:
 
     def backend(self, on: str) -> "Backend":
         """One of each kind, so that its sign-in is kept."""
+        from tpuline.pipelines.backend import open_backend
         from tpuline.pipelines.local import LocalBackend
-        from tpuline.pipelines.submit import open_backend
 
         if on not in self._backends:
             self._backends[on] = LocalBackend() if on == "local" else open_backend(on, self.deployment)

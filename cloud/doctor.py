@@ -16,8 +16,9 @@ from google.oauth2.credentials import Credentials as UserCredentials
 
 from tpuline.cloud import needs
 from tpuline.cloud.auth import SIGN_IN
-from tpuline.cloud.catalog.accelerators import Accelerator, accelerator, api_of, runtime_of, zones_for
+from tpuline.cloud.catalog.accelerators import Accelerator, accelerator
 from tpuline.cloud.catalog.regions import region_of
+from tpuline.cloud.catalog.renting import api_of, runtime_of, zones_for
 from tpuline.cloud.clock import Clock
 from tpuline.cloud.leasing.deadline import once_awake
 from tpuline.cloud.nodes import Asleep, node_labels

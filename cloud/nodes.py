@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal
 
-from tpuline.cloud.catalog.accelerators import api_of, runtime_of
 from tpuline.cloud.catalog.regions import region_of
+from tpuline.cloud.catalog.renting import api_of, runtime_of
 from tpuline.job.base import digest
 from tpuline.job.documents.deployment import Deployment
 from tpuline.job.errors import BadInput, TpulineError

@@ -4,7 +4,8 @@ import shlex
 from pathlib import Path
 from urllib.parse import quote
 
-from tpuline.cloud.catalog.accelerators import accelerator, api_of
+from tpuline.cloud.catalog.accelerators import accelerator
+from tpuline.cloud.catalog.renting import api_of
 from tpuline.job import layout
 from tpuline.job.tpu import Tpu
 

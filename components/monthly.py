@@ -1,6 +1,6 @@
 """`budget.monthly_usd`: a run goes on only if its job stays within it, whatever the runs in flight then spend."""
 
-from tpuline.cloud.catalog.accelerators import dearest_price
+from tpuline.cloud.catalog.renting import dearest_price
 from tpuline.components.index import RunIndex
 from tpuline.components.run import Run
 from tpuline.components.spending import month_costs, month_of, run_costs

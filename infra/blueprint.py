@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuline.cloud.catalog.accelerators import ZONES, api_of, check_tpu, zones_for
+from tpuline.cloud.catalog.accelerators import ZONES
 from tpuline.cloud.catalog.regions import ZONE, region_of
+from tpuline.cloud.catalog.renting import api_of, check_tpu, zones_for
 from tpuline.cloud.nodes import declared_id
 from tpuline.infra.index import index_address
 from tpuline.infra.settings import Settings
@@ -15,8 +16,7 @@ from tpuline.job.layout import slug
 from tpuline.job.schema import Job
 from tpuline.job.secrets import full_name
 from tpuline.job.tpu import Tpu
-from tpuline.pipelines.plan import Draft, make_plan
-from tpuline.pipelines.submit import recurring_draft
+from tpuline.pipelines.plan import Draft, make_plan, recurring_draft
 
 MAX_UPLOADS = 2000
 """Each file is a resource in Pulumi's state."""

@@ -4,8 +4,9 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpuline.cloud.auth import SCOPE
-from tpuline.cloud.catalog.accelerators import PRICES_DATED, hourly_price, runtime_of
+from tpuline.cloud.catalog.accelerators import PRICES_DATED
 from tpuline.cloud.catalog.regions import region_of
+from tpuline.cloud.catalog.renting import hourly_price, runtime_of
 from tpuline.cloud.nodes import node_labels
 from tpuline.cloud.startup import lasting_metadata, startup_script
 from tpuline.infra.component import Component

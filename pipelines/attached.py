@@ -6,7 +6,7 @@ from tpuline.cloud.secrets import read_secrets
 from tpuline.components.convert.step import convert
 from tpuline.components.evaluate.step import evaluate
 from tpuline.components.export.step import export
-from tpuline.components.perform import attempt, close
+from tpuline.components.outcome import close, run_step
 from tpuline.components.release.step import release
 from tpuline.components.run import Run
 from tpuline.components.train.winner import choose_winner
@@ -49,9 +49,9 @@ def run_attached(run: Run, engine: Engine, watch: Watch) -> Record:
 
     steps = {step.__name__: step for step in (check, convert, evaluate, export, train)}
     for name in STEPS[:-1]:
-        watch(record := attempt(steps[name], run), None)
+        watch(record := run_step(steps[name], run), None)
         if record.status != "running":
             break
-    attempt(release, run)
+    run_step(release, run)
     close(run)
     return run.record()

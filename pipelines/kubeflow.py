@@ -51,7 +51,7 @@ class KubeflowBackend:
         host, _, name = handle.partition(RUN_PAGE)
         with _asking(host) as client:
             try:
-                run = _patiently(client.get_run, name)
+                run = _retrying(client.get_run, name)
             except ApiException as error:
                 if error.status == 404:
                     return ""
@@ -68,7 +68,7 @@ class KubeflowBackend:
         host, _, run = handle.partition(RUN_PAGE)
         if self.running(handle):
             with _asking(host) as client:
-                _patiently(client.terminate_run, run)
+                _retrying(client.terminate_run, run)
 
     def schedule(self, job: str, schedule: Schedule, parameters: dict[str, str]) -> str:
         """Make the job's one recurring run, and return the address of its page."""
@@ -105,7 +105,7 @@ class KubeflowBackend:
     def _pipeline(self, client: Client, parameters: dict[str, str]) -> Iterator[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as folder:
             (file := Path(folder, "pipeline.yaml")).write_text(json.dumps(compiled(self.deployment)))
-            experiment = _patiently(
+            experiment = _retrying(
                 client.create_experiment, f"tpuline-{self.deployment.stack}", namespace=self.namespace
             )
             yield {
@@ -123,7 +123,7 @@ def _where(pipeline: dict[str, Any], **fields: str) -> dict[str, Any]:
     return {"experiment_id": pipeline["experiment_id"], "filter": json.dumps({"predicates": predicates})}
 
 
-def _patiently(call: Callable[..., Any], *arguments: object, **options: object) -> Any:
+def _retrying(call: Callable[..., Any], *arguments: object, **options: object) -> Any:
     """For calls that may be made twice. A run has no id of ours, so its creation is not one."""
     return Clock().retry(
         partial(call, *arguments, **options),
@@ -134,7 +134,7 @@ def _patiently(call: Callable[..., Any], *arguments: object, **options: object) 
 class _Client(Client):
     def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
         """KFP's own logs five tracebacks in 25 seconds, and then hides the server's answer."""
-        return _patiently(self._healthz_api.healthz_service_get_healthz)
+        return _retrying(self._healthz_api.healthz_service_get_healthz)
 
 
 @cache

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tpuline.cloud.catalog.accelerators import accelerator, check_tpu, dearest_price
+from tpuline.cloud.catalog.accelerators import accelerator
+from tpuline.cloud.catalog.renting import check_tpu, dearest_price
 from tpuline.cloud.storage import bundle
 from tpuline.cloud.storage.bucket import Bucket, in_parallel
 from tpuline.cloud.storage.lock import undisturbed
@@ -15,7 +16,7 @@ from tpuline.data.sources import local_files
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.data import Data
-from tpuline.job.documents.deployment import DeclaredNode
+from tpuline.job.documents.deployment import DeclaredNode, Deployment
 from tpuline.job.documents.plan import Plan
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.reading import JobSource, file_of, read_job
@@ -126,6 +127,17 @@ def with_code(plan: Plan, job_file: Path, data_files: Iterable[Path]) -> Draft:
     """The plan with this tpuline, and with the job's code as it is now."""
     own, (code, notes) = bundle.pack_tpuline(), pack_job(plan.job, job_file, data_files)
     return Draft(plan.model_copy(update={"tpuline": digest(own), "code": code and code.name}), own, code, notes)
+
+
+def recurring_draft(job_file: Path | str, draft: Draft, deployment: Deployment) -> Draft:
+    """What a job needs in order to run again and again with nobody there."""
+    tpu = draft.plan.job.tpu
+    if tpu.node and tpu.after == "delete":
+        raise BadInput(
+            f"{job_file}: the first scheduled run would delete node '{tpu.node}', and no later run would find it. "
+            "Set tpu.after to stop or keep, or remove tpu.node so that each run rents its own."
+        )
+    return draft.hosted(deployment.bucket)
 
 
 def refuse_inert_keys(job: Job) -> None:

@@ -8,12 +8,12 @@ from support import tpuline as command
 from support.datasets import csv_of
 from support.runs import write_job
 from support.training import new_process, numbers
+from tpuline.client.upkeep.prune import prune
 from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job import layout
 from tpuline.job.documents.parent import Parent
 from tpuline.models.inheritance import inherited
 from tpuline.models.weights import read_shapes
-from tpuline.pipelines.prune import prune
 from tpuline.serving.registry.transfer import promote_from
 from tpuline.serving.registry.versions import read_registry
 

@@ -76,7 +76,7 @@ def dispatch_tasks(home: Path) -> None:
             cloud.advance()
             tasks.dispatch(state, partial(_send, cloud))
             if not state.has_timers() and not any("operation" in change for change in state.pending):
-                state.warden = None
+                state.dispatcher = None
                 return
         time.sleep(TICK)
     kill_marked(MACHINE, folder(home))  # The home folder was deleted, and its nodes with it.

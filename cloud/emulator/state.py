@@ -17,6 +17,8 @@ from tpuline.job.documents.damage import damaged, first_cause
 from tpuline.job.errors import TpulineError
 
 FORMAT = 1
+DISPATCHER_KEY = "warden"
+"""What format 1 calls `State.dispatcher`."""
 JOURNAL_BYTES = 20 * 2**20
 NEEDED = {
     "nodes": {"state"},
@@ -37,8 +39,8 @@ class State:
     machines: dict[str, Json] = field(default_factory=dict)
     """The processes of each running node."""
     used_tasks: list[str] = field(default_factory=list)
-    warden: list[float] | None = None
-    """The task dispatcher's process, under the name that is stored."""
+    dispatcher: list[float] | None = None
+    """The process that fires tasks while no command runs."""
     format: int = FORMAT
 
     def of_kind(self, kind: str) -> list[Json]:
@@ -77,12 +79,17 @@ def state_file(home: Path) -> Path:
 def open_state(home: Path) -> Iterator[State]:
     file = state_file(home)
     with FileLock(file.with_suffix(".lock")).acquire(poll_interval=0.005):
-        before = file.read_bytes() if file.exists() else json.dumps(vars(State())).encode()
+        before = file.read_bytes() if file.exists() else _dump(State())
         state = _parse(before, file)
         yield state
-        if (after := json.dumps(vars(state)).encode()) != before:
+        if (after := _dump(state)) != before:
             with_reserve(home, lambda: file.with_suffix(".new").write_bytes(after))
             file.with_suffix(".new").replace(file)
+
+
+def _dump(state: State) -> bytes:
+    stored = {DISPATCHER_KEY if key == "dispatcher" else key: part for key, part in vars(state).items()}
+    return json.dumps(stored).encode()
 
 
 def _parse(data: bytes, file: Path) -> State:
@@ -90,7 +97,8 @@ def _parse(data: bytes, file: Path) -> State:
         stored = json.loads(data, object_hook=_check_times)
         if stored.get("format", FORMAT) > FORMAT:
             raise TpulineError(f"A newer tpuline wrote {file}. Upgrade tpuline.")
-        state = SHAPE.validate_python(vars(State(**stored)))
+        dispatcher = stored.pop(DISPATCHER_KEY, None)
+        state = SHAPE.validate_python(vars(State(**stored, dispatcher=dispatcher)))
         state.check()
     except ValidationError as error:
         raise damaged(str(file), first_cause(error)) from None

@@ -50,13 +50,13 @@ def dispatch(state: State, send: Callable[[str, str, str], int]) -> None:
 
 def start_dispatcher(home: Path, state: State) -> None:
     """Called under the state's lock, under which a dispatcher also ends, so that no task is ever unwatched."""
-    if state.has_timers() and not alive(state.warden):
-        state.warden = detach(["tpuline.cloud.emulator.local", str(home)], folder(home) / "dispatcher.log", {})
+    if state.has_timers() and not alive(state.dispatcher):
+        state.dispatcher = detach(["tpuline.cloud.emulator.local", str(home)], folder(home) / "dispatcher.log", {})
 
 
 def stop_idle_dispatcher(state: State) -> None:
     """It would end by itself, but only a moment after the command."""
-    if state.warden and alive(state.warden) and not state.has_timers():
+    if state.dispatcher and alive(state.dispatcher) and not state.has_timers():
         with suppress(psutil.Error):
-            kill([psutil.Process(int(state.warden[0]))])
-        state.warden = None
+            kill([psutil.Process(int(state.dispatcher[0]))])
+        state.dispatcher = None

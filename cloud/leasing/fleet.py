@@ -6,7 +6,8 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from tpuline.cloud.catalog.accelerators import ACCELERATORS, MACHINES, check_tpu, zones_for
+from tpuline.cloud.catalog.accelerators import ACCELERATORS, MACHINES
+from tpuline.cloud.catalog.renting import check_tpu, zones_for
 from tpuline.cloud.clock import Clock, moment
 from tpuline.cloud.leasing.deadline import due_time, once_awake, unrelated
 from tpuline.cloud.leasing.lease import PROVISIONING, Lease

@@ -47,6 +47,12 @@ class Provider(Protocol):
     def parse(self, name: str) -> NodeRef:
         """The node that has this full name."""
 
+    def enforces_time_limit(self, flex: bool) -> bool:
+        """Whether Google itself ends a new node at its order's time limit."""
+
+    def gcloud_command(self, verb: str, arguments: list[str], ref: NodeRef, worker: int) -> list[str]:
+        """What follows `gcloud` to reach one of the node's hosts, less the project and zone. `verb` is ssh or scp."""
+
     def hides_preemption(self, ref: NodeRef, state: State | None) -> bool:
         """Whether a spot node that was preempted would look so. With no state, it is gone."""
 

@@ -14,6 +14,7 @@ from tpuline.cloud.catalog.regions import region_of
 from tpuline.cloud.nodes import SHORTEST_PENDING, ApiError, Busy, Missing, Node, NodeRef, Order, State, node_labels
 from tpuline.cloud.rest import Rest
 from tpuline.job.documents.deployment import Deployment
+from tpuline.job.errors import BadInput
 
 if TYPE_CHECKING:
     from google.cloud import compute_v1
@@ -120,6 +121,14 @@ class ComputeEngine:
     def parse(self, name: str) -> NodeRef:
         *_, zone, _, instance = name.split("/")
         return NodeRef("compute", zone, instance)
+
+    def enforces_time_limit(self, flex: bool) -> bool:
+        return True
+
+    def gcloud_command(self, verb: str, arguments: list[str], ref: NodeRef, worker: int) -> list[str]:
+        if worker:
+            raise BadInput(f"{ref.id} has only one host. Leave out --worker.")
+        return ["compute", verb, *arguments]
 
     def hides_preemption(self, ref: NodeRef, state: State | None) -> bool:
         return state in (State.STOPPING, State.DELETING, None)  # Google deletes an instance when it preempts it.

@@ -143,6 +143,13 @@ class TpuApi:
         *_, zone, collection, node = name.split("/")
         return NodeRef("tpu", zone, node, "request" if collection == COLLECTIONS["request"] else "node")
 
+    def enforces_time_limit(self, flex: bool) -> bool:
+        return flex
+
+    def gcloud_command(self, verb: str, arguments: list[str], ref: NodeRef, worker: int) -> list[str]:
+        # Only the alpha commands go through IAP.
+        return ["alpha", "compute", "tpus", "tpu-vm", verb, *arguments, f"--worker={worker}"]
+
     def hides_preemption(self, ref: NodeRef, state: State | None) -> bool:
         return ref.kind == "request"  # Google deletes a request's node when it preempts it.
 

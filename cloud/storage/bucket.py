@@ -16,6 +16,8 @@ from tpuline.job.errors import TpulineError
 
 TRANSFERS = 8
 CONTENTION_SECONDS = 600
+DIGEST = "[0-9a-f]{24}"
+"""In a key, the name of something that is stored by its content."""
 
 
 class Conflict(TpulineError):

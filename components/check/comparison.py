@@ -9,15 +9,9 @@ from typing import Any, Literal
 import psutil
 import yaml
 
-from tpuline.cloud.catalog.accelerators import (
-    GENERATIONS,
-    PRICES_DATED,
-    accelerator,
-    hourly_price,
-    on_offer,
-    zones_for,
-)
+from tpuline.cloud.catalog.accelerators import GENERATIONS, PRICES_DATED, accelerator, on_offer
 from tpuline.cloud.catalog.regions import MACHINE_PRICES_DATED
+from tpuline.cloud.catalog.renting import hourly_price, zones_for
 from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components.billing import allowance
 from tpuline.components.check.child import Child, Crash

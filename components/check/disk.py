@@ -2,7 +2,7 @@
 
 import math
 
-from tpuline.cloud.catalog.accelerators import api_of
+from tpuline.cloud.catalog.renting import api_of
 from tpuline.cloud.nodes import DISK_GB
 from tpuline.job.documents.manifest import Manifest
 from tpuline.job.documents.verdict import Disk

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import takewhile
 
-from tpuline.cloud.catalog.accelerators import api_of, zones_for
+from tpuline.cloud.catalog.renting import api_of, zones_for
 from tpuline.job.documents.receipt import Rental
 from tpuline.job.tpu import Tpu
 

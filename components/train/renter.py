@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.catalog.accelerators import hourly_price
+from tpuline.cloud.catalog.renting import hourly_price
 from tpuline.cloud.clock import Clock, moment
 from tpuline.cloud.leasing.declared import Claim, Declared
 from tpuline.cloud.leasing.fleet import retrying
@@ -111,7 +111,7 @@ class Renter:
         def on_ready() -> None:
             if offer:
                 self.end_idle(offer, lease.billed_from)
-            elif rental.api == "compute" or rental.flex:
+            elif lease.provider.enforces_time_limit(rental.flex):
                 rental.time_limit = lease.end
 
         lease.on_renewal = before_renewal

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tpuline.cloud.catalog.accelerators import api_of, zones_for
+from tpuline.cloud.catalog.renting import api_of, zones_for
 from tpuline.cloud.clock import Clock
 from tpuline.cloud.leasing.by_hand import named_nodes
 from tpuline.cloud.leasing.fleet import holdings, remove

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from tpuline.cloud.storage.bucket import DIGEST
 from tpuline.job import layout
 from tpuline.job.base import digest
-from tpuline.pipelines.retention import DIGEST
 from tpuline.trainer.cache import cache_folder
 
 OPENING_BYTES = 1024

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from tpuline.cloud.credentials import credentials_in
+from tpuline.cloud.leaks import credentials_in
 from tpuline.cloud.storage.bundle import Code, pack_code
 from tpuline.job.addresses import PLACEHOLDER, exposure
 from tpuline.job.documents.verdict import size

@@ -15,7 +15,7 @@ from support.replay import stored_request
 from support.runs import write_job
 from support.stack import open_cloud
 from tpuline import BadInput, Client, TpulineError
-from tpuline.client import follow, logs
+from tpuline.client.runs import follow, logs
 from tpuline.components.perform import begin
 from tpuline.job import layout
 from tpuline.job.documents.record import Record

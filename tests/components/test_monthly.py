@@ -7,6 +7,7 @@ from support import tpuline_json
 from support.history import History, rental
 from support.runs import write_job
 from support.storage import serve_storage
+from tpuline.client.upkeep.prune import prune
 from tpuline.cloud.storage.bucket import in_parallel
 from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.cloud.storage.opening import open_bucket
@@ -16,7 +17,6 @@ from tpuline.job import layout
 from tpuline.job.base import now
 from tpuline.job.documents.receipt import Receipt
 from tpuline.job.errors import TpulineError
-from tpuline.pipelines.prune import prune
 from tpuline.pipelines.submit import reopen
 
 APRIL = datetime(2025, 4, 1, tzinfo=UTC).timestamp()

@@ -5,9 +5,10 @@ import pytest
 
 from support.node import until
 from support.runs import new_run, write_job
-from tpuline.client.resume import resumed
+from tpuline.client.runs.resume import resumed
 from tpuline.client.site import Site
-from tpuline.components.perform import as_parameter, attempt, begin, conclude, open_run
+from tpuline.components.outcome import conclude, run_step
+from tpuline.components.perform import as_parameter, begin, open_run
 from tpuline.job.documents.record import CANCELLED
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.pipelines.submit import reopen
@@ -51,8 +52,8 @@ def test_a_successful_release_does_not_hide_a_failed_step(run):
     def check(_):
         pytest.fail("A failed run takes no further step.")
 
-    attempt(convert, run)
-    attempt(check, run)
+    run_step(convert, run)
+    run_step(check, run)
     conclude(run)
     record = run.record()
     assert (record.status, record.failure.message) == ("failed", "The disk is full.")
@@ -120,4 +121,4 @@ def test_a_signal_with_no_cancel_leaves_the_run_open_for_the_step_to_start_again
     def convert(_):
         return "done"
 
-    assert attempt(convert, begin(*parameters(run), run.id, "execution")).steps["convert"].status == "succeeded"
+    assert run_step(convert, begin(*parameters(run), run.id, "execution")).steps["convert"].status == "succeeded"

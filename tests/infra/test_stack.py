@@ -19,13 +19,13 @@ from support.journal import read_journal
 from support.kubeflow import serve_kubeflow
 from support.runs import write_job
 from support.stack import PROJECT, open_stack
+from tpuline.client.runs.lookup import find_record
 from tpuline.cloud.clients import Apis
 from tpuline.cloud.nodes import new_order
 from tpuline.cloud.storage.opening import open_bucket
 from tpuline.components.run import read_records
 from tpuline.job import layout
 from tpuline.job.tpu import Tpu
-from tpuline.pipelines.submit import find_record
 
 pytestmark = pytest.mark.slow
 

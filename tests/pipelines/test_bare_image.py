@@ -12,10 +12,10 @@ from support import ROOT
 from support.runs import write_job
 from support.stack import open_cloud
 from support.steps import run_on_a_bare_python
+from tpuline.client.runs.lookup import find_record
 from tpuline.cloud.storage.opening import open_bucket
 from tpuline.job.documents.record import STEPS
 from tpuline.pipelines.plan import make_plan
-from tpuline.pipelines.submit import find_record
 from tpuline.trainer.packages.resolve import parse_pins
 
 IMPORT = re.compile(r"^\s*(?:import (\w+)[\w.]*(?: as \w+)?$|from (\w+)[\w.]* import )", re.MULTILINE)

@@ -1,7 +1,7 @@
 import pytest
 
 from support.runs import JOB, write_job
-from tpuline.cloud.catalog.accelerators import dearest_price
+from tpuline.cloud.catalog.renting import dearest_price
 from tpuline.cloud.storage.opening import local_bucket
 from tpuline.job.errors import BadInput
 from tpuline.pipelines.plan import make_plan

@@ -7,13 +7,13 @@ from support.replay import acting_as
 from support.runs import write_job
 from support.stack import open_cloud
 from tpuline import Client
-from tpuline.client import follow
+from tpuline.client.runs import follow
+from tpuline.client.runs.lookup import find_record
 from tpuline.cloud.storage.opening import open_bucket
-from tpuline.components.perform import conclude
+from tpuline.components.outcome import conclude
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.pipelines.submit import find_record
 from tpuline.pipelines.vertex import VertexBackend
 
 PARAMETERS = {"bucket": "gs://results", "plan": "abc", "run": "monday"}

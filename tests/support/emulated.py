@@ -12,7 +12,8 @@ from tpuline.cloud.processes import kill_marked
 from tpuline.cloud.providers import providers_of
 from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.convert.step import convert
-from tpuline.components.perform import attempt, begin
+from tpuline.components.outcome import run_step
+from tpuline.components.perform import begin
 from tpuline.components.release.step import release
 from tpuline.components.train.step import train
 from tpuline.job import layout
@@ -71,7 +72,7 @@ def train_job(job_file, home, nodes=None):
     record = new_record(bucket, make_plan(job_file, nodes=nodes, force=True))
     run = begin(bucket.url, record.plan, record.run, f"execution-{record.run}")
     for step in (convert, train, release):
-        record = attempt(step, run)
+        record = run_step(step, run)
     return record
 
 

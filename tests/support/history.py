@@ -9,7 +9,7 @@ from tpuline.cloud.emulator.local import local_deployment
 from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.convert.step import convert
 from tpuline.components.evaluate.step import evaluate
-from tpuline.components.perform import attempt
+from tpuline.components.outcome import run_step
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.base import now
@@ -87,7 +87,7 @@ class History:
 
     def train(self, run):
         """Convert, and leave a checkpoint and a receipt of one dollar."""
-        if attempt(convert, run).status == "running":
+        if run_step(convert, run).status == "running":
             node = f"node-{run.id}"
             self.bucket.write(f"{layout.checkpoints(run.id)}/host-0.json", run.id.encode())
             self.bucket.write(layout.startup_log(node, 0), b"started")
@@ -107,7 +107,7 @@ class History:
             for name in ("model.pt", "variables/variables.data"):
                 self.bucket.write(f"{output}/{name}", run.id.encode())
             self.bucket.write(f"{output}/metrics.json", b'{"loss": %f}' % (loss or 1 / number))
-            assert attempt(evaluate, run).failure is None
+            assert run_step(evaluate, run).failure is None
             run.note(status="succeeded")
         return run.note(ended=now())
 

@@ -5,7 +5,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from tpuline.cloud.credentials import credentials_in
+from tpuline.cloud.leaks import credentials_in
 from tpuline.cloud.storage.bundle import MAX_BYTES, MAX_FILES
 from tpuline.job.errors import listed
 from tpuline.job.script import BESIDE_CODE

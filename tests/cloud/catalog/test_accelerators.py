@@ -1,6 +1,7 @@
 import pytest
 
-from tpuline.cloud.catalog.accelerators import accelerator, check_tpu
+from tpuline.cloud.catalog.accelerators import accelerator
+from tpuline.cloud.catalog.renting import check_tpu
 from tpuline.job.errors import BadInput
 from tpuline.job.tpu import Machine, Tpu
 

@@ -11,7 +11,7 @@ import pytest
 from support.emulated import ZONE, create, emulated, listed, order
 from support.stack import program
 from tpuline.cloud.auth import ENDPOINT
-from tpuline.cloud.catalog.accelerators import zones_for
+from tpuline.cloud.catalog.renting import zones_for
 from tpuline.cloud.nodes import new_order
 from tpuline.job.tpu import Machine, Tpu
 

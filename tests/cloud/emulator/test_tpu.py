@@ -113,7 +113,7 @@ def test_deadlines_fire_with_no_command_running_and_then_nothing_runs(home):
         with pytest.raises(Exists):
             apis.queue.add(min(apis.queue.due_times()), time.time(), "DELETE", "https://tpu.invalid", None)
         with open_state(home) as state:
-            dispatcher = state.warden
+            dispatcher = state.dispatcher
     until(lambda: not alive(dispatcher))
     with emulated(home) as apis:
         until(lambda: {node.ref.id: node.status for node in listed(apis)} == {"spared": "READY", "stopped": "STOPPED"})

@@ -13,7 +13,7 @@ from tpuline.cloud.emulator.state import folder
 from tpuline.cloud.leasing.deadline import wake_queue
 from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.components.convert.step import convert
-from tpuline.components.perform import attempt
+from tpuline.components.outcome import run_step
 from tpuline.job import layout
 
 
@@ -35,7 +35,7 @@ def test_the_convert_step_makes_one_try_and_goes_on(cloud, tmp_path):
     run = new_run(write_job(tmp_path, job={"name": "test", "script": {"run": "true"}}))
     run.bucket.save(layout.DEPLOYMENT, cloud.deployment)
     cloud.google.queue_naps = 5
-    assert (attempt(convert, run).failure, cloud.google.queue_naps) == (None, 4)
+    assert (run_step(convert, run).failure, cloud.google.queue_naps) == (None, 4)
 
 
 def test_missing_credentials_are_left_for_a_later_step_to_report(cloud, tmp_path, monkeypatch):

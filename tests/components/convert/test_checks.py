@@ -15,7 +15,7 @@ from support.runs import new_run, write_job
 from tpuline.components.convert import step
 from tpuline.components.convert.step import convert
 from tpuline.components.evaluate.publish import publish
-from tpuline.components.perform import attempt
+from tpuline.components.outcome import run_step
 from tpuline.components.report.page import render_report
 from tpuline.data.tfrecord.examples import read_examples
 from tpuline.job import layout
@@ -34,7 +34,7 @@ def deliver(tmp_path):
     def deliver(rows, *overrides, accept=False, serve=True):
         run = new_run(write_job(tmp_path / "job", job=JOB, files={"rows.csv": rows.to_csv(index=False)}), *overrides)
         run.note(accepter="ada" if accept else None)
-        if (record := attempt(convert, run)).status == "running" and serve:
+        if (record := run_step(convert, run)).status == "running" and serve:
             (model := tmp_path / run.id).mkdir()
             (model / CARD).write_text(card_of(run.model_manifest(), {}, run.plan.job.data).model_dump_json())
             publish(run, model, Evaluation(), lambda _: Decision(True, "good"))
@@ -238,7 +238,7 @@ def test_nor_does_a_row_that_was_cut_off(tmp_path, cut_off):
     rows = weeks(3).assign(mail="someone@example.org").iloc[:, ::-1].to_csv(index=False).splitlines(keepends=True)
     text = "".join([*rows[:900], *["lost@example.org,yes\n"] * cut_off, *rows[900:]])
     run = new_run(write_job(tmp_path, job=JOB, files={"rows.csv": text}), "data.features=[age]")
-    page = render_report(run.bucket, attempt(convert, run))
+    page = render_report(run.bucket, run_step(convert, run))
     assert "line 901: it does not have" in page and "example.org" not in page
 
 
@@ -256,7 +256,7 @@ def test_a_second_run_of_the_same_job_waits_for_the_first(deliver, monkeypatch, 
         first.note(execution="execution").fingerprint,
         new_run(first.bucket.root.parent / "job/job.yaml"),
     )
-    (thread := threading.Thread(target=attempt, args=(convert, second))).start()
+    (thread := threading.Thread(target=run_step, args=(convert, second))).start()
     while thread.is_alive() and f"waiting for run {first.id}" not in second.record().model_dump_json():
         time.sleep(0.02)
     assert thread.is_alive()

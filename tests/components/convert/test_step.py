@@ -6,7 +6,7 @@ from support.runs import days, new_run, write_job
 from tpuline.components.convert.step import convert
 from tpuline.components.evaluate.publish import publish
 from tpuline.components.evaluate.step import evaluate
-from tpuline.components.perform import attempt
+from tpuline.components.outcome import run_step
 from tpuline.job import layout
 from tpuline.job.documents.origin import SCHEDULE
 from tpuline.job.documents.record import Evaluation, Record
@@ -17,12 +17,12 @@ from tpuline.serving.promotion.gate import Decision
 def retrain(tmp_path):
     """Converts, after a first run on 300 days has put a model in service."""
     first = new_run(write_job(tmp_path))
-    record = attempt(convert, first)
+    record = run_step(convert, first)
     (tmp_path / "model").mkdir()
     (tmp_path / "model/saved_model.pb").touch()
     publish(first, tmp_path / "model", Evaluation(metrics={"rmse": 4}), lambda _: Decision(True, "first"))
     first.bucket.write(layout.trained("days", record.fingerprint), first.id.encode())
-    return lambda rows, *overrides, **options: attempt(
+    return lambda rows, *overrides, **options: run_step(
         convert, new_run(write_job(tmp_path, rows), *overrides, **options)
     )
 
@@ -98,7 +98,7 @@ def test_ordinary_drift_is_reported_and_let_by(retrain):
 
 @pytest.mark.parametrize(("override", "fix"), [("split.test=0", "Raise data.split.test"), ("target=", "high, wind")])
 def test_a_model_that_could_not_be_scored_is_not_trained(tmp_path, override, fix):
-    failure = attempt(convert, new_run(write_job(tmp_path), f"data.{override}")).failure
+    failure = run_step(convert, new_run(write_job(tmp_path), f"data.{override}")).failure
     assert failure.exit_status == 2
     assert fix in failure.message
 
@@ -117,7 +117,7 @@ def test_a_script_with_no_data_is_never_unchanged_on_a_schedule(tmp_path, user, 
     job = write_job(tmp_path / "job", job={"name": "own", "script": {"run": "true"}})
     for _ in range(2):
         (run := new_run(job, *overrides)).note(user=user)
-        record = attempt(convert, run)
-        attempt(evaluate, run)
+        record = run_step(convert, run)
+        run_step(evaluate, run)
         run.update(Record.fail_if_unfinished)  # Its turn is over.
     assert record.status == status

@@ -2,7 +2,8 @@ from support import discovery
 from support.runs import write_job
 from support.stack import open_cloud
 from tpuline.cloud.storage.opening import open_bucket
-from tpuline.components.perform import begin, conclude
+from tpuline.components.outcome import conclude
+from tpuline.components.perform import begin
 from tpuline.data.runners import dataflow
 from tpuline.job import layout
 from tpuline.pipelines.plan import make_plan

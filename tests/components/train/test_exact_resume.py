@@ -14,13 +14,13 @@ from support.emulated import emulated, listed, train_job
 from support.journal import read_journal
 from support.node import until
 from support.runs import write_job
+from tpuline.client.runs.lookup import find_record
 from tpuline.cloud.emulator.machines import MACHINE
 from tpuline.cloud.emulator.state import open_state
 from tpuline.cloud.processes import marked
 from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.job import layout
 from tpuline.job.documents.node import Heartbeat
-from tpuline.pipelines.submit import find_record
 
 MODEL = """
 import keras

@@ -8,9 +8,9 @@ from support.emulated import emulated, train_job
 from support.runs import JOB, new_run, write_job
 from tpuline import Client
 from tpuline.cli.summary import print_summary
-from tpuline.client.summary import summarise
+from tpuline.client.runs.summary import summarise
 from tpuline.cloud.storage.folder import FolderBucket
-from tpuline.components.perform import attempt
+from tpuline.components.outcome import run_step
 from tpuline.components.report.page import render_report
 from tpuline.components.train.step import train
 from tpuline.components.train.winner import choose_winner
@@ -51,8 +51,8 @@ def test_when_the_budget_is_spent_the_best_so_far_wins_and_all_are_shown(tmp_pat
     ends = [{"status": "diverged"}, {"status": "pruned", "loss": 90}, {"status": "finished", "loss": 2}, {"loss": 3}]
     run = begun(tmp_path, *ends)
     with emulated(home):
-        attempt(train, run)
-        record = attempt(train, run)  # As after a failed export.
+        run_step(train, run)
+        record = run_step(train, run)  # As after a failed export.
 
     assert (record.failure, record.receipt.nodes) == (None, [])
     assert [entry.key for entry in run.bucket.entries("runs") if ".npz" in entry.key] == [layout.weights(run.id)]
@@ -69,7 +69,7 @@ def test_when_the_budget_is_spent_the_best_so_far_wins_and_all_are_shown(tmp_pat
 
 def test_with_no_validation_yet_the_run_stops_to_be_resumed(tmp_path, home):
     with emulated(home):
-        assert "--resume" in attempt(train, begun(tmp_path, {})).failure.message
+        assert "--resume" in run_step(train, begun(tmp_path, {})).failure.message
 
 
 def test_a_sweep_with_no_model_fails_with_the_causes(tmp_path):

@@ -9,13 +9,13 @@ import pytest
 from keras import ops
 
 from support.serving import converted, example, from_images, from_rows, from_text, write_records
+from tpuline.client.upkeep.prune import prune
 from tpuline.job import layout
 from tpuline.job.base import digest
 from tpuline.job.documents.registry import Version
 from tpuline.job.schema import Job
 from tpuline.models.recipes import dcgan
 from tpuline.models.tasks import task_of
-from tpuline.pipelines.prune import prune
 from tpuline.serving.promotion.challenger import Challenger
 from tpuline.serving.promotion.twins import count_twins
 from tpuline.serving.registry.transfer import promote_from

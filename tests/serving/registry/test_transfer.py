@@ -7,6 +7,7 @@ import pytest
 from support import tpuline, tpuline_json
 from support.history import History, Killed, dying, files_of
 from support.storage import serve_storage
+from tpuline.client.upkeep.prune import prune
 from tpuline.cloud.storage.bundle import keys_of
 from tpuline.cloud.storage.folder import FolderBucket
 from tpuline.cloud.storage.opening import open_bucket
@@ -14,7 +15,6 @@ from tpuline.job import layout
 from tpuline.job.documents.deployment import Deployment
 from tpuline.job.documents.manifest import Manifest
 from tpuline.job.errors import BadInput, TpulineError
-from tpuline.pipelines.prune import prune
 from tpuline.serving.registry.transfer import promote_from
 from tpuline.serving.registry.versions import read_registry
 

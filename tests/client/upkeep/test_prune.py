@@ -10,8 +10,9 @@ import pytest
 from support import tpuline, tpuline_json
 from support.history import History, Killed, WatchedBucket, dying, files_of
 from support.storage import serve_storage
-from tpuline.client.resume import resumed
+from tpuline.client.runs.resume import resumed
 from tpuline.client.site import Site
+from tpuline.client.upkeep.prune import preview, prune
 from tpuline.cloud.storage import lock
 from tpuline.cloud.storage.bundle import keys_of
 from tpuline.cloud.storage.folder import FolderBucket
@@ -27,7 +28,6 @@ from tpuline.job.documents.plan import Plan
 from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.tpu import Tpu
-from tpuline.pipelines.prune import preview, prune
 from tpuline.serving.registry.versions import change_registry, read_registry
 
 NIGHTLY = "schedule={cron: '0 3 * * *'}"

@@ -9,20 +9,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tpuline.client.console import err
-from tpuline.client.display import Display
-from tpuline.client.logs import Echo
+from tpuline.client.runs.display import Display
+from tpuline.client.runs.logs import Echo
 from tpuline.client.site import Site
 from tpuline.cloud.log import log
 from tpuline.cloud.storage.bucket import Bucket
-from tpuline.components.perform import close, conclude
+from tpuline.components.outcome import close, conclude
 from tpuline.components.run import Run
 from tpuline.job import layout
 from tpuline.job.documents.node import Heartbeat, Progress
 from tpuline.job.documents.plan import Plan
 from tpuline.job.documents.record import CANCELLED, Record
 from tpuline.job.errors import TpulineError
+from tpuline.pipelines.backend import request_cancel
 from tpuline.pipelines.local import LocalBackend
-from tpuline.pipelines.submit import request_cancel
 
 LOCAL_POLL_SECONDS = 0.1
 CLOUD_POLL_SECONDS = 3

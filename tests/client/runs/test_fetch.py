@@ -1,9 +1,9 @@
 import pytest
 
 from support.runs import new_run, write_files, write_job
+from tpuline.client.runs.fetch import fetch_run
 from tpuline.job.errors import BadInput, TpulineError
 from tpuline.job.script import Snapshot
-from tpuline.pipelines.fetch import fetch_run
 from tpuline.trainer.checkpoints import Marker
 from tpuline.trainer.history import History
 

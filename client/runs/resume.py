@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tpuline.client.console import print_notes
+from tpuline.client.runs.lookup import find_record
 from tpuline.client.site import Site
 from tpuline.cloud.leasing.by_hand import named_nodes
 from tpuline.cloud.log import log
@@ -18,7 +19,7 @@ from tpuline.job.errors import BadInput
 from tpuline.job.reading import JobSource, file_of, overridden, read_job, unknown_keys
 from tpuline.job.schema import Job
 from tpuline.pipelines.plan import Draft, check_machine, local_sources, refuse_inert_keys, with_code
-from tpuline.pipelines.submit import find_record, reopen
+from tpuline.pipelines.submit import reopen
 
 # The rest of the job shaped the checkpoints.
 MAY_CHANGE = ("tpu", "machine", "budget", "gate", "script", "secrets", "include")

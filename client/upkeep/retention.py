@@ -5,11 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from tpuline.cloud.storage.bucket import DIGEST
 from tpuline.job import layout
 from tpuline.job.documents.record import Record
 from tpuline.job.documents.registry import Registry
 
-DIGEST = "[0-9a-f]{24}"
 NAMED_IN_A_PLAN = re.compile(rf"/((?:{layout.SOURCES}|{layout.DATASETS}|{layout.PRETRAINED})/{DIGEST})")
 
 

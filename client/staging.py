@@ -21,7 +21,7 @@ Rows = Any
 
 
 @dataclass
-class Given:
+class Staging:
     scratch: Path
     tables: dict[str, str] = field(default_factory=dict)
     """The files that were written for tables, and go with the scratch folder; each with what the caller calls it."""
@@ -74,9 +74,9 @@ class Given:
 
 
 @contextmanager
-def open_given() -> Iterator[Given]:
+def open_staging() -> Iterator[Staging]:
     with TemporaryDirectory(prefix="tpuline-") as scratch:
-        yield Given(Path(scratch))
+        yield Staging(Path(scratch))
 
 
 def _is_table(value: object) -> bool:

@@ -7,7 +7,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.text import Text
 
 from tpuline.client.console import err
-from tpuline.client.logs import Echo
+from tpuline.client.runs.logs import Echo
 from tpuline.cloud.log import visible
 from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components.run import read_trials

@@ -8,14 +8,14 @@ import pytest
 
 from support.datasets import ALL_TRAINING, Dataset
 from tpuline import BadInput
-from tpuline.client.given import Given
+from tpuline.client.staging import Staging
 
 FRAME = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=3), "shop": list("aab"), "sold": [3, 1, 2]})
 ARROW = pa.Table.from_pandas(FRAME)
 
 
 def columns_of(rows, folder):
-    manifest = Dataset(folder, Path(Given(folder).source(rows)), "table", split=ALL_TRAINING).manifest
+    manifest = Dataset(folder, Path(Staging(folder).source(rows)), "table", split=ALL_TRAINING).manifest
     return sorted(column.name for column in manifest.columns)
 
 
@@ -44,21 +44,21 @@ def test_an_index_of_dates_is_kept_though_it_has_no_name(tmp_path):
 @pytest.mark.parametrize("rows", [pd.DataFrame({"sold": [1, "many"]}), FRAME[["sold", "sold"]]])
 def test_a_column_that_arrow_cannot_hold_is_named(rows, tmp_path):
     with pytest.raises(BadInput, match=r"(?s)data\.source\.train: the table cannot be read: .*sold"):
-        Given(tmp_path).job({"data": {"source": {"train": rows}}})
+        Staging(tmp_path).job({"data": {"source": {"train": rows}}})
 
 
 def test_categories_stay_categories(tmp_path):
     rows = pd.DataFrame({"shop": pd.Categorical(list(range(101, 141)) * 5), "age": pd.cut(range(200), [-1, 99, 199])})
-    manifest = Dataset(tmp_path, Path(Given(tmp_path).source(rows)), "table", split=ALL_TRAINING).manifest
+    manifest = Dataset(tmp_path, Path(Staging(tmp_path).source(rows)), "table", split=ALL_TRAINING).manifest
     assert [len(manifest.column(name).vocabulary) for name in rows] == [40, 2]
     assert rows["age"].cat.categories.inferred_type == "interval"
 
 
 def test_a_job_may_hold_what_a_notebook_has_at_hand(tmp_path):
     keys = {"a": FRAME.columns[1:], "b": np.int64(3), "c": (Path("x.csv"), None), "d": date(2024, 1, 2)}
-    assert Given(tmp_path).job(keys) == {"a": ["shop", "sold"], "b": 3, "c": ["x.csv", None], "d": "2024-01-02"}
+    assert Staging(tmp_path).job(keys) == {"a": ["shop", "sold"], "b": 3, "c": ["x.csv", None], "d": "2024-01-02"}
     with pytest.raises(BadInput, match=r"model\.build: a job cannot hold a function"):
-        Given(tmp_path).job({"model": {"build": lambda spec: None}})
+        Staging(tmp_path).job({"model": {"build": lambda spec: None}})
     keys["a"] = keys
     with pytest.raises(BadInput, match="over 20 levels"):
-        Given(tmp_path).job(keys)
+        Staging(tmp_path).job(keys)

@@ -13,8 +13,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from tpuline.client.console import err
+from tpuline.client.results import Result
+from tpuline.client.upkeep.retention import Contents, Kept, choose, in_use
 from tpuline.cloud.storage import bundle
-from tpuline.cloud.storage.bucket import Bucket, Entry, in_parallel
+from tpuline.cloud.storage.bucket import DIGEST, Bucket, Entry, in_parallel
 from tpuline.cloud.storage.lock import BucketLock
 from tpuline.components.run import read_records
 from tpuline.components.spending import keep_costs
@@ -23,8 +26,8 @@ from tpuline.job.documents.damage import Unreadable, damaged
 from tpuline.job.documents.deployment import Deployment
 from tpuline.job.documents.record import Record
 from tpuline.job.documents.registry import Registry
+from tpuline.job.errors import BadInput
 from tpuline.pipelines.local import LocalBackend
-from tpuline.pipelines.retention import DIGEST, Contents, Kept, choose, in_use
 from tpuline.serving.registry.versions import change_registry, propagate, read_registry
 
 # By folder, in the order of deletion: how the name of one thing in it ends. People's own files match none.
@@ -51,6 +54,22 @@ class Pruned:
     """In bytes, by key."""
     notes: list[str] = field(default_factory=list)
     """Why something stays that a person may expect to go."""
+
+
+def clean_up(bucket: Bucket, keep: int, yes: bool) -> Result:
+    """What `tpuline prune` does: without `yes`, it only lists."""
+    if keep < 0:
+        raise BadInput(f"--keep {keep}: give 0 or more.")
+    with err.working(f"Reading {bucket.url}") as tell:
+        pruned = prune(bucket, keep, lambda key: tell(f"Deleting {key}")) if yes else preview(bucket, keep)
+    sizes = pruned.sizes
+    return {
+        "bytes": sum(sizes.values()),
+        "deleted": list(sizes),
+        "sizes": sizes,
+        "dry_run": not yes,
+        "notes": pruned.notes,
+    }
 
 
 def preview(bucket: Bucket, keep: int) -> Pruned:

@@ -2,14 +2,15 @@
 
 import time
 
-from tpuline.client.follow import settle
-from tpuline.client.holdings import delete_idle
+from tpuline.client.nodes import delete_idle
+from tpuline.client.runs.follow import settle
+from tpuline.client.runs.lookup import find_record
 from tpuline.client.site import Site
 from tpuline.components.index import RunIndex
 from tpuline.job import layout
 from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, listed
-from tpuline.pipelines.submit import find_record, request_cancel
+from tpuline.pipelines.backend import request_cancel
 
 # Then the nodes are released from here: Vertex AI takes minutes to stop a step, and skips the exit handler.
 PATIENCE_SECONDS = 30

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tpuline.client.runs.lookup import find_record
 from tpuline.cloud.storage.bucket import Bucket
 from tpuline.cloud.storage.bundle import keys_of
 from tpuline.job import layout
@@ -10,7 +11,7 @@ from tpuline.job.documents.plan import Plan
 from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
 from tpuline.pipelines.plan import Draft
-from tpuline.pipelines.submit import find_record, new_record
+from tpuline.pipelines.submit import new_record
 
 CARRIED_OVER = {"git", "dataset", "data_time", "accepted", "pretrained", "snapshot", "parent", "inherited"}
 

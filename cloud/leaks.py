@@ -1,4 +1,4 @@
-"""Tells a file that holds a private key or Google credentials, whatever its name."""
+"""Finds a private key or Google credentials in a file, whatever its name, before the file is uploaded."""
 
 import re
 from pathlib import Path

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tpuline.client.console import print_notes
-from tpuline.client.holdings import delete_idle
 from tpuline.client.identity import commit_of, user
-from tpuline.client.resume import resumed
+from tpuline.client.nodes import delete_idle
+from tpuline.client.runs.again import repeated
+from tpuline.client.runs.resume import resumed
 from tpuline.client.site import Site
 from tpuline.cloud.emulator.service import parse_faults
 from tpuline.cloud.leasing.by_hand import named_nodes
@@ -14,10 +15,10 @@ from tpuline.cloud.processes import environment
 from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.reading import JobSource, file_of
-from tpuline.pipelines.again import repeated
+from tpuline.pipelines.backend import Backend, open_backend
 from tpuline.pipelines.local import Emulation, LocalBackend
 from tpuline.pipelines.plan import make_plan
-from tpuline.pipelines.submit import Backend, new_record, open_backend, submit
+from tpuline.pipelines.submit import new_record, submit
 
 BACKENDS = ("local", "vertex", "kfp")
 MAX_REPLICAS = 256

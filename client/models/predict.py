@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import Field
 
 from tpuline.client.console import err
-from tpuline.client.loading import job_name, load, on_disk
+from tpuline.client.models.loading import job_name, load, on_disk
 from tpuline.client.results import Result, plain
 from tpuline.client.site import Site
 from tpuline.cloud.log import log

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tpuline.client.console import err
-from tpuline.client.loading import job_name, load, on_disk
+from tpuline.client.models.loading import job_name, load, on_disk
 from tpuline.client.results import Result, plain
 from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job.documents.assessment import Assessment

@@ -1,15 +1,13 @@
-"""A bucket over time: what its runs cost, and deleting what is old."""
+"""What each job's nodes cost in a month."""
 
 import re
 import time
 
-from tpuline.client.console import err
 from tpuline.client.results import Result
 from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components.run import read_records
 from tpuline.components.spending import month_costs, month_of
 from tpuline.job.errors import BadInput
-from tpuline.pipelines import prune as pruning
 
 
 def cost(bucket: Bucket, month: str | None) -> Result:
@@ -22,20 +20,3 @@ def cost(bucket: Bucket, month: str | None) -> Result:
         job = jobs.setdefault(each.name, {"usd": 0, "hours": 0, "runs": 0})
         job.update(usd=job["usd"] + each.usd, hours=job["hours"] + each.hours, runs=job["runs"] + 1)
     return {"month": month, "usd": sum(job["usd"] for job in jobs.values()), "jobs": jobs}
-
-
-def prune(bucket: Bucket, keep: int, yes: bool) -> Result:
-    if keep < 0:
-        raise BadInput(f"--keep {keep}: give 0 or more.")
-    with err.working(f"Reading {bucket.url}") as tell:
-        pruned = (
-            pruning.prune(bucket, keep, lambda key: tell(f"Deleting {key}")) if yes else pruning.preview(bucket, keep)
-        )
-    sizes = pruned.sizes
-    return {
-        "bytes": sum(sizes.values()),
-        "deleted": list(sizes),
-        "sizes": sizes,
-        "dry_run": not yes,
-        "notes": pruned.notes,
-    }

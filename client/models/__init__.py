@@ -1,0 +1,1 @@
+"""A trained model: its versions, its predictions and its scores."""

@@ -1,0 +1,1 @@
+"""Starting a run, following it and cancelling it, and reading what it left."""

@@ -1,0 +1,1 @@
+"""A bucket over time: what its runs cost, and deleting what is old."""
