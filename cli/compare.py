@@ -1,33 +1,30 @@
-"""tpuline compare"""
+"""`tpuline compare`."""
 
 from typing import Annotated
 
 import typer
 
-from tpuline.cli.check import prepare
-from tpuline.cli.options import AsJson, JobFile, Overrides, open_client
+from tpuline.cli.options import STACK_FORMS, AsJson, JobFile, Overrides, open_client
 
 History = Annotated[
     str | None,
-    typer.Option("--stack", help="Take the job's earlier runs from this Pulumi stack, or a file of its outputs."),
+    typer.Option("--stack", help=f"Take the job's earlier runs from this Pulumi stack. {STACK_FORMS}"),
 ]
 
 
 def compare(job: JobFile, overrides: Overrides = None, stack: History = None, as_json: AsJson = False) -> None:
-    """Time the job's step on this machine, beside its estimated time and cost on Google's CPUs, GPUs and TPUs."""
-    from tpuline.cli.output import out, print_json, print_table
-    from tpuline.client.console import err
-    from tpuline.components.check.comparison import compare_job
-    from tpuline.components.run import read_records
-    from tpuline.job.errors import BadInput
+    """Estimate training time and cost on CPU, GPU and TPU.
 
-    bucket, plan, manifest = prepare(job, overrides, client := open_client(stack))
-    if manifest is None:
-        raise BadInput(f"{job}: compare times a model's step, and a script has none that it can see. Give a `model`.")
-    with err.status("Compiling and timing the step"):
-        comparison = compare_job(bucket, plan, manifest, client.bucket, read_records(client.bucket))
+    The job's training step is timed on the local machine. The figures for Google Cloud's devices are estimates,
+    unless an earlier run of the job measured them. Nothing is rented.
+    """
+    from tpuline.cli.output import out, print_json, print_table
+    from tpuline.client.jobs.check import compare
+    from tpuline.client.results import plain
+
+    comparison = compare(open_client(stack), job, overrides or ())
     if as_json:
-        print_json(comparison.model_dump())
+        print_json(plain(comparison.model_dump()))
         return
     out.print(f"{comparison.steps:,} steps at a batch of {comparison.batch_size:,}\n")
     print_table(

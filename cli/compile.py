@@ -10,35 +10,20 @@ from tpuline.cli.options import AsJson, JobFile, Overrides, Stack, open_client
 
 def compile_pipeline(
     job: JobFile,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the spec.")] = Path("pipeline.yaml"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Write the spec to this file.")] = Path("pipeline.yaml"),
     overrides: Overrides = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the KFP pipeline spec, and store the job that its default parameters name."""
-    import yaml
+    """Write the job's pipeline as a Kubeflow Pipelines (KFP) spec.
 
+    The job is stored in the bucket, and the spec's default parameters name it.
+    """
     from tpuline.cli.output import print_json
-    from tpuline.client.console import print_notes
-    from tpuline.cloud.leasing.by_hand import named_nodes
-    from tpuline.components.perform import as_parameter
-    from tpuline.pipelines.code.outputs import note_written
-    from tpuline.pipelines.plan import make_plan
+    from tpuline.client.jobs.compile import write_spec
 
-    client = open_client(stack)
-    deployment, bucket = client.deployment, client.bucket
-    draft = make_plan(job, overrides or (), nodes=named_nodes(bucket, deployment) if stack else None)
-    print_notes(draft.notes)
-    draft = draft.hosted(deployment.bucket) if stack else draft
-    draft.store_pinned(bucket, "compiled")
-
-    from tpuline.pipelines.graph import compiled
-
-    parameters = {"bucket": as_parameter(deployment.bucket), "plan": draft.digest}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(yaml.safe_dump(compiled(deployment, **parameters)))
-    note_written([out])
+    result = write_spec(site := open_client(stack), job, overrides or (), out)
     if as_json:
-        print_json({"path": out, "parameters": parameters})
+        print_json(result)
     else:
-        print(f"Wrote {out}, for plan {draft.digest} in {deployment.bucket}.")
+        print(f"Wrote {out}, for plan {result['parameters']['plan']} in {site.deployment.bucket}.")

@@ -5,21 +5,26 @@ from typing import Annotated
 
 import typer
 
-from tpuline.cli.options import AsJson, open_client
+from tpuline.cli.options import STACK_FORMS, AsJson, open_client
 
 
 def doctor(
     job_files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[JOB]...", help="Also check these jobs' zones and quotas.")
+        list[Path] | None,
+        typer.Argument(metavar="[JOB]...", help="Also check the zones and quotas that these job files need."),
     ] = None,
     stack: Annotated[
-        str | None, typer.Option(help="A Pulumi stack, or a file of its outputs. By default, the selected stack.")
+        str | None, typer.Option(help=f"Check this Pulumi stack instead of the selected one. {STACK_FORMS}")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a stack's credentials, APIs, roles, quotas and bucket, and print the fix for each fault."""
+    """Check that a Google Cloud project is ready for runs.
+
+    It checks your credentials and the stack's APIs, roles, quotas and bucket, and prints a fix for each problem.
+    """
     from tpuline.cli.output import out, print_json
     from tpuline.client.console import err
+    from tpuline.client.results import plain
     from tpuline.cloud.catalog.renting import check_tpu
     from tpuline.job.errors import BadInput
     from tpuline.job.reading import read_job
@@ -42,5 +47,5 @@ def doctor(
         (err if as_json else out).print(f"{word:8}{finding.check}{note}{advice}")
     ok = not any(finding.problem for finding in findings)
     if as_json:
-        print_json({"ok": ok, "checks": findings})
+        print_json(plain({"ok": ok, "checks": findings}))
     raise typer.Exit(0 if ok else 1)

@@ -12,20 +12,24 @@ Scores = dict[str, Any]
 
 
 def evaluate(
-    name: Annotated[str, typer.Argument(help="A job's name or file.", show_default=False)],
+    name: Annotated[
+        str, typer.Argument(help="The name of the job that trained the model, or its job file.", show_default=False)
+    ],
     file: Annotated[
-        str, typer.Argument(help="Labelled examples: a file or a folder, here or in gs://.", show_default=False)
+        str, typer.Argument(help="A file or folder of labelled examples, local or in gs://.", show_default=False)
     ],
     versions: Annotated[
-        list[int] | None, typer.Option("--version", metavar="N", help="Score this one. By default, the promoted one.")
+        list[int] | None,
+        typer.Option("--version", metavar="N", help="Score this version instead of the current one. May be repeated."),
     ] = None,
     by: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Also score each value of this column.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Also report a score for each value of this column. May be repeated."),
     ] = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score versions side by side on labelled examples of your own."""
+    """Score versions of a model on your own labelled examples."""
     from tpuline.cli.output import print_json
 
     result = open_client(stack).evaluate(name, file, versions=versions or (), by=by or ())
@@ -70,10 +74,10 @@ def _print(versions: list[Scores]) -> None:
             cells[place] = f"{each['observed']:.1%} of {each['examples']:,}"
         return cells
 
-    table("In all", *(figures(each["examples"], each["metrics"]) for each in versions))
+    table("Overall", *(figures(each["examples"], each["metrics"]) for each in versions))
     table("By slice", *map(sliced, versions))
     table("Worse when shuffled", *map(shuffled, versions))
-    table("True, by probability", *map(calibrated, versions))
+    table("Calibration", *map(calibrated, versions))
     for each in versions:
         for warning in each["warnings"]:
             log.warning("version %d: %s", each["version"], warning)

@@ -18,14 +18,18 @@ SCHEMA_FILE = ".job.schema.json"
 
 
 def init(
-    example: Annotated[str, typer.Argument(help=f"One of: {', '.join(EXAMPLES)}. Or: {PROJECT}.")],
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
+    example: Annotated[str, typer.Argument(help=f"Choose {PROJECT}, or one of the examples: {', '.join(EXAMPLES)}.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Write the files into this folder.")],
     as_json: AsJson = False,
     repository: Annotated[
-        str | None, typer.Option(metavar="OWNER/NAME", help="For a project: the GitHub repository that may start runs.")
+        str | None, typer.Option(metavar="OWNER/NAME", help="Let this GitHub repository start the project's runs.")
     ] = None,
 ) -> None:
-    """Write an example job, with its data and code; or a project of your own, ready for `pulumi up`."""
+    """Write an example job, or a new Pulumi project.
+
+    An example comes with its data and code. `tpuline init project DIR` writes a repository that is ready for
+    `pulumi up`. No existing file is overwritten.
+    """
     from tpuline.cli.output import print_json
 
     if example not in (*EXAMPLES, PROJECT):
@@ -46,7 +50,7 @@ def init(
             raise BadInput(f"{folder / taken[0]} exists, and init overwrites nothing. Choose another folder.")
         shutil.copytree(draft, folder, dirs_exist_ok=True)
     if as_json:
-        print_json({"job": job, "files": [folder / name for name in names]})
+        print_json({"job": str(job), "files": [str(folder / name) for name in names]})
     else:
         print(written)
 

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from tpuline.cli.options import AsJson, RunId, Stack, open_client
+from tpuline.cli.options import RUN_FORMS, AsJson, RunId, Stack, open_client
 
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or NAME:VERSION.", show_default=False)]
+Run = Annotated[str, typer.Argument(metavar="RUN", help=f"A run to compare. {RUN_FORMS}", show_default=False)]
 SHOWN_FILES = 10
 
 
 def show(run: RunId = None, stack: Stack = None, as_json: AsJson = False) -> None:
-    """Show a run, with its settings, source files, git commit and user."""
+    """Show a run's result, settings, source files, commit and user."""
     from tpuline.cli.output import out, print_table
     from tpuline.cli.summary import print_summary
     from tpuline.client.runs.lineage import flat
@@ -35,7 +35,7 @@ def show(run: RunId = None, stack: Stack = None, as_json: AsJson = False) -> Non
 
 
 def diff(a: Run, b: Run, stack: Stack = None, as_json: AsJson = False) -> None:
-    """Show what differs between two runs or versions: settings, code, data and scores."""
+    """Compare the settings, code, data and scores of two runs."""
     from tpuline.cli.output import out, print_json, print_table
 
     found = open_client(stack).diff(a, b)

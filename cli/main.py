@@ -3,7 +3,7 @@
 import sys
 from functools import wraps
 from inspect import Parameter, signature
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -54,7 +54,7 @@ def _show_log(asked: bool) -> None:
 
 Verbose = Annotated[
     bool,
-    typer.Option("--verbose", callback=_show_log, help="Show each call to the cloud, and what a run's steps write."),
+    typer.Option("--verbose", callback=_show_log, help="Print each cloud API call, and the output of a run's steps."),
 ]
 
 
@@ -82,32 +82,37 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print tpuline's version.")
+    ] = False,
     verbose: Verbose = False,
 ) -> None:
     pass
 
 
 def main() -> None:
+    parsed = {"as_json": False}
     try:
-        app()
+        app(obj=parsed)
     except TpulineError as error:
-        _refuse(str(error), error.exit_status)
+        _refuse(str(error), error.exit_status, **parsed)
     except OSError as error:
         from tpuline.cloud.storage.disk import disk_full, lacked_room
 
         if lacked_room(error):
-            _refuse(str(disk_full()), 1)
-        _refuse(f"{error.filename}: {error.strerror}." if error.filename else str(error), 2 if error.filename else 1)
+            _refuse(str(disk_full()), 1, **parsed)
+        if error.filename:
+            _refuse(f"{error.filename}: {error.strerror}.", 2, **parsed)
+        _refuse(str(error), 1, **parsed)
 
 
-def _refuse(message: str, exit_status: int) -> None:
+def _refuse(message: str, exit_status: int, as_json: bool) -> NoReturn:
     from tpuline.cli.output import print_json
     from tpuline.cloud.log import visible
     from tpuline.cloud.masking import masked
 
     message = masked(message)
     print(f"Error: {visible(message)}", file=sys.stderr)
-    if "--json" in sys.argv:
+    if as_json:
         print_json({"status": "failed", "error": message})
     sys.exit(exit_status)

@@ -6,30 +6,44 @@ import typer
 
 from tpuline.cli.options import AsJson, Stack, open_client
 
-Name = Annotated[str, typer.Argument(help="The job's name.")]
+Name = Annotated[str, typer.Argument(help="The name of the job that trained the model.")]
+Number = Annotated[int, typer.Argument(help="The number of the version, as `tpuline models` lists it.")]
 Source = Annotated[
     str | None,
     typer.Option(
-        "--from", metavar="STACK", help="First copy it from this stack, file of outputs, gs:// bucket or local bucket."
+        "--from", metavar="STACK", help="First copy the version from this other stack, or from a local bucket's folder."
     ),
 ]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the model's history.", show_default=False)]
+Reason = Annotated[
+    str, typer.Option(metavar="TEXT", help="Record this reason in the model's history.", show_default=False)
+]
 
 
 def models(name: Name, stack: Stack = None, as_json: AsJson = False) -> None:
-    """List a model's versions, and which one served when."""
+    """List a model's versions, and when each was served."""
     _print(open_client(stack).models(name), as_json)
 
 
 def promote(
-    name: Name, version: int, stack: Stack = None, as_json: AsJson = False, source: Source = None, reason: Reason = ""
+    name: Name,
+    version: Number,
+    stack: Stack = None,
+    as_json: AsJson = False,
+    source: Source = None,
+    reason: Reason = "",
 ) -> None:
-    """Serve this version, whatever the gate said."""
+    """Make a version the current one, which is the one served.
+
+    A run promotes its own model only if the model scores well enough. This command skips that test.
+    """
     _print(open_client(stack).promote(name, version, source=source, reason=reason), as_json)
 
 
 def rollback(name: Name, stack: Stack = None, as_json: AsJson = False, reason: Reason = "") -> None:
-    """Serve the version that was promoted before the current one, until a person promotes another."""
+    """Go back to the version that was served before this one.
+
+    After a rollback, runs promote nothing until you choose a version with `tpuline promote`.
+    """
     _print(open_client(stack).rollback(name, reason=reason), as_json)
 
 
@@ -57,4 +71,4 @@ def _print(model: dict[str, Any], as_json: bool) -> None:
             ((each["time"][:16].replace("T", " "), each["version"], each["by"], each["reason"]) for each in history),
         )
     if model["held"]:
-        out.print("\nThe rollback holds: no run is promoted until you give `tpuline promote` a version.")
+        out.print("\nAfter the rollback, runs promote nothing until you choose a version with `tpuline promote`.")

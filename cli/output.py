@@ -1,18 +1,19 @@
 """Results go to standard output; progress and errors go to standard error."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.table import Table
 
 from tpuline.client.console import PlainConsole
-from tpuline.client.results import plain
+from tpuline.client.results import Result
 
 out = PlainConsole(soft_wrap=True)
 
 
-def print_json(result: Mapping[str, object]) -> None:
-    print(json.dumps(plain(result), indent=2))
+def print_json(result: Result) -> None:
+    """It takes JSON's own types, as the client returns them and as `plain` makes them."""
+    print(json.dumps(result, indent=2))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

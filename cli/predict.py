@@ -4,6 +4,7 @@ import gc
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,31 +15,50 @@ Answer = dict[str, Any]
 
 
 def predict(
-    model: Annotated[str, typer.Argument(help="A job's name or file, or a version's folder.", show_default=False)],
+    model: Annotated[
+        str,
+        typer.Argument(help="The model: give its job's name, its job file, or a version's folder.", show_default=False),
+    ],
     files: Annotated[
         list[str] | None,
-        typer.Argument(help="Rows, images or a prompt: files or folders, here or in gs://.", show_default=False),
+        typer.Argument(
+            help="Read rows, images or a prompt from these files or folders, local or in gs://.", show_default=False
+        ),
     ] = None,
-    version: Annotated[int | None, typer.Option(help="By default, the promoted one.")] = None,
-    prompt: Annotated[str | None, typer.Option(help="Text: what to go on from.")] = None,
-    length: Annotated[int | None, typer.Option(help="Text: the characters or tokens to write; 300.")] = None,
-    temperature: Annotated[float | None, typer.Option(help="Text: 0 always takes the likeliest; 0.8.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Fixes the text or the samples; 0.")] = None,
-    count: Annotated[int | None, typer.Option(help="Generator: the images to make; 64.")] = None,
+    version: Annotated[int | None, typer.Option(help="Use this version instead of the current one.")] = None,
+    prompt: Annotated[str | None, typer.Option(help="Give a text model this text to continue or answer.")] = None,
+    length: Annotated[
+        int | None, typer.Option(help="Have a text model write this many characters or tokens. The default is 300.")
+    ] = None,
+    temperature: Annotated[
+        float | None,
+        typer.Option(help="Sample text at this temperature; 0 always takes the likeliest token. The default is 0.8."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Seed the sampling of text or images. The default is 0.")] = None,
+    count: Annotated[
+        int | None, typer.Option(help="Have an image generator make this many images. The default is 64.")
+    ] = None,
     out: Annotated[
         str | None,
         typer.Option(
             metavar="FILE",
-            help="Write the answers to a .csv, .jsonl or .parquet file, here or in gs://. Generator: samples.png.",
+            help="Write the predictions to this .csv, .jsonl or .parquet file, local or in gs://. "
+            "An image generator writes a local PNG file, by default samples.png.",
         ),
     ] = None,
     keep: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Copy this column, such as an id, to each answer.")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="Copy this input column, such as an id, to each prediction. May be repeated."
+        ),
     ] = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Ask a trained model: a forecast, classes, numbers, text or images."""
+    """Get predictions from a trained model.
+
+    Depending on the model, they are classes, numbers, a forecast, text or images.
+    """
     from tpuline.cli.output import out as console
     from tpuline.cli.output import print_json
     from tpuline.cloud.log import visible
@@ -56,7 +76,7 @@ def predict(
     elif "text" in result:
         print(visible(result["prompt"] * (not result["chat"]) + result["text"]))
     else:
-        _print_answers(result["target"], result["predictions"])
+        _print_answers(result["target"], result["predictions"], files or [])
 
 
 @contextmanager
@@ -70,15 +90,20 @@ def _streaming() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _print_answers(target: object, answers: list[Answer]) -> None:
+def _print_answers(target: object, answers: list[Answer], sources: list[str]) -> None:
     from tpuline.cli.output import print_table
+
+    # An answer names its file by an absolute path. The table shows it as the person wrote it.
+    here, absolute = f"{Path.cwd()}/", tuple(source for source in sources if source.startswith("/"))
 
     def cells(answer: Answer) -> Iterator[tuple[str, object]]:
         """With their headings. Each of several targets has a column, and so has each quantile."""
         for key, value in answer.items():
             if key == "probabilities" or (key == "series" and value is None and "step" in answer):
                 continue
-            if key == "quantiles" and isinstance(value, dict):
+            if key == "file" and not value.startswith(absolute):
+                yield "File", value.removeprefix(here)
+            elif key == "quantiles" and isinstance(value, dict):
                 for name, one in value.items():
                     yield from ((f"{name}: {q}", one[q]) for q in one) if isinstance(one, dict) else [(name, one)]
             elif isinstance(value, dict):

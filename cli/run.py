@@ -21,36 +21,64 @@ class On(StrEnum):
 
 
 def run(
-    job: Annotated[Path | None, typer.Argument(metavar="JOB", help="The job file.", show_default=False)] = None,
-    on: Annotated[On, typer.Option(help="Where the pipeline runs.")] = On.local,
+    job: Annotated[
+        Path | None, typer.Argument(metavar="JOB", help="The path of the job's YAML file.", show_default=False)
+    ] = None,
+    on: Annotated[
+        On, typer.Option(help="Run the pipeline on the local machine, on Vertex AI or on Kubeflow Pipelines.")
+    ] = On.local,
     overrides: Overrides = None,
-    replicas: Annotated[int | None, typer.Option(help="Virtual devices on the emulator's node.")] = None,
+    replicas: Annotated[int | None, typer.Option(help="Train a local run on this many virtual CPU devices.")] = None,
     faults: Annotated[
         list[str] | None,
-        typer.Option("--fault", metavar="F", help="Rehearse preempt@STEP, hang@STEP, stockout:ZONE or quota."),
+        typer.Option(
+            "--fault",
+            metavar="F",
+            help="Simulate a failure in a local run: preempt@STEP, hang@STEP, stockout:ZONE or quota. May be repeated.",
+        ),
     ] = None,
     resume: Annotated[
         str | None,
-        typer.Option(metavar="RUN", help="Go on with a failed or cancelled run; with JOB, on its present code."),
+        typer.Option(
+            metavar="RUN",
+            help="Resume this failed or cancelled run. If you also give JOB, the run uses the job's current code.",
+        ),
     ] = None,
     again: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Train a stored run afresh, from the bucket alone.")
+        str | None,
+        typer.Option(metavar="RUN", help="Repeat this run from the start, with the job, code and data stored for it."),
     ] = None,
     accept_data: Annotated[
-        bool, typer.Option("--accept-data", help="Let this dataset through the data checks, under your name.")
+        bool,
+        typer.Option("--accept-data", help="Train even if the data checks flag the data. Your user name is recorded."),
     ] = False,
-    no_promote: Annotated[bool, typer.Option("--no-promote", help="Keep the version, and do not serve it.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Train even when nothing has changed.")] = False,
+    no_promote: Annotated[
+        bool, typer.Option("--no-promote", help="Store the new model as a version, but do not serve it.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Train even if the data, code and job have not changed.")
+    ] = False,
     require_promotion: Annotated[
-        bool, typer.Option("--require-promotion", help="Exit with 1 when the gate refuses the new model.")
+        bool,
+        typer.Option(
+            "--require-promotion", help="Exit with status 1 unless the run's model is promoted to be the one served."
+        ),
     ] = False,
-    detach: Annotated[bool, typer.Option("--detach", help="Return once the run is submitted.")] = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return as soon as the run is submitted, without waiting for it.")
+    ] = False,
     stack: Stack = None,
-    host: Annotated[str | None, typer.Option(metavar="URL", help="The KFP server, for --on kfp.")] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="URL", help="With --on kfp, use the Kubeflow Pipelines server at this URL.")
+    ] = None,
     namespace: Namespace = None,
     as_json: AsJson = False,
 ) -> None:
-    """Take a job from raw data to a scored model, and leave no TPU running."""
+    """Run a job, from raw data to a scored model.
+
+    The run converts the data, checks the model, rents a TPU, trains, exports and evaluates, and it releases the TPU
+    however it ends. By default it runs on the local machine, with the CPU in place of the TPU, and costs nothing.
+    """
     from tpuline.cli.summary import print_summary
 
     if detach and require_promotion:
@@ -59,7 +87,7 @@ def run(
         raise BadInput("With --no-promote or --again, nothing is promoted. Leave out --require-promotion.")
     client = open_client(stack, needs_stack=on is not On.local and not (faults or replicas))
     if not detach:
-        _hear_signals(on)
+        _handle_signals(on)
     result = client.run(
         job,
         overrides or (),
@@ -82,7 +110,7 @@ def run(
     raise typer.Exit(result["exit_status"] or int(refused))
 
 
-def _hear_signals(on: On) -> None:
+def _handle_signals(on: On) -> None:
     """SIGTERM is taken for Ctrl-C. So is a closed terminal, but only for a run that would die with it."""
     from tpuline.client.runs.follow import Detach
 

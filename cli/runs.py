@@ -6,15 +6,17 @@ from typing import Annotated
 
 import typer
 
-from tpuline.cli.options import AsJson, RunId, Stack, open_client
+from tpuline.cli.options import RUN_FORMS, AsJson, RunId, Stack, open_client
 
 TIMED_OUT = 124
 """As the command `timeout` has it."""
 
 
 def runs(
-    name: Annotated[str | None, typer.Argument(help="Only this job's runs.", show_default=False)] = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="List only the runs of the job with this name.", show_default=False)
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="List only the newest N runs.")] = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
@@ -43,11 +45,17 @@ def runs(
 
 def wait(
     run: RunId = None,
-    timeout: Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Give up after so long.")] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="Stop waiting after this many seconds, and exit with status 124."),
+    ] = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Wait for a run's end, and exit with its status. Ctrl-C leaves the run alone."""
+    """Wait for a run to end, and exit with its status.
+
+    Ctrl-C stops the waiting, and the run continues.
+    """
     from tpuline.cli.summary import print_summary
 
     run = (client := open_client(stack)).record(run).run
@@ -61,11 +69,14 @@ def wait(
 
 
 def cancel(
-    run: Annotated[str, typer.Argument(help="A run's id, or a job's name for its live run.")],
+    run: Annotated[str, typer.Argument(help="The run. Give its id, or a job's name for that job's active run.")],
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stop a run, at a checkpoint, and delete its nodes. `run --resume` goes on with it later."""
+    """Stop a run, and delete the TPU or machine that it rented.
+
+    The run saves a checkpoint first, so `tpuline run --resume RUN` can continue it later.
+    """
     from tpuline.cli.summary import print_summary
 
     result = (client := open_client(stack)).cancel(run)
@@ -76,12 +87,12 @@ def cancel(
 def logs(
     run: RunId = None,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the run ends, and exit with its status.")
+        bool, typer.Option("--follow", "-f", help="Keep printing until the run ends, then exit with its status.")
     ] = False,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print what a run's steps and nodes wrote."""
+    """Print the log of a run's steps and of its training."""
     from tpuline.cli.output import print_json
     from tpuline.client.console import visible_log
 
@@ -98,13 +109,18 @@ def logs(
 
 
 def fetch(
-    run: Annotated[str, typer.Argument(help="A run's id, or a job's name for its newest run.", show_default=False)],
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the files.", show_default=False)],
-    checkpoint: Annotated[bool, typer.Option("--checkpoint", help="The latest checkpoint, not the output.")] = False,
+    run: Annotated[str, typer.Argument(help=f"The run. {RUN_FORMS}", show_default=False)],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Put the files in this folder.", show_default=False)],
+    checkpoint: Annotated[
+        bool, typer.Option("--checkpoint", help="Download the latest checkpoint instead of the output.")
+    ] = False,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Bring home a run's output or its latest checkpoint, also while it is going."""
+    """Download a run's output or its latest checkpoint.
+
+    The output is the exported model, or the files that a script wrote. The run may still be active.
+    """
     from tpuline.cli.output import out, print_json
     from tpuline.job.errors import listed
 
@@ -117,11 +133,13 @@ def fetch(
 
 def report(
     run: RunId = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, report-RUN.html.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write to this file instead of report-RUN.html.")
+    ] = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a run's report: one self-contained HTML page."""
+    """Write a run's report as one self-contained HTML page."""
     from tpuline.cli.output import print_json
 
     result = open_client(stack).report(run, out)

@@ -4,45 +4,35 @@ from typing import Annotated
 
 import typer
 
-from tpuline.cli.options import AsJson, JobFile, Namespace, Stack, open_client
+from tpuline.cli.options import STACK_FORMS, AsJson, JobFile, Namespace, open_client
 
 
 def schedule(
     job_file: JobFile,
-    host: Annotated[str | None, typer.Option(help="Make the job's recurring run on this Kubeflow Pipelines.")] = None,
-    cluster_timezone: Annotated[str, typer.Option(help="That cluster's CRON_SCHEDULE_TIMEZONE.")] = "UTC",
+    host: Annotated[
+        str | None, typer.Option(help="Create the job's recurring run on the Kubeflow Pipelines server at this URL.")
+    ] = None,
+    cluster_timezone: Annotated[
+        str, typer.Option(help="The time zone in which that server reads schedules, its CRON_SCHEDULE_TIMEZONE.")
+    ] = "UTC",
     namespace: Namespace = None,
-    stack: Stack = None,
+    stack: Annotated[
+        str | None,
+        typer.Option(help=f"With --host, use this Pulumi stack instead of the selected one. {STACK_FORMS}"),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a job's next run times. `pulumi up` schedules it on Vertex AI; --host does so on Kubeflow."""
+    """Show when a scheduled job runs next.
+
+    On Vertex AI, `pulumi up` creates the schedule. On Kubeflow Pipelines, this command creates it when given --host.
+    """
     from tpuline.cli.output import out, print_json
-    from tpuline.client.console import print_notes
-    from tpuline.job.errors import BadInput
-    from tpuline.job.reading import read_job
+    from tpuline.client.jobs.schedule import read_schedule, schedule_on_kubeflow
+    from tpuline.client.results import plain
 
-    job = read_job(job_file)
-    if not job.schedule:
-        raise BadInput(f"{job_file}: the job has no schedule. Add one, such as schedule: {{cron: '0 3 * * 1'}}.")
-    page = None
-    if host:
-        if job.schedule.timezone != cluster_timezone:
-            raise BadInput(
-                f"{job_file}: schedule.timezone is {job.schedule.timezone}, and Kubeflow Pipelines reads every "
-                f"schedule in its own zone, {cluster_timezone}. Use that zone, or correct --cluster-timezone."
-            )
-        from tpuline.pipelines.kubeflow import KubeflowBackend
-        from tpuline.pipelines.plan import make_plan, recurring_draft
-
-        deployment = (client := open_client(stack, needs_stack=True)).deployment
-        draft = recurring_draft(job_file, make_plan(job_file, nodes=deployment.nodes), deployment)
-        print_notes(draft.notes)
-        bucket, owner = client.bucket, f"kfp {job.name} {host.rstrip('/')}"
-        draft.store_pinned(bucket, owner)
-        parameters = {"bucket": deployment.bucket, "plan": draft.digest}
-        page = KubeflowBackend(deployment, host, namespace).schedule(job.name, job.schedule, parameters)
-        draft.unpin_others(bucket, owner)
+    name, when = read_schedule(job_file, cluster_timezone if host else None)
+    page = schedule_on_kubeflow(open_client(stack, needs_stack=True), job_file, when, host, namespace) if host else None
     if as_json:
-        print_json({"next": job.schedule.upcoming(), "timezone": job.schedule.timezone, "page": page})
+        print_json(plain({"next": when.upcoming(), "timezone": when.timezone, "page": page}))
     else:
-        out.print(f"{job.name} runs {job.schedule.describe()}", *([page] if page else []), sep="\n")
+        out.print(f"{name} runs {when.describe()}", *([page] if page else []), sep="\n")

@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,25 +12,30 @@ from tpuline.job.errors import BadInput
 
 
 def serve(
-    name: Annotated[str, typer.Argument(help="A job's name or file.", show_default=False)],
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8501,
-    host: Annotated[str, typer.Option(help="The address to listen at. The server asks for no password.")] = "127.0.0.1",
-    version: Annotated[int | None, typer.Option(help="Serve this one, and follow no promotion.")] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Start even if no version is promoted yet.")] = False,
+    name: Annotated[
+        str, typer.Argument(help="The name of the job that trained the model, or its job file.", show_default=False)
+    ],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Listen on this port; 0 picks a free one.")] = 8501,
+    host: Annotated[str, typer.Option(help="Listen on this address. The server has no authentication.")] = "127.0.0.1",
+    version: Annotated[int | None, typer.Option(help="Always serve this version, whichever is promoted.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Start even if no version has been promoted yet.")] = False,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Answer over HTTP, as TensorFlow Serving does, with whichever version is promoted."""
+    """Serve a model over HTTP, with TensorFlow Serving's REST API.
+
+    The server uses the current version, and switches when another version is promoted.
+    """
     from urllib.parse import quote
 
     from tpuline.cli.output import out, print_json
     from tpuline.client.console import err
+    from tpuline.client.models.loading import job_name
     from tpuline.client.site import Site
-    from tpuline.job.reading import read_job
     from tpuline.serving.server.app import Server, load_model
     from tpuline.serving.server.following import Follower
 
-    name = read_job(Path(name)).name if Path(name).suffix in (".yaml", ".yml") else name
+    name = job_name(name)
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"  # There is no log here for its notices to go to.
     with _bound(host, port) as listener:
         follower = Follower(Site(stack).bucket, name, version, load_model, err.print)

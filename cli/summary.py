@@ -49,12 +49,16 @@ def _lines(record: Record, summary: Result, where: str) -> list[tuple[str, objec
     if summary["reused_node"]:
         device += ", on an idle node"
     cost = f"about ${receipt.usd:.2f}" + (" on Google Cloud; nothing was billed" if emulated else "")
-    cost += "; spot is counted at a ceiling" if any(node.spot and node.ready for node in receipt.nodes) else ""
+    cost += (
+        "; spot prices vary, so the bill may be lower"
+        if any(node.spot and node.ready for node in receipt.nodes)
+        else ""
+    )
     resumed = ", ".join(f"{step:,}" for step in receipt.resumed_from)
     refused = [f"{node.zone} ({node.outcome})" for node in receipt.nodes if node.outcome in ("stockout", "quota")]
     broke = summary["exit_status"] == 1
     own_fault = any(node.outcome in ("failed", "finished") for node in receipt.nodes[-1:])
-    mended = "  # Name the job file too, to take its present code." if own_fault else ""
+    mended = "  # Add the job file to resume with your current code." if own_fault else ""
     drifted = [f"{each.column}: {each.detail}" for each in record.drift if each.distance >= NOTABLE_DRIFT]
     return [
         ("Same as", record.same_as and f"run {record.same_as}; --force trains again"),

@@ -1,30 +1,31 @@
 """`tpuline tpu`: the nodes that a stack holds."""
 
-import os
-import shlex
-import subprocess
 from collections.abc import Sequence
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tpuline.cli.options import AsJson, Stack, open_client
-from tpuline.client.nodes import delete_nodes, open_fleet, rent_by_hand, script_shell
-from tpuline.job.errors import BadInput
 
 if TYPE_CHECKING:
+    from tpuline.client.nodes import Nodes
     from tpuline.cloud.leasing.fleet import Holding
 
-app = typer.Typer(help="List, reach, rent and delete this stack's nodes.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="List, rent, connect to and delete nodes.\n\nA node is a rented TPU, or a rented GPU or CPU machine.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 
-AGENT_FOLDER = "/opt/tpuline/agent"
-"""As the startup script has it."""
-NODE_HELP = "A node's id, its declared name, its run's id or, with idle_minutes, its job's name."
-Worker = Annotated[int, typer.Option(min=0, help="The host, in a slice of several.")]
+NODE_HELP = (
+    "Name a node by its id, its name in the stack's config, or the id of its run. "
+    "A node that idle_minutes keeps can also be named by its job."
+)
+Worker = Annotated[int, typer.Option(min=0, help="Connect to this host of a TPU that has several. The first is 0.")]
 Project = Annotated[
-    str | None, typer.Option(help="Look by label alone in this project, for a stack that has no outputs yet.")
+    str | None,
+    typer.Option(help="Find the stack's nodes by their label in this Google Cloud project, if it has no outputs yet."),
 ]
 
 
@@ -35,36 +36,40 @@ class Api(StrEnum):
 
 @app.command("list")
 def list_nodes(stack: Stack = None, project: Project = None, as_json: AsJson = False) -> None:
-    """Show this stack's nodes and queued requests, in every zone."""
-    with open_fleet(open_client(stack), project) as fleet:
-        _show({"nodes": fleet.holdings()}, as_json)
+    """List the stack's nodes and queued requests, in every zone."""
+    from tpuline.client.nodes import list_nodes
+
+    _show(list_nodes(open_client(stack), project), as_json)
 
 
 @app.command()
 def create(
-    hours: Annotated[float, typer.Option(help="Google deletes the node after this long.", show_default=False)],
-    kind: Annotated[str, typer.Option("--type", help="A TPU type, or a GPU or CPU machine type.")] = "v5litepod-1",
-    zones: Annotated[list[str] | None, typer.Option("--zone", help="A zone to try. May be repeated.")] = None,
-    spot: Annotated[bool, typer.Option("--spot", help="Rent spot capacity.")] = False,
-    runtime: Annotated[str | None, typer.Option(help="The runtime version, or an image.")] = None,
+    hours: Annotated[float, typer.Option(help="Google deletes the node after this many hours.", show_default=False)],
+    kind: Annotated[
+        str, typer.Option("--type", help="Rent this TPU type, or this GPU or CPU machine type.")
+    ] = "v5litepod-1",
+    zones: Annotated[list[str] | None, typer.Option("--zone", help="Try this zone. May be repeated.")] = None,
+    spot: Annotated[
+        bool, typer.Option("--spot", help="Rent spot capacity, which costs less and which Google may take back.")
+    ] = False,
+    runtime: Annotated[str | None, typer.Option(help="Use this TPU runtime version or Compute Engine image.")] = None,
     api: Annotated[
-        Api | None, typer.Option(help="Whom to ask for a TPU. By default, the TPU API if it has it.")
+        Api | None,
+        typer.Option(help="Rent a TPU through the TPU API or Compute Engine. The default is the TPU API, if it can."),
     ] = None,
     flex: Annotated[bool, typer.Option("--flex", help="Wait up to an hour for Flex-start capacity.")] = False,
     reservation: Annotated[str | None, typer.Option(metavar="NAME", help="Rent from this reservation.")] = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Rent a node to work on by hand, or for a job to name in tpu.node."""
-    from tpuline.cloud.catalog.machine_types import MACHINE_TYPES
-    from tpuline.job.reading import validate
-    from tpuline.job.tpu import RentedMachine, Tpu
+    """Rent a node for a fixed number of hours.
+
+    Work on it with `tpuline tpu ssh`, or name it in a job's tpu.node.
+    """
+    from tpuline.client.nodes import create_node
 
     keys = {"type": kind, "zones": zones, "spot": spot, "runtime": runtime, "flex": flex, "reservation": reservation}
-    section = RentedMachine if kind in MACHINE_TYPES else Tpu
-    wanted = validate(section, keys | {"api": api and api.value}, {(): "tpu create"})
-    with open_fleet(open_client(stack)) as fleet:
-        _show({"nodes": [rent_by_hand(fleet, wanted, hours)]}, as_json)
+    _show(create_node(open_client(stack), keys | {"api": api and api.value}, hours), as_json)
 
 
 @app.command()
@@ -74,79 +79,65 @@ def delete(
     project: Project = None,
     as_json: AsJson = False,
 ) -> None:
-    """Delete nodes, and wait until they are gone. A run that is still going rents another: cancel it instead."""
-    from tpuline.client.console import err
+    """Delete nodes, and wait until they are gone.
 
-    with open_fleet(open_client(stack), project) as fleet:
-        held = fleet.holdings()
-        for name in nodes:
-            if not any(holding.answers_to(name) for holding in held):
-                err.print(f"This stack holds no node '{name}'.")
-        doomed = [holding for holding in held if any(map(holding.answers_to, nodes))]
-        delete_nodes(fleet, doomed)
-        _show({"deleted": doomed, "nodes": fleet.holdings()}, as_json)
+    A run that loses its node rents another, so stop an active run with `tpuline cancel` instead.
+    """
+    from tpuline.client.nodes import delete_nodes
+
+    _show(delete_nodes(open_client(stack), nodes, project), as_json)
 
 
 @app.command()
 def sweep(stack: Stack = None, project: Project = None, as_json: AsJson = False) -> None:
-    """Delete this stack's expired nodes and queued requests."""
-    with open_fleet(open_client(stack), project) as fleet:
-        doomed = [holding for holding in fleet.holdings() if holding.expired]
-        delete_nodes(fleet, doomed)
-        fleet.drop_spent_deadlines()
-        _show({"deleted": doomed, "nodes": fleet.holdings()}, as_json)
+    """Delete the stack's expired nodes and queued requests.
+
+    A node has expired when it should already have been deleted, or when no deletion is scheduled for it. Nodes that
+    the stack's config declares never expire.
+    """
+    from tpuline.client.nodes import sweep_nodes
+
+    _show(sweep_nodes(open_client(stack), project), as_json)
 
 
 @app.command()
 def ssh(
     node: Annotated[str, typer.Argument(help=NODE_HELP)],
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND]", show_default=False)] = None,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- COMMAND]", help="Run this command instead of a shell.", show_default=False),
+    ] = None,
     worker: Worker = 0,
     stack: Stack = None,
 ) -> None:
-    """Open a shell on a node, or run a command there. After a script, it has that one's folder and variables."""
-    with open_fleet(open_client(stack)) as fleet:
-        found, line = fleet.ready(node), " ".join(command or ())
-    arguments = ["-c", line] if line else []
-    if stack is None:
-        own = script_shell(Path(_disk(found), f"host-{worker}"))
-        shell = own if found.job and own.exists() else os.environ.get("SHELL") or "sh"
-        raise typer.Exit(subprocess.call([shell, *arguments], cwd=_disk(found)))
-    options = [f"--command={line}"] if line else []
-    if found.job:  # The agent works as root. A model leaves no shell.
-        own, rest = script_shell(Path(AGENT_FOLDER)), shlex.join(arguments)
-        options = [f'--command=test -x {own} && exec sudo -H {own} {rest}; exec "$SHELL" -l {rest}']
-        options += [] if line else ["--ssh-flag=-t"]
-    _gcloud("ssh", [found.id, *options], found, worker)
+    """Open a shell on a node, or run a command there.
+
+    If a script job last ran on the node, the shell opens in that script's folder, with its environment variables.
+    """
+    from tpuline.client.ssh import ssh
+
+    raise typer.Exit(ssh(open_client(stack), node, " ".join(command or ()), worker))
 
 
 @app.command()
 def scp(
-    source: Annotated[str, typer.Argument(help="A file or folder here, or NODE:PATH.")],
-    target: Annotated[str, typer.Argument(help="NODE:PATH, or a path here.")],
+    source: Annotated[str, typer.Argument(help="Copy this local file or folder, or NODE:PATH.")],
+    target: Annotated[str, typer.Argument(help="Copy to NODE:PATH, or to this local path.")],
     worker: Worker = 0,
     stack: Stack = None,
 ) -> None:
-    """Copy a file or a folder to a node, or from it."""
-    paths = [source, target]
-    remote = [side for side, path in enumerate(paths) if ":" in path.partition("/")[0]]
-    if len(remote) != 1:
-        raise BadInput("Write exactly one of the two paths as NODE:PATH. Begin a local path that has a colon with ./")
-    node, _, path = paths[remote[0]].partition(":")
-    with open_fleet(open_client(stack)) as fleet:
-        found = fleet.ready(node)
-    if stack is None:
-        paths[remote[0]] = f"{_disk(found)}/{path.removeprefix('~')}"
-        raise typer.Exit(subprocess.call(["cp", "-R", "--", *paths]))
-    paths[remote[0]] = f"{found.id}:{path}"
-    _gcloud("scp", ["--recurse", *paths], found, worker)
+    """Copy a file or a folder to or from a node."""
+    from tpuline.client.ssh import scp
+
+    raise typer.Exit(scp(open_client(stack), source, target, worker))
 
 
-def _show(groups: dict[str, list["Holding"]], as_json: bool) -> None:
+def _show(groups: "Nodes", as_json: bool) -> None:
     from tpuline.cli.output import out, print_json, print_table
+    from tpuline.client.results import plain
 
     if as_json:
-        print_json(groups)
+        print_json(plain(groups))
         return
     for holding in groups.get("deleted", ()):
         out.print(f"Deleted {holding.id} in {holding.zone}.")
@@ -156,7 +147,7 @@ def _show(groups: dict[str, list["Holding"]], as_json: bool) -> None:
         out.print("This stack holds no node.")
     for holding in groups["nodes"]:
         if holding.orphaned:
-            out.print(f"The stack's outputs lack {holding.id}. Unless `pulumi up` is running, delete it.")
+            out.print(f"{holding.id} is not in the stack's outputs. Delete it, unless `pulumi up` is still running.")
 
 
 def _row(node: "Holding") -> Sequence[object]:
@@ -166,25 +157,3 @@ def _row(node: "Holding") -> Sequence[object]:
     kind = node.type + (", spot" if node.spot else ", Flex-start" if node.flex else "")
     usd = node.hourly_usd and f"{node.hourly_usd:.2f}"
     return node.id, node.zone, kind, node.state, owner, usd, "expired" if node.expired else deadline
-
-
-def _disk(node: "Holding") -> str:
-    from tpuline.cloud.emulator.machines import disk
-    from tpuline.cloud.storage.home import home
-
-    return str(disk(home(), node.name))
-
-
-def _gcloud(verb: str, arguments: list[str], node: "Holding", worker: int) -> None:
-    # Nodes have no public address, and only gcloud's alpha commands reach those of the TPU API through IAP.
-    place = [f"--project={node.name.split('/')[1]}", f"--zone={node.zone}", "--tunnel-through-iap"]
-    if node.api == "tpu":
-        command = ["gcloud", "alpha", "compute", "tpus", "tpu-vm", verb, *arguments, f"--worker={worker}", *place]
-    elif worker:
-        raise BadInput(f"{node.id} is one machine. Leave out --worker.")
-    else:
-        command = ["gcloud", "compute", verb, *arguments, *place]
-    try:
-        raise typer.Exit(subprocess.call(command))
-    except FileNotFoundError:
-        raise BadInput(f"`tpu {verb}` needs gcloud on PATH. Install the Google Cloud CLI.") from None

@@ -8,11 +8,14 @@ from tpuline.cli.options import AsJson, Stack, open_client
 
 
 def cost(
-    month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="By default, this month, in UTC.")] = None,
+    month: Annotated[
+        str | None,
+        typer.Option(metavar="YYYY-MM", help="Report this month instead of the current one. Months are in UTC."),
+    ] = None,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Sum what each job's nodes cost in a month, by the runs' receipts."""
+    """Estimate what each job's TPUs and machines cost in a month."""
     from tpuline.cli.output import out, print_json, print_table
 
     result = open_client(stack).cost(month)
@@ -27,12 +30,17 @@ def cost(
 
 
 def prune(
-    keep: Annotated[int, typer.Option(metavar="N", help="How many of each job's runs and versions stay.")] = 5,
-    yes: Annotated[bool, typer.Option("--yes", help="Delete. Without it, only list.")] = False,
+    keep: Annotated[int, typer.Option(metavar="N", help="Keep each job's newest N runs and versions.")] = 5,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Delete the files. Without this option, they are only listed.")
+    ] = False,
     stack: Stack = None,
     as_json: AsJson = False,
 ) -> None:
-    """Delete old runs, checkpoints, datasets, bundles and versions. What is served or in use stays."""
+    """Delete old runs, checkpoints, datasets, code and versions.
+
+    Anything that is served or still in use is kept.
+    """
     from rich.filesize import decimal
 
     from tpuline.cli.output import out, print_json, print_table

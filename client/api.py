@@ -115,7 +115,7 @@ class Client(Site):
         return {"run": record.run, "log": "".join(parts), "status": record.outcome, "exit_status": record.exit_status}
 
     def fetch(self, run: Run, folder: StrPath, checkpoint: bool = False) -> Result:
-        """Bring home a run's output or its latest checkpoint, also while it is going."""
+        """Download a run's output or its latest checkpoint. The run may still be active."""
         from tpuline.client.runs.fetch import fetch_run
 
         record = self.record(run)
@@ -147,13 +147,13 @@ class Client(Site):
         return clean_up(self.bucket, keep, yes)
 
     def models(self, name: str) -> Result:
-        """A model's versions, and which one served when."""
+        """A model's versions, and when each was served."""
         from tpuline.client.models.versions import versions
 
         return versions(self.bucket, name)
 
     def promote(self, name: str, version: int, *, source: StrPath | None = None, reason: str = "") -> Result:
-        """Serve this version, whatever the gate said. With `source`, first copy it from that stack or bucket."""
+        """Serve this version, however it scored. With `source`, first copy it from that stack or bucket."""
         from tpuline.client.models.versions import promote
 
         return promote(self.bucket, name, _number(version), None if source is None else os.fspath(source), reason)
@@ -165,7 +165,7 @@ class Client(Site):
         return roll_back(self.bucket, name, reason)
 
     def predict(self, model: StrPath, rows: Rows = None, *, version: int | None = None, **options: Any) -> Result:
-        """Ask a job's promoted model, or a version's folder. `rows` is a table, a path or a list of paths.
+        """Predict with a job's current version, or a version's folder. `rows` is a table, a path or a list of paths.
 
         The options are `out` and `keep`; for text `prompt`, `length`, `temperature` and `seed`; for images `count`.
         """

@@ -60,7 +60,7 @@ class Site:
         return f" --stack {shlex.quote(self.stack)}" if self.stack else ""
 
     @contextmanager
-    def answering(self) -> Iterator[None]:
+    def serving_apis(self) -> Iterator[None]:
         """Meanwhile the deployment's APIs answer: for the local one, the emulator is served."""
         from tpuline.cloud.emulator.local import serve
 

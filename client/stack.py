@@ -41,7 +41,7 @@ def read_deployment(stack: str, folder: Path = Path()) -> Deployment:
 def _from_bucket(url: str) -> Deployment:
     deployment = open_bucket(url).find(layout.DEPLOYMENT, Deployment)
     if deployment is None or deployment.project == "local":
-        raise BadInput(f"{url} is no stack's bucket. For local runs that are kept there, set TPULINE_BUCKET instead.")
+        raise BadInput(f"{url} is not a stack's bucket. To keep local runs in it, set TPULINE_BUCKET instead.")
     return deployment
 
 

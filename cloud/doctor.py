@@ -125,9 +125,9 @@ def _judge_schedule(schedule: dict[str, Any]) -> Finding:
         facts.append(f"last start {last.get('scheduledRunTime', 'unknown')}: {response}")
     found = Finding(f"schedule {schedule['displayName']}", note="; ".join(facts))
     if state != "ACTIVE":
-        return replace(found, warning="It starts no runs.", fix="If it should, resume it, or make it anew.")
+        return replace(found, warning="It starts no runs.", fix="If it should, resume it or create it again.")
     if response not in ("", "OK"):  # Google documents no values, so another is not surely a refusal.
-        return replace(found, warning="Its last run may not have started.", fix="Mend what Vertex AI answered.")
+        return replace(found, warning="Its last run may not have started.", fix="Fix the error that Vertex AI gave.")
     return found
 
 
@@ -164,7 +164,10 @@ class _Project:
     def quota_project(self) -> None:
         # A service account's calls are charged to its own project, and naming one would take one more permission.
         if isinstance(found := self.rest.credentials, UserCredentials) and not found.quota_project_id:
-            raise Fault("Your credentials name none, so some APIs will answer as if off.", self.set_quota_project)
+            raise Fault(
+                "Your credentials name no quota project, so some APIs will appear to be disabled.",
+                self.set_quota_project,
+            )
 
     def apis(self) -> None:
         names = [f"{self.name}/services/{api}.googleapis.com" for api in needs.APIS]
@@ -274,9 +277,12 @@ class _Project:
         owner, _, name = str(tpu.reservation).rpartition("/reservations/")
         zones, fix = zones_for(tpu), f"Set {tpu.section}.zones to the reservation's zone."
         if api_of(tpu) == "tpu":  # Its older reservations are none of Compute Engine's.
-            raise Doubt("It was not looked for.", f"See that it lies in {' or '.join(zones)}.")
+            raise Doubt(
+                "Reservations of the TPU API cannot be checked from here.",
+                f"Make sure that it is in {' or '.join(zones)}.",
+            )
         if not any(self._exists(f"{owner or self.name}/zones/{zone}/reservations/{name}") for zone in zones):
-            raise Fault(f"There is none of that name in {' or '.join(zones)}.", fix)
+            raise Fault(f"There is no reservation of that name in {' or '.join(zones)}.", fix)
 
     def machine_quota(self, zones: list[str], kind: Accelerator, spot: bool) -> None:
         """A spot machine draws on the standard quota where the project has no preemptible one."""
@@ -289,7 +295,7 @@ class _Project:
         for zone in zones:
             if metric not in (quotas := self._quotas(f"{self.name}/regions/{region_of(zone)}")):
                 raise Doubt(
-                    "The region does not list it.", f"See that the type's quota is at least {needed}, at {page}"
+                    "The region does not list it.", f"Make sure that the type's quota is at least {needed}, at {page}"
                 )
             limits[zone] = (spot and quotas.get(preemptible)) or quotas[metric]
         self._hold_against(limits, needed, f"compute.googleapis.com/{metric}")
@@ -308,7 +314,9 @@ class _Project:
         needed = int(kind.name.rpartition("-")[2])  # Quotas count what the name does.
         if metric not in self._tpu_quotas:
             page = f"{QUOTA_PAGE}?project={self.deployment.project}&service=tpu.googleapis.com"
-            raise Doubt(f"Google lists no {metric}.", f"See that the type's quota is at least {needed}, at {page}")
+            raise Doubt(
+                f"Google lists no {metric}.", f"Make sure that the type's quota is at least {needed}, at {page}"
+            )
         limits = {zone: _limit(self._tpu_quotas[metric], {"zone": zone, "region": region_of(zone)}) for zone in zones}
         self._hold_against(limits, needed, metric)
 

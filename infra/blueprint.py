@@ -78,7 +78,7 @@ def _declare(stack: str, name: str, tpu: Tpu) -> DeclaredNode:
     try:
         check_tpu(tpu)
         if len(tpu.zones) > 1:
-            raise BadInput("tpu.zones: a declared node stands in one zone. Keep one.")
+            raise BadInput("tpu.zones: a declared node can be in only one zone. Keep one.")
         for key in ("node", "queued", "flex", "reservation", "idle_minutes"):
             if getattr(tpu, key):
                 raise BadInput(f"tpu.{key}: only a job can have this key. Remove it.")
@@ -95,9 +95,9 @@ def _deployment(
 ) -> Deployment:
     project, name = settings.project, f"tpuline-{stack}"
     if not re.fullmatch(r"[a-z][a-z0-9-]{4,28}[a-z0-9]", project):
-        raise BadInput(f"gcp:project: '{project}' is no project ID. Give the ID, not the project's name or number.")
+        raise BadInput(f"gcp:project: '{project}' is not a project ID. Give the ID, not the name or the number.")
     if not re.fullmatch(r"[a-z]+-[a-z]+\d+", settings.region):
-        raise BadInput(f"gcp:region: '{settings.region}' is no region. Name one such as us-central1, not a zone.")
+        raise BadInput(f"gcp:region: '{settings.region}' is not a region. Name one such as us-central1, not a zone.")
 
     def account(purpose: str) -> str:
         return f"tpuline-{slug(settings.stack, 13)}-{purpose}@{project}.iam.gserviceaccount.com"

@@ -38,7 +38,7 @@ class Schedule(Component):
         if draft.files:
             pulumi.log.warn(
                 f"Job '{job.name}' has local data, so its runs see new data only after the next `pulumi up`. "
-                "To spare that, name a gs:// or https:// address in data.source.",
+                "To pick up new data automatically, name a gs:// or https:// address in data.source.",
                 self,
             )
         pin(name, deployment.bucket_name, layout.pins(request["displayName"]), draft.digest, self.child())

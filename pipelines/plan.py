@@ -144,10 +144,10 @@ def refuse_inert_keys(job: Job) -> None:
     """Not in the schema: a stored job that has one must still open."""
     tpu, sweep = job.rented, job.sweep
     faults = {
-        "tpu.after: it is for the node that tpu.node names. Remove it; tpu.idle_minutes keeps a rented node.": (
+        "tpu.after: it applies only with tpu.node. Remove it. To keep a rented node, set tpu.idle_minutes.": (
             tpu.after != "delete" and not tpu.node
         ),
-        "tpu.idle_minutes: it is for a node that the run rents. Remove it; `after: keep` keeps tpu.node.": (
+        "tpu.idle_minutes: it applies only to a rented node. Remove it. To keep tpu.node, set `after: keep`.": (
             tpu.idle_minutes and tpu.node
         ),
         f"{tpu.section}.fall_back: it is for spot capacity. Remove it, or add `spot: true`.": (

@@ -113,7 +113,7 @@ def _find(site: Site, model: str, version: int | None, scratch: Path) -> Path:
     if remote or any((path / name).is_file() for name in (SAVED_MODEL, CARD)):
         if version is not None or (site.stack and not remote):
             option = "--stack" if version is None else "--version"
-            raise BadInput(f"{model} is one version already. Remove {option}, or give the job's name.")
+            raise BadInput(f"{model} already names one version. Remove {option}, or give the job's name.")
         return _download(model, scratch) if remote else path
 
     if path.parent.name == "versions" and (path / METRICS).is_file():

@@ -33,7 +33,7 @@ def repeated(bucket: Bucket, run: str, **fields: Any) -> tuple[Record, int | Non
         lost.append(layout.dataset(str(record.dataset)))
     if lost:
         raise BadInput(
-            f"{bucket.locate(lost[0])} is gone or damaged, so run {record.run} cannot be repeated. Start anew."
+            f"{bucket.locate(lost[0])} is gone or damaged, so run {record.run} cannot be repeated. Start a new run."
         )
     draft = Draft(plan.model_copy(update={"force": True}))
     again = new_record(

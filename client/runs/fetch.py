@@ -116,5 +116,6 @@ def _move(names: list[str], scratch: Path, folder: Path) -> None:
     beside = {file for parent in {(folder / name).parent for name in names} for file in ours(parent)}
     if older := sorted({file.relative_to(folder).as_posix() for file in beside} - set(names)):
         log.warning(
-            f"{folder} still holds {listed(older)} from an earlier command. An empty folder gets this run's alone."
+            f"{folder} still holds {listed(older)} from an earlier command. "
+            "To get only this run's files, fetch into an empty folder."
         )

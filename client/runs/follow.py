@@ -54,13 +54,14 @@ def follow(site: Site, record: Record) -> Record:
                 site.bucket.update(layout.record(record.run), Record, lambda each: each.fail_if_unfinished(CANCELLED))
                 if submission.on != "local":
                     raise
-                err.print("Stopping at once, with no last checkpoint, and giving back what was rented.")
+                err.print("Stopping now, without a final checkpoint, and releasing what was rented.")
                 LocalBackend().kill(submission.handle)
             record = settle(site, record)
             display.show(record, None)
     except KeyboardInterrupt:
         raise TpulineError(
-            f"Run {record.run} was left before its end, and may still hold a node. `tpuline cancel {run}` sees to it."
+            f"Run {record.run} has not ended, and may still hold a node. "
+            f"Run `tpuline cancel {run}` to stop it and delete the node."
         ) from None
     except Detach:
         err.print(f"The run goes on. `tpuline logs {run} --follow` shows it, and `tpuline cancel {run}` stops it.")
@@ -80,7 +81,7 @@ def settle(site: Site, record: Record) -> Record:
         if stored.ended:
             close(ended)
     if stored.ended is None:
-        with site.answering():
+        with site.serving_apis():
             conclude(ended)
     return ended.record()
 
@@ -132,9 +133,9 @@ def _watch(
             answered, troubled = time.monotonic(), False
         except (TpulineError, OSError) as error:
             if time.monotonic() > answered + OUTAGE_SECONDS:
-                raise TpulineError(f"{error}\nRun {record.run} goes on. `tpuline wait` takes it up again.") from None
+                raise TpulineError(f"{error}\nRun {record.run} continues. Follow it with `tpuline wait`.") from None
             if not troubled:
-                err.print(f"{error}\nThe run goes on. Asking again.")
+                err.print(f"{error}\nThe run continues. Retrying.")
             troubled = True
         if (left := until - time.monotonic()) <= 0:
             raise TimeoutError(f"Run {record.run} is still going after {timeout:g} seconds.")

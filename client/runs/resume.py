@@ -36,7 +36,10 @@ def resumed(
         raise BadInput(f"Run {record.run} is still going. Wait for it, or cancel it.")
     plan = bucket.load(layout.plan(record.plan), Plan)
     if replicas and replicas != (plan.replicas or 1):
-        raise BadInput(f"Run {record.run} began with {plan.replicas or 1} replicas, and resumes so. Drop --replicas.")
+        raise BadInput(
+            f"Run {record.run} began with {plan.replicas or 1} replicas, and must resume with the same number. "
+            "Leave out --replicas."
+        )
     changed = _changed_job(record, plan.job, source, overrides)
     job = plan.job.model_copy(update={key: getattr(changed, key) for key in MAY_CHANGE}, deep=True)
     if job.rented != plan.job.rented:
@@ -80,7 +83,7 @@ def _changed_job(record: Record, stored: Job, source: JobSource | None, override
         if bool(changed.script) != bool(stored.script):
             raise BadInput(f"Only one of run {record.run} and {file_of(source)} has a script. Start a new run.")
         if kept := [key for key in _differences(stored, changed) if key in ("model", "train", "sweep")]:
-            log.warning(f"the run keeps its own {' and '.join(kept)}, which shaped its checkpoints.")
+            log.warning(f"the run keeps its own {' and '.join(kept)} settings, because its checkpoints depend on them.")
     if unknown := ", ".join(".".join(place) for place in unknown_keys(stored)):
         log.warning(f"a newer tpuline planned this run. This one keeps {unknown}, and does not act on it.")
     return changed

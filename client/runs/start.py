@@ -66,7 +66,7 @@ def _refuse_conflicts(site: Site, asked: Start) -> None:
     if asked.on not in BACKENDS:
         raise BadInput(f"on: no backend is called '{asked.on}'. {suggest(asked.on, BACKENDS)}")
     if (site.stack or asked.on != "local") and (asked.faults or asked.replicas):
-        raise BadInput("--fault and --replicas rehearse on the emulator. Leave out --on and --stack.")
+        raise BadInput("--fault and --replicas work only in a local run, on the emulator. Leave out --on and --stack.")
     if asked.on != "local" and not site.stack:
         raise BadInput(f"A run on {asked.on} needs a stack. Name one, as in tpuline.Client('dev').")
     if asked.replicas is not None and not 1 <= asked.replicas <= MAX_REPLICAS:

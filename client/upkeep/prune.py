@@ -203,7 +203,7 @@ def _size(entries: list[Entry]) -> int:
 
 def _notes(contents: Contents) -> list[str]:
     converting = {record.run for record in contents.converting}
-    also = ", and so do every dataset and all its job's runs"
+    also = ", along with every dataset and all runs of its job"
     notes = [
         f"Run {run} has not ended, so it stays{also if run in converting else ''}. "
         f"If it was killed, `tpuline cancel {run}` ends it."

@@ -249,7 +249,7 @@ def alternatives(own: Accelerator, engine: str) -> list[Accelerator]:
 
 def tpu_type(name: str) -> Accelerator:
     if name in MACHINES:
-        raise BadInput(f"tpu.type: {name} is no TPU. In a job, write `machine: {{type: {name}}}` in place of `tpu`.")
+        raise BadInput(f"tpu.type: {name} is not a TPU. In a job, write `machine: {{type: {name}}}` instead of `tpu`.")
     if name not in ACCELERATORS:
         # Google's pages say v5e, and its API says v5litepod.
         nearest = suggest(name.lower().replace("v5e", "v5litepod"), ACCELERATORS)

@@ -67,13 +67,15 @@ def _check_on_compute(tpu: Tpu, offered: Accelerator) -> None:
     refusals = {
         "preemptible": "Compute Engine sets no time limit on a preemptible machine. Use `spot: true`.",
         "queued": "Compute Engine has no queued resources. To wait for capacity there, use `flex: true`.",
-        "node": "a declared node is one of the TPU API. Remove it, and each run rents its own.",
+        "node": "only a node of the TPU API can be declared. Remove the key, so that each run rents its own.",
     }
     for key, reason in refusals.items():
         if getattr(tpu, key):
             raise BadInput(f"tpu.{key}: {reason}")
     if offered.machine and not offered.machine.on_demand and (tpu.fall_back or not (tpu.spot or tpu.flex)):
-        raise BadInput(f"machine.type: Google sells no {tpu.type} on demand. Set `spot` or `flex`, and no `fall_back`.")
+        raise BadInput(
+            f"machine.type: Google does not sell {tpu.type} on demand. Set `spot` or `flex`, and leave out `fall_back`."
+        )
 
 
 def zones_for(tpu: Tpu) -> list[str]:

@@ -108,7 +108,7 @@ class ComputeEngine:
         self._instances.delete_unary(instance=ref.id, **self._place(ref.zone), **ONCE)
 
     def start(self, ref: NodeRef) -> NoReturn:
-        raise ApiError(f"tpuline neither stops nor starts a machine of Compute Engine. Delete {ref.id}, and rent anew.")
+        raise ApiError(f"tpuline cannot stop or start a Compute Engine machine. Delete {ref.id}, and rent another.")
 
     stop = stop_url = start
 

@@ -66,7 +66,8 @@ def check_data(run: Run, registry: Registry, served: Precedent, new: Manifest, p
         ):
             for column in sorted(findings.keys() - still):
                 run.warn(
-                    f"Unlike the data in service, {findings.pop(column)}. That agrees with version {version.version}."
+                    f"Compared with the current version's data, {findings.pop(column)}. "
+                    f"That agrees with version {version.version}, so it is taken for a fix."
                 )
                 mended.add(column)
     record = run.note(drift=comparison.drift)
@@ -99,7 +100,8 @@ def _require_acceptance(run: Run, served: Version, findings: list[str], alike: l
         raise TpulineError(
             f"The data differs from that of version {served.version}, so nothing was rented:\n"
             + "".join(f"  - {finding}\n" for finding in findings)
-            + "Mend the source. Follow a column that was renamed or dropped with data.rename or data.exclude. "
+            + "If the data is wrong, fix it. If a column was renamed, map it in data.rename; "
+            "if one was dropped, list it in data.exclude. "
             f"If the data is right, run again with --accept-data, or with `--resume {run.id} --accept-data`."
         )
     run.note(accepted=accepted)

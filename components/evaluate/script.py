@@ -23,7 +23,7 @@ def evaluate_script(run: Run, scratch: Path) -> str:
     bucket, job, output = run.bucket, run.plan.job, layout.output(run.id)
     keys, reported = [entry.key for entry in bucket.entries(output)], f"{output}/{METRICS}"
     if reported not in keys:
-        return f"no version: that takes a model and a {METRICS} in $TPULINE_OUTPUT"
+        return f"no version: for one, the script must write a model and {METRICS} to $TPULINE_OUTPUT"
     evaluation = Evaluation(metrics=reported_metrics(bucket.read(reported), bucket.locate(reported)))
     run.note(evaluation=evaluation)
     if all(key == reported or NO_MODEL.search(key) for key in keys):

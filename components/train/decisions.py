@@ -81,7 +81,7 @@ def _against_stock_outs(tpu: Tpu) -> str:
     key, on_compute = tpu.section, api_of(tpu) == "compute"
     advice = f"For a stock-out, add {key}.zones, raise {key}.wait_minutes"
     if tpu.flex and on_compute:
-        return f"{advice}, or see to the preemptible quota: with too little, a Flex-start request just waits."
+        return f"{advice}, or check the preemptible quota: with too little, a Flex-start request just waits."
     if tpu.flex or tpu.reservation:
         return f"{advice}, or remove {key}.{'flex' if tpu.flex else 'reservation'}."
     return f"{advice}, or set {'' if on_compute else 'tpu.queued or '}{key}.fall_back."

@@ -6,7 +6,6 @@ from hashlib import pbkdf2_hmac
 from tpuline.cloud.secrets import from_variables
 from tpuline.cloud.storage.bucket import Bucket
 from tpuline.components import billing
-from tpuline.components.run import read_records
 from tpuline.job import layout
 from tpuline.job.base import Part, Stored, digest
 from tpuline.job.documents.damage import Unreadable
@@ -85,9 +84,3 @@ def suits(offer: Offer, setup: str, zones: list[str], now: float, seconds: float
     rental = offer.rental
     lasts = (rental.idle_until or 0) > now + LEAST_SECONDS and (rental.time_limit or now + seconds) >= now + seconds / 2
     return offer.setup == setup and rental.zone in zones and lasts
-
-
-def last_users(bucket: Bucket) -> dict[str, Record]:
-    """By node. Its labels name only the run that rented it."""
-    rentals = [(rental, record) for record in read_records(bucket) for rental in record.receipt.nodes if rental.ready]
-    return {rental.node: record for rental, record in sorted(rentals, key=lambda each: each[0].requested)}

@@ -28,8 +28,9 @@ def choose_winner(run: Run) -> str:
     for trial in trials.trials:
         for key in layout.every_weights(layout.trial(run.id, trial.number)):
             bucket.delete(key)
-    few = "" if len(trials.trials) == planned or trials.trials[-1].status == "interrupted" else ", all that there are"
-    return f"trial {best.number} is the best of {len(trials.trials)}{few}"
+    exhausted = len(trials.trials) != planned and trials.trials[-1].status != "interrupted"
+    why_few = ", which cover the whole search space" if exhausted else ""
+    return f"trial {best.number} is the best of {len(trials.trials)}{why_few}"
 
 
 def _warnings(trials: Trials, planned: int) -> list[str]:

@@ -149,7 +149,7 @@ class Registry(Stored):
     def roll_back(self, by: str = UNKNOWN, reason: str = "") -> None:
         if (number := self.previous) is None:
             raise BadInput(
-                f"'{self.name}' has no earlier promoted version that nobody took out of service. "
+                f"'{self.name}' has no earlier promoted version that has not been rolled back already. "
                 "Choose one with `tpuline promote`."
             )
         history, left = self.history, self.promoted[-1]

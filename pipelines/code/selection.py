@@ -83,7 +83,7 @@ class Selection:
         if (name := self._name(file)) in self.sent:
             return
         if name.encode(errors="replace").decode() != name:
-            raise BadInput(f"The name {name!a} in {self.folder} is no UTF-8. Rename the file, or ignore it.")
+            raise BadInput(f"The name {name!a} in {self.folder} is not valid UTF-8. Rename the file, or ignore it.")
         self.sent[name] = file
         self.left_out.pop(name, None)
         self.bytes += file.stat().st_size

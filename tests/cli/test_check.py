@@ -1,5 +1,6 @@
 """`tpuline check` and `tpuline compare`, and the check as a step of a run."""
 
+import shutil
 from importlib.util import find_spec
 
 import pytest
@@ -55,6 +56,17 @@ def test_the_verdict_is_kept_for_new_rows_and_another_seed_and_loads_no_tensorfl
 
 
 @pytest.mark.slow
+def test_the_largest_batch_is_sought_on_request_though_the_verdict_is_kept(checked, tmp_path):
+    job, home, first = checked
+    shutil.copytree(home, tmp_path / "copy")
+
+    found = tpuline_json("check", job, "--largest-batch", TPULINE_HOME=tmp_path / "copy")
+
+    assert (first["largest_batch"], found["cached"]) == (None, False)
+    assert found["largest_batch"] > found["batch_size"]
+
+
+@pytest.mark.slow
 def test_compare_times_this_machine_and_marks_the_rest_as_estimates(checked):
     job, home, _ = checked
 
@@ -97,7 +109,7 @@ def test_a_batch_that_the_replicas_do_not_divide_exits_with_2_and_names_the_near
 def test_a_script_is_not_compiled_and_cannot_be_compared(tmp_path):
     job = write_job(tmp_path, job="name: own\nscript: {run: echo hello}\n")
     assert "not compiled" in tpuline("check", job).stdout
-    assert "a script has none" in tpuline("compare", job, status=2).stderr
+    assert "cannot see inside a script" in tpuline("compare", job, status=2).stderr
 
 
 def test_a_declared_node_is_not_taken_for_the_default_type(tmp_path):

@@ -77,6 +77,13 @@ def test_a_series_gives_the_forecast_that_follows_its_newest_rows_however_it_was
     ]
 
 
+def test_the_table_names_a_file_as_it_was_given_and_json_by_its_whole_path(forecaster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    near, far = (write_csv(tmp_path / name, WEEK) for name in ("near.csv", "far.csv"))
+    assert [line.split()[0] for line in shown(forecaster, near.name, far).splitlines()] == ["File", near.name, str(far)]
+    assert predict(forecaster, near.name)["predictions"][0]["file"] == str(near)
+
+
 @pytest.mark.parametrize(
     ("columns", "message"),
     [

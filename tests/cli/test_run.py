@@ -90,7 +90,7 @@ def test_a_second_run_rents_nothing_and_imports_no_tensorflow(main):
     done = main.run("--require-promotion", PYTHONPROFILEIMPORTTIME=1)
     assert ": unchanged" in done.stdout
     assert len(read_journal(main.home)) == before
-    (newest, _) = json.loads(main.command("runs", "--json").stdout)["runs"]
+    newest = json.loads(main.command("runs", "--json").stdout)["runs"][0]
     logs = (main.home / "kfp" / f"{newest['run']}.log").read_text() + main.command("logs").stdout
     assert {"kfp"} <= set(HEAVY.findall(done.stderr + logs)) <= {"kfp", "pyarrow"}
 
@@ -166,6 +166,16 @@ def test_a_second_ctrl_c_leaves_nothing_though_the_step_does_not_answer(training
         os.killpg(training.pid, signal.SIGINT)
         time.sleep(0.5)
     assert_ended_cleanly(training, home, "cancelled", "cancelled")
+
+
+@pytest.mark.slow
+def test_a_closed_terminal_cancels_a_local_run_and_leaves_nothing(tmp_path, home):
+    job = write_job(tmp_path, job="name: own\nscript: {run: echo begun; sleep 600}\n")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([TPULINE, "run", job, "--json"], start_new_session=True, **pipes) as process:
+        next(line for line in process.stderr if "begun" in line)
+        os.killpg(process.pid, signal.SIGHUP)
+        assert_ended_cleanly(process, home, "cancelled", "cancelled")
 
 
 def test_a_damaged_emulator_is_named_and_its_run_is_not_left_open(tmp_path, home):

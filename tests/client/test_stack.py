@@ -26,5 +26,5 @@ def test_without_pulumi_a_file_of_outputs_is_offered(tmp_path, monkeypatch):
 def test_a_stack_is_found_by_its_bucket(tmp_path):
     with open_cloud(tmp_path) as cloud:
         assert read_deployment(cloud.deployment.bucket) == cloud.deployment
-        with pytest.raises(BadInput, match="gs://other is no stack's bucket"):
+        with pytest.raises(BadInput, match="gs://other is not a stack's bucket"):
             read_deployment("gs://other")

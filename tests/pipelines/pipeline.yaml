@@ -337,23 +337,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''plan'']}}'
         - sh
         - -ec
-        - 'program_path=$(mktemp -d)
-
-
-          printf "%s" "$0" > "$program_path/ephemeral_component.py"
-
-          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
-
-          '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef check(bucket: str, plan: str, execution: str, dataset: Input[Dataset],\
-          \ fit: Output[Metrics], run: str = \"\") -> None:\n    \"\"\"Fail unless\
-          \ the training step compiles for the job's TPU and fits its memory.\"\"\"\
-          \n    from tpuline.components.check.step import check\n    from tpuline.components.perform\
-          \ import open_run, perform\n\n    verdict = perform(check, open_run(bucket,\
-          \ plan, run, execution)).verdict\n    if verdict and verdict.hbm_bytes:\n\
-          \        fit.log_metric(\"estimated_hbm_bytes\" if verdict.estimated else\
-          \ \"hbm_bytes\", verdict.hbm_bytes)\n\n"
+        - (KFP's launcher)
+        - (the component's source)
         image: python:3.11
         resources:
           cpuLimit: 4.0
@@ -378,27 +363,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''plan'']}}'
         - sh
         - -ec
-        - 'program_path=$(mktemp -d)
-
-
-          printf "%s" "$0" > "$program_path/ephemeral_component.py"
-
-          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
-
-          '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef convert(\n    bucket: str,\n    plan: str,\n    execution: str,\n\
-          \    dataset: Output[Dataset],\n    run: str = \"\",\n    resource: str\
-          \ = \"\",\n    run_page: str = \"\",\n) -> str:\n    \"\"\"Convert the job's\
-          \ data to TFRecords. Returns `unchanged` when there is nothing new to train.\"\
-          \"\"\n    from tpuline.components.convert.step import convert\n    from\
-          \ tpuline.components.perform import as_parameter, begin, perform\n    from\
-          \ tpuline.job import layout\n\n    context = begin(bucket, plan, run, execution)\n\
-          \    if not run:  # A schedule started it.\n        context.tie(execution,\
-          \ resource, run_page)\n    record = perform(convert, context)\n    if record.dataset:\n\
-          \        address = as_parameter(context.bucket.locate(layout.dataset(record.dataset)))\n\
-          \        dataset.metadata.update(context.manifest().examples, address=address)\n\
-          \    return record.status\n\n"
+        - (KFP's launcher)
+        - (the component's source)
         image: python:3.11
         resources:
           cpuLimit: 4.0
@@ -423,26 +389,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''plan'']}}'
         - sh
         - -ec
-        - 'program_path=$(mktemp -d)
-
-
-          printf "%s" "$0" > "$program_path/ephemeral_component.py"
-
-          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
-
-          '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef evaluate(\n    bucket: str, plan: str, execution: str, model:\
-          \ Input[Model], scores: Output[Metrics], run: str = \"\"\n) -> None:\n \
-          \   \"\"\"Score the SavedModel on the test split, keep it as a version,\
-          \ and promote it if it passes the gate.\"\"\"\n    import math\n\n    from\
-          \ tpuline.components.evaluate.step import evaluate\n    from tpuline.components.perform\
-          \ import open_run, perform\n\n    evaluation = perform(evaluate, open_run(bucket,\
-          \ plan, run, execution)).evaluation\n    baseline = {f\"baseline_{name}\"\
-          : value for name, value in evaluation.baseline.items()}\n    for name, value\
-          \ in (evaluation.metrics | baseline).items():\n        if math.isfinite(value):\
-          \  # KFP would write a bare NaN, which its launcher cannot read.\n     \
-          \       scores.log_metric(name, value)\n\n"
+        - (KFP's launcher)
+        - (the component's source)
         image: python:3.11
         resources:
           cpuLimit: 4.0
@@ -467,24 +415,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''plan'']}}'
         - sh
         - -ec
-        - 'program_path=$(mktemp -d)
-
-
-          printf "%s" "$0" > "$program_path/ephemeral_component.py"
-
-          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
-
-          '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef export(bucket: str, plan: str, execution: str, weights: Input[Model],\
-          \ model: Output[Model], run: str = \"\") -> None:\n    \"\"\"Rebuild the\
-          \ model on the CPU, as a SavedModel that takes raw values.\"\"\"\n    from\
-          \ tpuline.components.export.step import export\n    from tpuline.components.perform\
-          \ import as_parameter, open_run, perform\n    from tpuline.job import layout\n\
-          \n    context = open_run(bucket, plan, run, execution)\n    perform(export,\
-          \ context)\n    place = layout.output if context.plan.job.script else layout.export\n\
-          \    model.metadata[\"address\"] = as_parameter(context.bucket.locate(place(context.id)))\n\
-          \n"
+        - (KFP's launcher)
+        - (the component's source)
         image: python:3.11
         resources:
           cpuLimit: 4.0
@@ -509,21 +441,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''plan'']}}'
         - sh
         - -ec
-        - 'program_path=$(mktemp -d)
-
-
-          printf "%s" "$0" > "$program_path/ephemeral_component.py"
-
-          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
-
-          '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef release(bucket: str, plan: str, execution: str, report: Output[HTML],\
-          \ run: str = \"\") -> None:\n    \"\"\"Delete whatever this execution still\
-          \ holds, close the run's record, and write its report.\"\"\"\n    from pathlib\
-          \ import Path\n\n    from tpuline.components.perform import finish, open_run\n\
-          \n    Path(report.path).write_text(finish(open_run(bucket, plan, run, execution)),\
-          \ encoding=\"utf-8\")\n\n"
+        - (KFP's launcher)
+        - (the component's source)
         image: python:3.11
         resources:
           cpuLimit: 2.0
@@ -548,26 +467,8 @@ deploymentSpec:
         - '{{$.inputs.parameters[''plan'']}}'
         - sh
         - -ec
-        - 'program_path=$(mktemp -d)
-
-
-          printf "%s" "$0" > "$program_path/ephemeral_component.py"
-
-          exec env _KFP_RUNTIME=true python3 -m kfp.dsl.executor_main                         --component_module_path                         "$program_path/ephemeral_component.py"                         "$@"
-
-          '
-        - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef train(\n    bucket: str, plan: str, execution: str, dataset:\
-          \ Input[Dataset], weights: Output[Model], run: str = \"\"\n) -> None:\n\
-          \    \"\"\"Lease a TPU, train on it, recover from its loss, and give it\
-          \ back.\"\"\"\n    from tpuline.components.perform import as_parameter,\
-          \ open_run, perform\n    from tpuline.components.train.step import train\n\
-          \    from tpuline.job import layout\n\n    context = open_run(bucket, plan,\
-          \ run, execution)\n    receipt = perform(train, context).receipt\n    place\
-          \ = layout.output if context.plan.job.script else layout.weights\n    weights.metadata[\"\
-          address\"] = as_parameter(context.bucket.locate(place(context.id)))\n  \
-          \  weights.metadata.update(device=receipt.device, steps=receipt.steps, estimated_usd=receipt.usd)\n\
-          \n"
+        - (KFP's launcher)
+        - (the component's source)
         image: python:3.11
         resources:
           cpuLimit: 2.0
@@ -575,7 +476,6 @@ deploymentSpec:
           resourceCpuLimit: '2'
           resourceMemoryLimit: 4G
 pipelineInfo:
-  description: Raw data to a served model on a Cloud TPU, with no TPU left running.
   name: tpuline
 root:
   dag:
@@ -619,20 +519,15 @@ root:
   inputDefinitions:
     parameters:
       bucket:
-        description: The stack's bucket, as gs://NAME.
         parameterType: STRING
       plan:
-        description: The digest of the resolved job in that bucket.
         parameterType: STRING
       run:
         defaultValue: ''
-        description: The run's id; by default, this pipeline job's id.
         isOptional: true
         parameterType: STRING
       run_page:
         defaultValue: ''
-        description: For a recurring run on Kubeflow Pipelines, the address of a run's
-          page, less its id.
         isOptional: true
         parameterType: STRING
 schemaVersion: 2.1.0

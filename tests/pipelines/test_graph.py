@@ -19,13 +19,20 @@ def tasks(spec):
     return {name: task for dag in dags for name, task in dag["tasks"].items()}
 
 
+def without_descriptions(value):
+    if not isinstance(value, dict):
+        return value
+    return {key: without_descriptions(each) for key, each in value.items() if key != "description"}
+
+
 def test_the_compiled_spec_is_the_golden_one():
     """After a change that is meant, run this with UPDATE_GOLDEN=1."""
-    spec = compiled()
+    spec = without_descriptions(compiled())
     for executor in spec["deploymentSpec"]["executors"].values():
         command = executor["container"]["command"]
         command[command.index(BOOTSTRAP)] = "(components/bootstrap.py)"
         command[command.index(FIRST_PINS)] = "(requirements/bootstrap.txt)"
+        command[-2:] = "(KFP's launcher)", "(the component's source)"
     if os.environ.get("UPDATE_GOLDEN"):
         GOLDEN.write_text(yaml.safe_dump(spec))
     assert spec == yaml.safe_load(GOLDEN.read_text())
@@ -38,8 +45,10 @@ def test_no_step_is_cached_and_the_release_always_runs():
     assert steps["release"]["triggerPolicy"] == {"strategy": "ALL_UPSTREAM_TASKS_COMPLETED"}
 
 
-def test_compile_writes_a_spec_that_kfp_loads_with_the_job_as_its_defaults(tmp_path, home):
-    written = tpuline_json("compile", write_job(tmp_path), "--out", tmp_path / "out" / "spec.yaml")
+def test_compile_writes_a_spec_that_kfp_loads_with_the_job_as_its_defaults_and_the_image_asked_for(tmp_path, home):
+    written = tpuline_json("compile", write_job(tmp_path), "--out", tmp_path / "out/spec.yaml", TPULINE_IMAGE="mine:1")
+    executors = yaml.safe_load(Path(written["path"]).read_text())["deploymentSpec"]["executors"]
+    assert {each["container"]["image"] for each in executors.values()} == {"mine:1"}
     inputs = components.load_component_from_file(written["path"]).component_spec.inputs
     assert {name: each.type for name, each in inputs.items()} == dict.fromkeys(
         ("bucket", "plan", "run", "run_page"), "String"
@@ -48,7 +57,6 @@ def test_compile_writes_a_spec_that_kfp_loads_with_the_job_as_its_defaults(tmp_p
 
 
 def test_the_components_go_into_a_pipeline_of_ones_own(tmp_path):
-
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/components.md").read_text(), re.DOTALL)[1], manual := {})
     compiler.Compiler().compile(manual["mine"], str(tmp_path / "own.yaml"))
 

@@ -108,7 +108,7 @@ def test_include_brings_back_what_it_names_and_no_more(folder):
         ({".gitignore": "*.py"}, {}, r"train.py would be left out \(.gitignore\). Add `include: \[train.py\]`"),
         ({".gitignore": "*.env".encode("utf-16")}, {}, "Save it as UTF-8"),
         ({".gitignore": "key", "key": MADE_UP_KEY}, {"include": "key"}, "key holds a private key"),
-        ({os.fsdecode(b"caf\xe9"): ""}, {}, "is no UTF-8. Rename"),
+        ({os.fsdecode(b"caf\xe9"): ""}, {}, "is not valid UTF-8. Rename"),
     ],
 )
 def test_what_cannot_work_is_refused_with_the_fix(folder, files, sections, message):
