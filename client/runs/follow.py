@@ -128,7 +128,7 @@ def _watch(
             stopped, asked, record = site.has_stopped(record), record.submission, site.reread(record)
             stopped = stopped and record.submission == asked  # It may have been resumed since the last look.
             display.show(record, None if stopped else _progress(site.bucket, record))
-            if stopped:
+            if stopped and (cancelled or not interrupted()):  # A closed terminal ends a local pipeline too.
                 return record
             answered, troubled = time.monotonic(), False
         except (TpulineError, OSError) as error:

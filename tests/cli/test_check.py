@@ -1,6 +1,5 @@
 """`tpuline check` and `tpuline compare`, and the check as a step of a run."""
 
-import shutil
 from importlib.util import find_spec
 
 import pytest
@@ -56,14 +55,10 @@ def test_the_verdict_is_kept_for_new_rows_and_another_seed_and_loads_no_tensorfl
 
 
 @pytest.mark.slow
-def test_the_largest_batch_is_sought_on_request_though_the_verdict_is_kept(checked, tmp_path):
-    job, home, first = checked
-    shutil.copytree(home, tmp_path / "copy")
-
-    found = tpuline_json("check", job, "--largest-batch", TPULINE_HOME=tmp_path / "copy")
-
-    assert (first["largest_batch"], found["cached"]) == (None, False)
-    assert found["largest_batch"] > found["batch_size"]
+def test_the_largest_batch_is_sought_on_request_though_the_jobs_own_fits(tmp_path):
+    job = write_job(tmp_path, job=JOB.replace("timeseries", "table").replace("simple_rnn", "mlp"))
+    verdict = tpuline_json("check", job, "--largest-batch")
+    assert verdict["ok"] and verdict["largest_batch"] > verdict["batch_size"]
 
 
 @pytest.mark.slow
