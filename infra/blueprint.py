@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuline.cloud.catalog.accelerators import ZONES, api_of, check_tpu, zones_for
+from tpuline.cloud.catalog.accelerators import ZONES
 from tpuline.cloud.catalog.regions import ZONE, region_of
+from tpuline.cloud.catalog.renting import api_of, check_tpu, zones_for
 from tpuline.cloud.nodes import declared_id
 from tpuline.infra.index import index_address
 from tpuline.infra.settings import Settings
@@ -15,8 +16,7 @@ from tpuline.job.layout import slug
 from tpuline.job.schema import Job
 from tpuline.job.secrets import full_name
 from tpuline.job.tpu import Tpu
-from tpuline.pipelines.plan import Draft, make_plan
-from tpuline.pipelines.submit import recurring_draft
+from tpuline.pipelines.plan import Draft, make_plan, recurring_draft
 
 MAX_UPLOADS = 2000
 """Each file is a resource in Pulumi's state."""
@@ -78,7 +78,7 @@ def _declare(stack: str, name: str, tpu: Tpu) -> DeclaredNode:
     try:
         check_tpu(tpu)
         if len(tpu.zones) > 1:
-            raise BadInput("tpu.zones: a declared node stands in one zone. Keep one.")
+            raise BadInput("tpu.zones: a declared node can be in only one zone. Keep one.")
         for key in ("node", "queued", "flex", "reservation", "idle_minutes"):
             if getattr(tpu, key):
                 raise BadInput(f"tpu.{key}: only a job can have this key. Remove it.")
@@ -95,9 +95,9 @@ def _deployment(
 ) -> Deployment:
     project, name = settings.project, f"tpuline-{stack}"
     if not re.fullmatch(r"[a-z][a-z0-9-]{4,28}[a-z0-9]", project):
-        raise BadInput(f"gcp:project: '{project}' is no project ID. Give the ID, not the project's name or number.")
+        raise BadInput(f"gcp:project: '{project}' is not a project ID. Give the ID, not the name or the number.")
     if not re.fullmatch(r"[a-z]+-[a-z]+\d+", settings.region):
-        raise BadInput(f"gcp:region: '{settings.region}' is no region. Name one such as us-central1, not a zone.")
+        raise BadInput(f"gcp:region: '{settings.region}' is not a region. Name one such as us-central1, not a zone.")
 
     def account(purpose: str) -> str:
         return f"tpuline-{slug(settings.stack, 13)}-{purpose}@{project}.iam.gserviceaccount.com"

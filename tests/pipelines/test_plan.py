@@ -1,7 +1,7 @@
 import pytest
 
 from support.runs import JOB, write_job
-from tpuline.cloud.catalog.accelerators import dearest_price
+from tpuline.cloud.catalog.renting import dearest_price
 from tpuline.cloud.storage.opening import local_bucket
 from tpuline.job.errors import BadInput
 from tpuline.pipelines.plan import make_plan
@@ -16,8 +16,8 @@ OWN_MODEL = JOB.replace("recipe: simple_rnn", 'build: "model.py:build"')
         (["train.batch_size=3", "tpu.type=v3-8"], None, r"8 replicas of v3-8 cannot share a batch of 3 evenly. Use 8."),
         (["data.source=dayz.csv"], None, r"dayz\.csv"),
         (["tpu.node=big"], None, "Declare it in tpuline:nodes"),
-        (["tpu.after=keep"], None, "tpu.after: it is for the node that tpu.node names"),
-        (["tpu={node: big, idle_minutes: 5}"], None, "tpu.idle_minutes: it is for a node that the run rents"),
+        (["tpu.after=keep"], None, "tpu.after: it applies only with tpu.node"),
+        (["tpu={node: big, idle_minutes: 5}"], None, "tpu.idle_minutes: it applies only to a rented node"),
         (["machine={type: g2-standard-8, fall_back: true}"], None, "machine.fall_back: it is for spot"),
         (["include=[days.csv]"], None, "sends no files"),
         (["model={build: 'absent.py:build'}"], None, r"model\.build: .*absent\.py does not exist"),

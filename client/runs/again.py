@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tpuline.client.runs.lookup import find_record
 from tpuline.cloud.storage.bucket import Bucket
 from tpuline.cloud.storage.bundle import keys_of
 from tpuline.job import layout
@@ -10,7 +11,7 @@ from tpuline.job.documents.plan import Plan
 from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
 from tpuline.pipelines.plan import Draft
-from tpuline.pipelines.submit import find_record, new_record
+from tpuline.pipelines.submit import new_record
 
 CARRIED_OVER = {"git", "dataset", "data_time", "accepted", "pretrained", "snapshot", "parent", "inherited"}
 
@@ -32,7 +33,7 @@ def repeated(bucket: Bucket, run: str, **fields: Any) -> tuple[Record, int | Non
         lost.append(layout.dataset(str(record.dataset)))
     if lost:
         raise BadInput(
-            f"{bucket.locate(lost[0])} is gone or damaged, so run {record.run} cannot be repeated. Start anew."
+            f"{bucket.locate(lost[0])} is gone or damaged, so run {record.run} cannot be repeated. Start a new run."
         )
     draft = Draft(plan.model_copy(update={"force": True}))
     again = new_record(
