@@ -1,4 +1,8 @@
-"""Runs a function in a process of its own, so that an abort in native code becomes an exception."""
+"""Runs a function in a process of its own, so that an abort in native code becomes an exception.
+
+It takes multiprocessing's pipes, but not its processes. Those run the caller's main script again, which for
+`tpuline.check` is the user's own, and they cannot start with an environment or an output file of their own.
+"""
 
 import faulthandler
 import os

@@ -3,7 +3,7 @@ import pytest
 from support.runs import JOB, write_job
 from tpuline.cloud.catalog.accelerators import NEED_JAX
 from tpuline.cloud.storage.opening import local_bucket
-from tpuline.components.check.comparison import Estimates, earlier_paces
+from tpuline.components.check.costs import Estimates, earlier_paces
 from tpuline.components.check.estimate import starvation
 from tpuline.data.dataset import convert
 from tpuline.job.base import now

@@ -6,7 +6,8 @@ from support import pretrained
 from support.jax_check import bytes_on_a_device
 from support.training import Trainable, new_process
 from support.tuning import converted
-from tpuline.components.check.step import compile_on_jax, job_verdict
+from tpuline.components.check.stages import compile_on_jax
+from tpuline.components.check.step import job_verdict
 from tpuline.job.problem import Refusal
 from tpuline.job.schema import Job
 
