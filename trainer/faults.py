@@ -27,8 +27,8 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     """Also where that is the cause of an error in the user's code."""
     from tensorflow import errors
 
-    if error is None or _from_the_bucket(error) or lacked_room(error):  # Their RESOURCE_EXHAUSTED is no memory.
-        return False
+    if error is None or _from_google_cloud(error) or lacked_room(error):
+        return False  # A quota and a full disk are RESOURCE_EXHAUSTED too.
     exhausted = isinstance(error, errors.ResourceExhaustedError | MemoryError) or OUT_OF_MEMORY.search(str(error))
     return bool(exhausted) or is_out_of_memory(error.__cause__)
 
@@ -47,8 +47,12 @@ def diagnose(error: Exception) -> tuple[str, bool]:
     if isinstance(error, TpulineError):
         return message, False
     lost = (errors.UnavailableError, errors.AbortedError, errors.DeadlineExceededError, errors.InternalError, OSError)
-    return message, isinstance(error, lost) or _from_the_bucket(error) or bool(LOST_IN_JAX.search(str(error)))
+    return message, isinstance(error, lost) or _from_google_cloud(error) or bool(LOST_IN_JAX.search(str(error)))
 
 
-def _from_the_bucket(error: BaseException) -> bool:
-    return type(error).__module__.startswith("google.")
+def _from_google_cloud(error: BaseException) -> bool:
+    from google.api_core.exceptions import GoogleAPIError
+    from google.auth.exceptions import GoogleAuthError
+    from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+
+    return isinstance(error, GoogleAPIError | GoogleAuthError | DataCorruption | InvalidResponse)

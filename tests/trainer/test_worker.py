@@ -8,6 +8,7 @@ import sys
 import pytest
 import tensorflow as tf
 from google.api_core.exceptions import ServiceUnavailable
+from google.protobuf.message import DecodeError
 
 from support.node import until
 from support.tpu_vm import plain_python, tpu_vm_python, tpu_vm_variables
@@ -93,6 +94,7 @@ def test_a_rented_node_whose_tpu_is_absent_does_not_train_on_its_cpu(table, tmp_
         (NodeFault("no chips"), "no chips", True),
         (tf.errors.UnavailableError(None, None, "a host is gone"), "a host is gone", True),
         (ServiceUnavailable("the bucket"), "the bucket", True),
+        (DecodeError("a bad message"), "a bad message", False),
     ],
 )
 def test_only_the_nodes_own_faults_are_worth_another_node(error, words, retry):
