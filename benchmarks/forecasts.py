@@ -75,6 +75,11 @@ def forecasts(run: tuple) -> dict[str, np.ndarray]:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
+def mape(errors: np.ndarray, truth: np.ndarray) -> float:
+    """In percent, over the steps whose truth is above zero."""
+    return 100 * (errors[truth > 0] / truth[truth > 0]).mean()
+
+
 def report_coverage(name: str, found: dict[str, np.ndarray], **target: float) -> None:
     inside = (found["quantiles"][..., 0] <= found[FUTURE]) & (found[FUTURE] <= found["quantiles"][..., -1])
     report(f"{name}, truth in the 10% to 90% band", 100 * inside.mean(), "%", **target)
@@ -103,7 +108,7 @@ def tourism(folder: Path, options: argparse.Namespace) -> None:
     truth = found[FUTURE]
     for name, forecast in ("forecaster", found["prediction"]), ("last season", np.tile(found[SEASON][:, -12:], 2)):
         errors, target = abs(forecast - truth), {"at_most": 21.06} if name == "forecaster" else {}
-        report(f"Tourism, MAPE of the {name}", 100 * (errors[truth > 0] / truth[truth > 0]).mean(), **target)
+        report(f"Tourism, MAPE of the {name}", mape(errors, truth), **target)
         report(f"Tourism, MASE of the {name}", (errors / found[USUAL_ERROR][:, None]).mean())
     report_coverage("Tourism", found, at_least=75, at_most=85)
 
@@ -127,7 +132,7 @@ def refit(folder: Path, options: argparse.Namespace) -> None:
         for refits in False, True:
             found = forecasts(prepared(folder, data, FORECASTER, seed=options.seed, refit=refits))
             errors, truth = abs(found["prediction"] - found[FUTURE]), found[FUTURE]
-            share = f"(MAPE {100 * (errors[truth > 0] / truth[truth > 0]).mean():.2f})" * bool(truth.min() >= 0)
+            share = f"(MAPE {mape(errors, truth):.2f})" * bool(truth.min() >= 0)
             mase = np.nanmean(errors / found[USUAL_ERROR][:, None])
             report(f"{name}, MASE {'with' if refits else 'without'} the refit", mase, share)
 

@@ -3,7 +3,6 @@
 import argparse
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 
 from benchmarks.convert import write_table
@@ -29,7 +28,7 @@ def our_epoch(bucket, manifest, batch_size):
     from tpuline.trainer.blocks import capacity
     from tpuline.trainer.input.reader import Reader
 
-    with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, manifest, Path(cache))) as reader:
+    with Reader.temporary(bucket, manifest) as reader:
         feed, steps = reader.training(batch_size, 0), reader.steps_per_epoch(batch_size)
         block = capacity(reader.spec, batch_size, steps)
         return sum(len(feed.take(block)[0]) for _ in range(steps // block)) * batch_size

@@ -6,7 +6,6 @@ import math
 import random
 import tempfile
 import time
-from contextlib import closing
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -55,7 +54,7 @@ def step_seconds(run: tuple, steps: int) -> tuple[float, float]:
 
     bucket, plan, manifest = run
     engine, batch = open_engine(plan.job, Devices(virtual=1)), plan.job.batch_size
-    with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, manifest, Path(cache))) as reader:
+    with Reader.temporary(bucket, manifest) as reader:
         engine.build(plan.job, reader.spec, None, Sizes(batch, steps, steps))
         start_pretrained(engine, bucket, manifest)
         feed = reader.training(batch, 0)

@@ -1,10 +1,8 @@
 """Scores a model on a stream of labelled examples: in all, by slice, and with each column shuffled."""
 
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,10 +17,10 @@ from tpuline.job.documents.manifest import Manifest, Split
 from tpuline.job.errors import BadInput
 from tpuline.job.metrics import HIGHER_IS_BETTER, kind_of
 from tpuline.models.tasks import task_of
-from tpuline.models.tasks.base import Arrays, Served, Task
+from tpuline.models.tasks.base import Arrays, Task
 from tpuline.models.tasks.totals import Totals
-from tpuline.serving import served as exports
 from tpuline.serving.score import as_seen_by
+from tpuline.serving.served import Served
 from tpuline.serving.slices import MAX_VALUES, groups
 from tpuline.trainer.input.pieces import cut, join
 from tpuline.trainer.input.reader import Reader
@@ -60,8 +58,8 @@ def assess_test_split(model: Path, bucket: Bucket, manifest: Manifest, by: Seque
     if not (by or task.shuffled or "log_loss" in task.metrics):
         return None
     seen = as_seen_by(card.manifest, manifest)
-    with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, seen, Path(cache), beside=by)) as reader:
-        return assess(task, exports.Served(model), stored_examples(reader, "test"))
+    with Reader.temporary(bucket, seen, beside=by) as reader:
+        return assess(task, Served(model), stored_examples(reader, "test"))
 
 
 def assess(

@@ -82,11 +82,7 @@ class LanguageChallenger:
             return first
         rival = self.scratch / f"version-{current.version}"
         self.bucket.download_folder(layout.version(self.name, current.version), rival)
-        second = self._against(current, rival, tolerance) or Decision(
-            False, f"it shares no test examples with version {current.version}, so compare them yourself"
-        )
-        reason = f"{first.reason}, {'and' if second.promote else 'but'} {second.reason}"
-        return Decision(second.promote, reason, second.warnings)
+        return gate.combined(first, self._against(current, rival, tolerance) or gate.incomparable(current.version))
 
     def _prove(self) -> None:
         found = list(islice(records(self.bucket, self.manifest, "test", self.scratch), self.scores.first_rows))

@@ -1,8 +1,6 @@
 """Scores a SavedModel on raw test examples, each once, beside a baseline that takes no training."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -29,7 +27,7 @@ def score(model: Path, bucket: Bucket, manifest: Manifest, hidden: str | None = 
         return served({**columns, str(hidden): blank}, signature)
 
     manifest = as_seen_by(served.card.manifest, manifest)
-    with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, manifest, Path(cache))) as reader:
+    with Reader.temporary(bucket, manifest) as reader:
         if not reader.examples("test"):
             raise NotComparable("The test split holds no example to score. Raise data.split.test, or add data.")
         return served.task.score(without if hidden else served, reader)
@@ -46,7 +44,7 @@ def rehearse_score(model: Path, bucket: Bucket, manifest: Manifest, rows: int) -
             return chain.from_iterable(islice(Reader.inputs(self, split, size), 1) for size in (rows, 1))
 
     served = Served(model)
-    with tempfile.TemporaryDirectory() as cache, closing(Few(bucket, manifest, Path(cache))) as reader:
+    with Few.temporary(bucket, manifest) as reader:
         if reader.examples("test"):
             served.task.score(served, reader)
 

@@ -5,9 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from tpuline.job.data import Split
-from tpuline.trainer.blocks import Prefetch, Validation
+from tpuline.trainer.blocks import Prefetch
 from tpuline.trainer.engine import Engine, Sizes, Weights
 from tpuline.trainer.input.reader import Reader
+from tpuline.trainer.validation import Validation
 
 LENGTH, MOST_STEPS = 0.1, 1000
 """A share of the run's steps. There is no checkpoint within them."""

@@ -22,16 +22,17 @@ from tpuline.job.training import check_batch
 from tpuline.models.usercode import blame
 from tpuline.models.warm_start import inherited_weights
 from tpuline.models.weights import write_arrays
-from tpuline.trainer.blocks import Prefetch, Validation, sizes_of
+from tpuline.trainer.blocks import Prefetch, capacity
 from tpuline.trainer.checkpoints import Checkpoints, upload_checked
 from tpuline.trainer.code import open_code
-from tpuline.trainer.engine import Block, Engine, Weights
+from tpuline.trainer.engine import Block, Engine, Sizes, Weights
 from tpuline.trainer.faults import Diverged
 from tpuline.trainer.history import History
 from tpuline.trainer.input.advice import STARVED_SHARE, input_advice
 from tpuline.trainer.input.reader import Reader
 from tpuline.trainer.refit import Refit
 from tpuline.trainer.tuning import score_test_split, start_pretrained
+from tpuline.trainer.validation import Validation, validation_batches
 
 CALL_SECONDS = 0.5
 """The aim for one call of the inner loop, and so the delay of a report or a stop."""
@@ -92,6 +93,11 @@ def leave(engine: Engine, progress: Progress, phase: Phase, report: Callable[[Pr
     return progress
 
 
+def _sizes(reader: Reader, batch_size: int, steps: int, engine: Engine) -> Sizes:
+    held_out = validation_batches(reader.examples("validation"), batch_size, engine.replicas, engine.share.hosts)
+    return Sizes(batch_size, steps, *(capacity(reader.spec, batch_size, batches) for batches in (steps, held_out)))
+
+
 class Training:
     def __init__(
         self,
@@ -117,7 +123,7 @@ class Training:
         )
         self._report()
 
-        self.sizes = sizes_of(reader, plan.job.batch_size, self.steps, engine)
+        self.sizes = _sizes(reader, plan.job.batch_size, self.steps, engine)
         engine.build(plan.job, reader.spec, code, self.sizes)
         start_pretrained(engine, bucket, reader.manifest)
         self.history, self.best = self.checkpoints.restore()

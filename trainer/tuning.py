@@ -7,10 +7,11 @@ from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job.documents.manifest import Manifest
 from tpuline.job.documents.node import NodeScores
 from tpuline.models.pretrained.backbone import open_tensors
-from tpuline.trainer.blocks import Prefetch, Validation
+from tpuline.trainer.blocks import Prefetch
 from tpuline.trainer.cache import cached_pretrained
 from tpuline.trainer.engine import Engine, Sizes, Tuner, Weights
 from tpuline.trainer.input.reader import Reader
+from tpuline.trainer.validation import Validation
 
 PROOF_ROWS = 2
 

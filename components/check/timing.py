@@ -1,13 +1,11 @@
 """Times a job's input, and its step on this machine's devices, in the trainer's own code."""
 
 import os
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import tensorflow as tf
 
@@ -33,7 +31,7 @@ Timing = tuple[str, float | None, str]
 
 def time_input(bucket: Bucket, manifest: Manifest) -> InputCost | None:
     """By the CPU's own clock, which other work on this machine does not move."""
-    with tempfile.TemporaryDirectory() as cache, closing(Reader(bucket, manifest, Path(cache))) as reader:
+    with Reader.temporary(bucket, manifest) as reader:
         if not (examples := reader.examples("train")):
             return None
         count = min(examples, TIMED_BYTES // reader.spec.sent_bytes + 1)
@@ -52,11 +50,7 @@ def time_input(bucket: Bucket, manifest: Manifest) -> InputCost | None:
 def time_devices(bucket: Bucket, plan: Plan, manifest: Manifest, cpu_batch: int) -> tuple[int, list[Timing]]:
     """The run's steps, and a timing for each device. The CPU is timed on `cpu_batch` examples, and its time scaled."""
     job, code = plan.job, open_code(bucket, plan)
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        blame(code),
-        closing(Reader(bucket, manifest, Path(cache), class_weight=job.train.class_weight)) as reader,
-    ):
+    with blame(code), Reader.temporary(bucket, manifest, class_weight=job.train.class_weight) as reader:
         steps = job.train.length(reader.steps_per_epoch(job.batch_size))
         is_kept = steps > reader.steps_per_epoch(job.batch_size) and reader.keep_if_it_fits(Share())
 

@@ -71,8 +71,8 @@ class Measure:
     """One for each test example, in order. Their mean gives the value, as job/metrics.py has it."""
     recount: Callable[[np.ndarray], np.ndarray] | None = None
     """Takes the place of `among` where an example's loss depends on the others."""
-    luck: float = 0
-    """The standard error by which a useless model's value strays to either side of the baseline."""
+    standard_error: float = 0
+    """How far a useless model's value strays to either side of the baseline."""
 
     def among(self, chosen: np.ndarray) -> np.ndarray:
         """The losses of some of the examples. There are none if those do not give this metric."""
@@ -116,6 +116,20 @@ class Request:
     keep: Sequence[str] = ()
     unknown: Unknown = field(default_factory=Unknown)
     """Filled as the files are read."""
+
+    def check_for_writing(self) -> None:
+        """Raises BadInput unless a model that writes text can act on it."""
+        if self.files and self.prompt is not None:
+            raise BadInput("--prompt takes the place of files. Give one or the other.")
+        if math.isnan(self.temperature):
+            raise BadInput("--temperature must be a number, such as 0.8.")
+
+    def read_prompt(self) -> str:
+        """The prompt, or else the files' text."""
+        from tpuline.data.prediction.inputs import read_text
+
+        # A shell can pass bytes that are not UTF-8.
+        return (self.prompt or "".join(map(read_text, self.files))).encode(errors="replace").decode()
 
 
 class Task(ABC):

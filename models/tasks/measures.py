@@ -76,7 +76,7 @@ def auc(members: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Measure
     measure = measured("auc", _misrankings, members, scores, np.broadcast_to(0.0, scores.shape), weights)
     sides = (weights[side] for column in classes for side in (members[:, column], ~members[:, column]))
     # Mann and Whitney's variance, with each side as large as its weights make it in effect.
-    measure.luck = math.sqrt(sum(np.square(side / side.sum()).sum() for side in sides) / 12) / len(classes)
+    measure.standard_error = math.sqrt(sum(np.square(side / side.sum()).sum() for side in sides) / 12) / len(classes)
     measure.value, measure.baseline = min(measure.value, 1.0), 0.5
     return measure
 

@@ -10,7 +10,6 @@ import numpy as np
 from tpuline.job.documents.card import Card
 from tpuline.job.documents.figure import Figure, Writing
 from tpuline.job.documents.manifest import Column
-from tpuline.job.errors import BadInput
 from tpuline.models.spec import INPUT, Field
 from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Scores, Served, Task
 from tpuline.models.tasks.classification import cross_entropy
@@ -110,14 +109,8 @@ class NextCharacter(Task):
         return np.arange(self.window) >= self.window - added[:, None]
 
     def predict(self, load: Callable[[], Served], card: Card, request: Request) -> Answer:
-        from tpuline.data.prediction.inputs import read_text
-
-        if request.files and request.prompt is not None:
-            raise BadInput("--prompt takes the place of files. Give one or the other.")
-        if math.isnan(request.temperature):
-            raise BadInput("--temperature must be a number, such as 0.8.")
-        # A shell can pass bytes that are not UTF-8.
-        prompt = (request.prompt or "".join(map(read_text, request.files))).encode(errors="replace").decode()
+        request.check_for_writing()
+        prompt = request.read_prompt()
         text = self._write(load(), prompt, request.length, request.temperature, request.seed)
         return {"prompt": prompt, "text": text}
 

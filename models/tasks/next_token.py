@@ -1,7 +1,6 @@
 """The token that follows each place in packed conversations or passages, for a pretrained language model."""
 
 import json
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -51,13 +50,9 @@ class NextToken(Task):
 
     def predict(self, load: Callable[[], Any], card: Card, request: Request) -> Answer:
         """A chat model answers the prompt, or each conversation of a file. Any other goes on from it."""
-        from tpuline.data.prediction.inputs import read_text
         from tpuline.data.pretrained.template import Rejected
 
-        if request.files and request.prompt is not None:
-            raise BadInput("--prompt takes the place of files. Give one or the other.")
-        if math.isnan(request.temperature):
-            raise BadInput("--temperature must be a number, such as 0.8.")
+        request.check_for_writing()
         settings, chat = (request.length, request.temperature, request.seed), self.manifest.kind == "chat"
         try:
             if chat and request.files and all(file.suffix in (".jsonl", ".json") for file in request.files):
@@ -66,8 +61,7 @@ class NextToken(Task):
                 return {"target": "Answer", "predictions": answers}
             if request.keep:
                 raise BadInput("--keep copies keys from a file of conversations in JSON Lines. Give one, or remove it.")
-            # A shell can pass bytes that are not UTF-8.
-            prompt = (request.prompt or "".join(map(read_text, request.files))).encode(errors="replace").decode()
+            prompt = request.read_prompt()
             if chat and not prompt.strip():
                 raise BadInput("Give --prompt, or a file of conversations in JSON Lines, after the model's name.")
             text = load().write([{"role": "user", "content": prompt}] if chat else prompt, *settings)

@@ -7,7 +7,7 @@ still runs, with a warning: examples that the current model memorised may then c
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -83,14 +83,13 @@ class Challenger:
         if self.metric not in self.baseline:
             return Decision(False, f"the test split gives no {self.metric}, so add data, or set gate.metric")
         measure = self.scores.measures[self.metric]
-        first = gate.against_baseline(self.metric, measure.value, self.baseline[self.metric], measure.luck)
+        first = gate.against_baseline(self.metric, measure.value, self.baseline[self.metric], measure.standard_error)
         if not first.promote or current is None:
             return first
         with tempfile.TemporaryDirectory() as scratch:
             self.bucket.download_folder(layout.version(self.name, current.version), Path(scratch))
             second = self._against(current, to_score(Path(scratch)), tolerance)
-        reason = f"{first.reason}, {'and' if second.promote else 'but'} {second.reason}"
-        return Decision(second.promote, reason, [*second.warnings, *self.ancestors.warnings])
+        return gate.combined(first, second, self.ancestors.warnings)
 
     def _against(self, current: Version, rival: Path, tolerance: float) -> Decision:
         stored = self.bucket.find(layout.manifest(str(current.dataset)), Manifest)
@@ -103,9 +102,7 @@ class Challenger:
             if stored and not decision:
                 with suppress(TpulineError):
                     decision = compare(stored)
-        return decision or Decision(
-            False, f"it shares no test examples with version {current.version}, so compare them yourself"
-        )
+        return decision or gate.incomparable(current.version)
 
     def _compare(
         self, served: Version, rival: Path, stored: Manifest | None, tolerance: float, tested: Manifest
@@ -155,10 +152,7 @@ class Challenger:
         """Each one's name, and which test examples it holds."""
         if not (names := [column.name for column in tested.columns if column.name in self.slices]):
             return
-        with (
-            tempfile.TemporaryDirectory() as cache,
-            closing(Reader(self.bucket, tested, Path(cache), beside=names)) as reader,
-        ):
+        with Reader.temporary(self.bucket, tested, beside=names) as reader:
             by = join(batch.by for batch in stored_examples(reader, "test"))
         for name, values in by.items():
             for value, rows in groups(values):

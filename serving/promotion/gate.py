@@ -35,11 +35,11 @@ def better(metric: str, value: float, other: float) -> bool:
     return value > other if HIGHER_IS_BETTER.get(kind_of(metric)) else value < other
 
 
-def against_baseline(metric: str, value: float, baseline: float, luck: float = 0) -> Decision:
-    """`luck` is the standard error of a useless model's value."""
+def against_baseline(metric: str, value: float, baseline: float, standard_error: float = 0) -> Decision:
+    """`standard_error` is that of a useless model's value."""
     if not better(metric, value, baseline):
         return Decision(False, f"{metric} {value:.4g} does not beat the baseline's {baseline:.4g}")
-    if abs(value - baseline) < STANDARD_ERRORS * luck:
+    if abs(value - baseline) < STANDARD_ERRORS * standard_error:
         return Decision(False, f"{metric} {value:.4g} does not beat the baseline's {baseline:.4g} beyond noise")
     return Decision(True, f"{metric} {value:.4g} beats the baseline's {baseline:.4g}")
 
@@ -76,6 +76,16 @@ def against_current(
         return Decision(False, f"{too_few} ({figures})", [MORE_EXAMPLES])
     beyond = " beyond noise" if tolerance and not ahead else ""
     return Decision(True, f"it is not worse than version {version}{beyond} ({figures})")
+
+
+def incomparable(version: int) -> Decision:
+    return Decision(False, f"it shares no test examples with version {version}, so compare them yourself")
+
+
+def combined(first: Decision, second: Decision, warnings: Sequence[str] = ()) -> Decision:
+    """For a model that has beaten the baseline, by `first`, and was then set against the current version."""
+    reason = f"{first.reason}, {'and' if second.promote else 'but'} {second.reason}"
+    return Decision(second.promote, reason, [*second.warnings, *warnings])
 
 
 def fallen_slice(

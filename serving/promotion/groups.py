@@ -1,7 +1,5 @@
 """A model's score on the groups of rows, such as patients, that its training never saw."""
 
-import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +19,7 @@ def score_unseen_groups(model: Path, bucket: Bucket, manifest: Manifest, scores:
     """None where the data has no such column. A row that lacks its group counts as seen."""
     if not (name := manifest.groups):
         return None
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        closing(Reader(bucket, manifest, Path(cache), beside=[name])) as reader,
-    ):
+    with Reader.temporary(bucket, manifest, beside=[name]) as reader:
         tested = np.concatenate([batch.by[name] for batch in stored_examples(reader, "test")]).tolist()
         groups = {group for group in tested if group == group and group != b""}
         for split in "train", "validation":

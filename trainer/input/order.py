@@ -9,18 +9,14 @@ every batch. A host reads the lanes behind its own rows, and the batches are the
 
 import itertools
 import math
-from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from tpuline.cloud.storage.bucket import in_parallel
 from tpuline.job.documents.manifest import Manifest
 from tpuline.trainer.input.pieces import Arrays, Piece, Pieces, join
-
-Item = TypeVar("Item")
 
 MAX_LANES = 16
 
@@ -86,15 +82,6 @@ def shuffled(pieces: Pieces, limits: Limits, seed: int, start: int, lane: int = 
                 random = np.random.default_rng([entropy, epoch, number + 1, turn])
                 yield Piece(pool.rows, pool.shuffled(random, pieces.stride)[skip:])
                 skip = 0
-
-
-def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
-    """The next item is made in a thread while this one is used."""
-    with ThreadPoolExecutor(1) as thread:
-        ahead = thread.submit(next, items, None)
-        while (item := ahead.result()) is not None:
-            ahead = thread.submit(next, items, None)
-            yield item
 
 
 def _groups(pieces: Pieces, order: list[int], limits: Limits) -> Iterator[list[int]]:

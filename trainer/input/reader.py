@@ -4,8 +4,10 @@ import copy
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import keras
@@ -29,8 +31,9 @@ from tpuline.trainer.batches import Weighted
 from tpuline.trainer.cache import cached_pretrained
 from tpuline.trainer.engine import Share
 from tpuline.trainer.input.cache import ShardCache
-from tpuline.trainer.input.order import Limits, count_lanes, read_ahead, shuffled
+from tpuline.trainer.input.order import Limits, count_lanes, shuffled
 from tpuline.trainer.input.pieces import TRUTH, Arrays, Piece, Pieces, cut, join, length, record_bytes
+from tpuline.trainer.input.read_ahead import read_ahead
 from tpuline.trainer.input.series import RawSeries, RecentSeries, SeriesPieces
 
 CHUNK_BYTES = 8 * 2**20
@@ -43,7 +46,7 @@ WEIGHT = "weight"
 
 
 class Reader:
-    """It reads ahead into the folder `cache`: close it before removing that."""
+    """It reads ahead into the folder `cache`: close it before removing that, as `temporary` does."""
 
     def __init__(
         self,
@@ -79,6 +82,18 @@ class Reader:
             self.pieces = self._pieces(self._one_text, record_bytes(manifest) + IMAGE_OVERHEAD)
         else:
             self.pieces = self._pieces(self.preprocessor.encode, row_bytes)
+
+    @classmethod
+    @contextmanager
+    def temporary(
+        cls, bucket: Bucket, manifest: Manifest, class_weight: ClassWeight | None = None, beside: Sequence[str] = ()
+    ) -> Iterator["Reader"]:
+        """One whose cache is removed when the context ends."""
+        with (
+            TemporaryDirectory() as cache,
+            closing(cls(bucket, manifest, Path(cache), class_weight=class_weight, beside=beside)) as reader,
+        ):
+            yield reader
 
     @classmethod
     def for_training(

@@ -55,17 +55,29 @@ class SeriesPieces(Pieces):
 
     def _read(self, index: int, first: int) -> Iterator[Piece]:
         steps, names, every_series, own = self._up_to(index)
-        valued, histories, places, origins, laid = self._valued(steps), [], [], [], 0
-        for series, own_length in zip(every_series, own.tolist(), strict=True):
-            before = len(series) - own_length
-            histories.append(series[:before])
-            places.append(np.concatenate([np.full(self.lookback, -1), series])[before:])
-            found = windows.find_origins(valued[series], before, self.panel.horizon)
-            origins.append(found + (laid + self.lookback - before))
+        before = [len(series) - length for series, length in zip(every_series, own.tolist(), strict=True)]
+        piece, _ = self._end_to_end(steps, every_series, before)
+        histories = [series[:count] for series, count in zip(every_series, before, strict=True)]
+        yield Piece(piece.rows | self._described(steps, names, histories, own), piece.examples)
+
+    def _end_to_end(
+        self, steps: Arrays, every_series: list[np.ndarray], firsts: list[int], overrun: int = 0
+    ) -> tuple[Piece, list[np.ndarray]]:
+        """A piece with each series' windows from its step in `firsts` on, and their origins within each series.
+
+        A horizon may run `overrun` steps past a series' end. The place -1 stands for a step that it does not have.
+        """
+        valued = np.append(~np.all([np.isnan(steps[name]) for name in self.manifest.targets], axis=0), False)
+        lead, tail = np.full(self.lookback, -1), np.full(overrun, -1)
+        places, found, origins, laid = [], [], [], 0
+        for series, first in zip(every_series, firsts, strict=True):
+            padded = np.concatenate([lead, series, tail])
+            places.append(padded[first:])
+            found.append(windows.find_origins(valued[padded[self.lookback :]], first, self.panel.horizon))
+            origins.append(found[-1] + (laid + self.lookback - first))
             laid += len(places[-1])
         every = np.concatenate(places)
-        rows = {name: taken(values, every) for name, values in steps.items()}
-        yield Piece(rows | self._described(steps, names, histories, own), np.concatenate(origins))
+        return Piece({name: taken(values, every) for name, values in steps.items()}, np.concatenate(origins)), found
 
     def _up_to(self, index: int) -> tuple[Arrays, np.ndarray, list[np.ndarray], np.ndarray]:
         """The steps up to a shard's end; and each series' name, its steps' places, and how many are the shard's."""
@@ -79,9 +91,6 @@ class SeriesPieces(Pieces):
             for own_ends, own_lengths in zip(ends.T.tolist(), lengths.T.tolist(), strict=True)
         ]
         return join(parts), names, places, lengths[-1]
-
-    def _valued(self, steps: Arrays) -> np.ndarray:
-        return ~np.all([np.isnan(steps[name]) for name in self.manifest.targets], axis=0)
 
     def _described(self, steps: Arrays, names: np.ndarray, histories: list[np.ndarray], own: np.ndarray) -> Arrays:
         return {}
@@ -118,18 +127,13 @@ class RecentSeries(SeriesPieces):
 
     def _read(self, index: int, first: int) -> Iterator[Piece]:
         steps, _, every_series, _ = self._up_to(self.last[index])
-        valued, ahead, places, origins, chances, laid = self._valued(steps), self.panel.horizon - 1, [], [], [], 0
-        for series in every_series:
-            places.append(np.pad(series, (self.lookback, ahead), constant_values=-1))
-            found = windows.find_origins(np.pad(valued[series], (0, ahead)), 0, self.panel.horizon)
-            origins.append(found + laid + self.lookback)
-            memory = max(RECENT_SHARE * len(series), RECENT_STEPS / self.panel.count)
-            chances.append(np.exp((found - len(series)) / memory))
-            laid += len(places[-1])
-        every, odds = np.concatenate(places), np.concatenate(chances)
+        piece, found = self._end_to_end(steps, every_series, [0] * len(every_series), self.panel.horizon - 1)
+        odds = np.concatenate([*map(self._odds, found, map(len, every_series))])
         random, (count,) = np.random.default_rng([self.seed, index]), self.counted[index]
-        drawn = random.choice(np.concatenate(origins), count, p=odds / odds.sum()) if count else np.arange(0)
-        yield Piece({name: taken(values, every) for name, values in steps.items()}, drawn)
+        yield Piece(piece.rows, random.choice(piece.examples, count, p=odds / odds.sum()) if count else np.arange(0))
+
+    def _odds(self, origins: np.ndarray, length: int) -> np.ndarray:
+        return np.exp((origins - length) / max(RECENT_SHARE * length, RECENT_STEPS / self.panel.count))
 
 
 class RawSeries(SeriesPieces):

@@ -10,7 +10,7 @@ from typing import Protocol
 from tpuline.cloud.catalog.accelerators import Accelerator, alternatives
 from tpuline.components.check.memory.compilation import Compilation
 from tpuline.components.check.memory.compiler import Compiler
-from tpuline.components.check.memory.search import Probe, largest_size
+from tpuline.components.check.memory.search import Probe, higher_accumulates, largest_size
 
 SUGGESTED_TYPES = 2
 MOST_COMPILATIONS = 6
@@ -91,7 +91,7 @@ class Fitting:
             if self.step.engine == "jax":
                 yield (other := replace(other, shard=setup.tpu.replicas > 1))
                 yield (other := replace(other, remat=True))
-            counts = [count for count in range(setup.accumulate + 1, setup.rows + 1) if setup.rows % count == 0]
+            counts = higher_accumulates(setup.rows, setup.accumulate)
             for count in counts if self.step.accumulates else ():
                 if count in (2, 4, 16, counts[-1]):
                     yield replace(other, accumulate=count)

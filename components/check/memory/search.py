@@ -1,4 +1,4 @@
-"""The largest size that fits, in few probes."""
+"""Which sizes to try for a step that does not fit: the largest batch, in few probes, and the micro-batches."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,11 @@ PATIENCE = 4
 
 Probe = tuple[bool, float | None]
 """Whether a size compiles, and the share of memory that it takes, where that is known."""
+
+
+def higher_accumulates(rows: int, accumulate: int) -> list[int]:
+    """The values of `train.accumulate` above this one that cut a replica's rows evenly."""
+    return [count for count in range(accumulate + 1, rows + 1) if rows % count == 0]
 
 
 def largest_size(probe: Callable[[int], Probe], start: int) -> int:

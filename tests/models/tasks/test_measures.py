@@ -67,7 +67,7 @@ def test_on_a_class_of_two_percent_the_gate_tells_useful_from_useless_and_better
         useless, fair, good = (
             auc_of(member, apart * member + common + random.normal(0, 0.5, 2000)) for apart in (0, 1, 1.8)
         )
-        first = [gate.against_baseline("auc", each.value, 0.5, each.luck) for each in (useless, fair)]
+        first = [gate.against_baseline("auc", each.value, 0.5, each.standard_error) for each in (useless, fair)]
         second = [gate.against_current("auc", a.losses, b.losses, 1, 0.05) for a, b in ((fair, good), (good, fair))]
         passed.append([decision.promote for decision in (*first, *second)])
     assert np.mean(passed, axis=0) == pytest.approx([0.05, 1, 0, 1], abs=0.035)

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuline.trainer.blocks import evenly_filled, validation_batches
+from tpuline.trainer.validation import evenly_filled, validation_batches
 
 
 @given(share=st.integers(1, 40), replicas=st.integers(1, 8), data=st.data())
