@@ -69,7 +69,7 @@ def build(
     for _ in range(blocks):
         inner = layers.Dropout(dropout)(layers.Dense(units, activation="relu")(hidden))
         hidden = hidden + layers.Dense(units)(inner)
-    hidden = layers.Dropout(dropout)(ops.relu(hidden))
+    hidden = layers.Dropout(dropout)(_relu_unfused(hidden))
 
     middle = levels.index(0.5)
     parts = [_silent(horizon)(hidden) for _ in levels]
@@ -139,6 +139,11 @@ def _by_step(features: list[Any], target: Any, context: Any) -> Any:
 def _stepwise(layer: layers.Dense, steps: Any) -> Any:
     """As one product of matrices. TensorFlow would take a gradient for each window, and then add them up."""
     return ops.reshape(layer(ops.reshape(steps, (-1, steps.shape[2]))), (-1, steps.shape[1], layer.units))
+
+
+def _relu_unfused(x: Any) -> Any:
+    """After a dense layer and a sum, TensorFlow's CPU optimiser fails to fuse `ops.relu`, and prints an error."""
+    return ops.where(x <= 0, ops.zeros_like(x), x)
 
 
 def _uncrossed(rows: list[Any], middle: int) -> list[Any]:

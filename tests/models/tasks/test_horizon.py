@@ -116,6 +116,11 @@ def test_predict_gives_dated_rows_that_agree_with_the_windows_that_are_scored(sh
     assert column(answers) == pytest.approx(scored[[0, 7]].ravel(), rel=1e-4)
 
 
+def test_the_export_answers_without_an_error_from_the_graph_optimiser(shops, export, capfd):
+    Served(export)(next(shops.reader().raw("test", 20))[0])
+    assert "remapper failed" not in capfd.readouterr().err
+
+
 def test_a_new_series_is_forecast_in_its_own_scale_with_quantiles_in_order(export, tmp_path):
     short = changed(sales(1, 9), 5, sales="")
     large = [row | {"shop": "new", "sales": row["sales"] and 1e6 * row["sales"]} for row in short]
