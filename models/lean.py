@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+from tpuline.models.patching import unimportable
+
 UNUSED = ("IPython", "googleapiclient", "jax", "matplotlib", "pandas", "scipy", "sklearn")
 """They import each of these if it is installed, for features that training and serving do not use."""
 
@@ -14,14 +16,11 @@ def import_keras(backend: str = "tensorflow") -> None:
         return
     os.environ["KERAS_BACKEND"] = backend  # Whatever the user's own work prefers.
     needed = ("jax", "scipy") if backend == "jax" else ()
-    hidden = [name for name in UNUSED if name not in sys.modules and name not in needed]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
-        import keras  # noqa: F401
+        with unimportable(name for name in UNUSED if name not in needed):
+            import keras  # noqa: F401
     finally:
-        for name in hidden:
-            del sys.modules[name]
         # Modules live as long as the process, so no collection need visit them.
         gc.freeze()
         gc.enable()

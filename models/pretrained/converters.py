@@ -1,7 +1,6 @@
 """KerasHub's converters from Hugging Face's layout, and what they pass over."""
 
 import re
-import sys
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -11,6 +10,7 @@ import keras
 from keras.src.backend.common import masking
 
 from tpuline.job.pretrained import Snapshot
+from tpuline.models.patching import unimportable
 
 UNUSED = ("tensorflow", "tensorflow_text", "kagglehub", "matplotlib")
 """KerasHub would import them, for tokenizers and downloads that are not used here."""
@@ -33,13 +33,8 @@ RESNET_NAMES = {
 def converter(name: str) -> ModuleType:
     # KerasHub 0.32 looks for these where Keras had them before 3.16.
     vars(keras.src.backend).update(get_keras_mask=masking.get_keras_mask, set_keras_mask=masking.set_keras_mask)
-    hidden = [package for package in UNUSED if package not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
+    with unimportable(UNUSED):
         return import_module(f"keras_hub.src.utils.{name}")
-    finally:
-        for package in hidden:
-            del sys.modules[package]
 
 
 def backbone_arguments(snapshot: Snapshot) -> dict[str, Any]:
