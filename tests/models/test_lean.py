@@ -5,12 +5,12 @@ import pytest
 
 PROGRAM = """
 import sys
-from tpuline.models.lean import UNUSED
-from tpuline.models.lean import import_keras
+from importlib.util import find_spec
+from tpuline.models.lean import UNUSED, import_keras
 
 import_keras()
 assert "tensorflow" in sys.modules and not sys.modules.keys() & set(UNUSED)
-import scipy
+assert [name for name in UNUSED if not find_spec(name)] == [], "still hidden, or not installed to be passed over"
 """
 
 

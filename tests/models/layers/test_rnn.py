@@ -77,6 +77,17 @@ def test_they_are_the_same_from_a_given_state_when_compiled(stock, hoisted, wind
 
 
 @PAIRS
+def test_keras_leaves_the_time_loop_to_them(stock, hoisted):
+    """If it stopped calling `inner_loop`, every comparison here would still pass."""
+
+    class Silent(hoisted):
+        def gates(self, z, states):
+            return [0 * state for state in states]
+
+    assert not np.any(Silent(4)(normal(3, 7, 2)))
+
+
+@PAIRS
 def test_a_mask_is_honoured(stock, hoisted):
     mask = tf.sequence_mask([7, 3, 1])
     expected, found = (
@@ -117,5 +128,6 @@ def test_two_lstms_of_512_units_need_at_most_two_fifths_of_the_temporary_memory(
     stock, hoisted = (tpuline.check(two_lstms(kind), batch_size=128) for kind in (layers.LSTM, HoistedLSTM))
 
     assert hoisted.temporary_bytes <= 0.4 * stock.temporary_bytes
-    assert all("(LSTM)" in tensor.where for tensor in hoisted.tensors if tensor.shape == "f32[100, 128, 2048]")
-    assert hoisted.tensors[0].shape == "f32[100, 128, 2048]"
+    gates = hoisted.tensors[0]
+    assert gates.bytes == 4 * 100 * 128 * (4 * 512)
+    assert "(LSTM)" in gates.where

@@ -90,7 +90,7 @@ def test_it_traces_under_tpu_strategy_with_the_nodes_pins(traced, recipe):
     assert f"tensorflow-tpu=={traced['tensorflow']}" in (ROOT / "requirements" / "tpu-vm.txt").read_text()
     training, *validation = traced[recipe]
     assert {"TPUReplicateMetadata", "CrossReplicaSum"} <= set(training)
-    assert all("TPUReplicateMetadata" in ops for ops in validation)
+    assert ["TPUReplicateMetadata" in ops for ops in validation] == ([] if recipe == "dcgan" else [True])
 
 
 @pytest.mark.slow

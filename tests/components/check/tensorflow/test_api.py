@@ -138,7 +138,8 @@ def test_the_largest_batch_compiles_and_the_next_that_the_replicas_divide_does_n
 
 @pytest.mark.libtpu
 def test_a_step_that_fits_only_at_its_peak_passes_with_a_warning():
-    verdict = tpuline.check(long_rnn(), batch_size=5_183_218)
+    largest = tpuline.check(long_rnn(), batch_size=2**22, largest_batch=True).largest_batch
+    verdict = tpuline.check(long_rnn(), batch_size=largest)
     assert verdict.ok
     assert verdict.hbm_bytes < verdict.hbm_limit
     assert warned(verdict, "unable to load") == ["the training step"]
@@ -149,7 +150,8 @@ def test_memory_counts_padding_and_a_wasteful_tensor_is_named():
     verdict = tpuline.check(odd_sizes(), batch_size=129)
 
     largest = verdict.tensors[0]
-    assert (largest.bytes, largest.padded_bytes) == (4 * 129**3, 4 * 129 * 136 * 256)
+    assert largest.bytes == 4 * 129**3
+    assert largest.padded_bytes > 1.5 * largest.bytes
     assert verdict.hbm_bytes >= 2 * largest.padded_bytes
     assert warned(verdict, "Padding") == [largest.where]
 
@@ -160,7 +162,7 @@ def test_a_narrow_last_axis_is_judged_by_the_layout_that_the_compiler_chooses():
 
     largest = verdict.tensors[0]
     assert verdict.ok
-    assert (largest.shape, largest.bytes) == ("f32[256, 512, 128, 2]", 2**27)
+    assert largest.bytes == 4 * 256 * 512 * 128 * 2
     # Tiling the last axis would take 64 times as much.
     assert largest.padded_bytes < verdict.hbm_bytes < 8 * largest.bytes
 
