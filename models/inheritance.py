@@ -68,7 +68,7 @@ def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
     yield from (
         f"its {name} was {was}, and is now {now[name]}" for name, was in traits(old).items() if was != now[name]
     )
-    yield from (f"it learned from column '{name}', which is no feature now" for name in _lacking(new, old))
+    yield from (f"it learned from column '{name}', which is no longer a feature" for name in _lacking(new, old))
     yield from (f"column '{name}' is a new feature" for name in _lacking(old, new))
     # A pretrained model takes any column as text, and rows of any number of tokens.
     for name in (*(() if old.pretrained else old.features), *old.targets):

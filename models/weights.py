@@ -104,5 +104,6 @@ def load_weights(model: "keras.Model", file: Path) -> None:
 
 def misfit(path: str, why: str) -> TpulineError:
     return TpulineError(
-        f"The saved weights do not fit the model at '{path}': {why}. Its function must build the same one each time."
+        f"The saved weights do not fit the model at '{path}': {why}. "
+        "The model's build function must make the same model each time."
     )

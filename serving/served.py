@@ -41,7 +41,9 @@ def call_signature(function: Callable[..., Any], given: Mapping[str, object]) ->
             return {name: values.numpy() for name, values in function(**inputs).items()}
     except tf.errors.InvalidArgumentError as error:
         cause = error.message.strip().splitlines()[-2:][0][:300]
-        raise BadInput(f"The model cannot take these examples ({cause}). Compare them with its data.") from error
+        raise BadInput(
+            f"The model cannot take these examples ({cause}). Check them against its training data."
+        ) from error
 
 
 def _unoptimised() -> AbstractContextManager[None]:

@@ -24,9 +24,9 @@ GRANT_SECONDS = 480
 """How long a new grant on the bucket may take to hold."""
 STAND_IN_GRANT_SECONDS = 1
 DISK_FULL = (
-    "The disk of host {host} of the node ran full. It holds {gb:,.0f} GB, and so would another node's. Write or "
-    "install less: checkpoints and output are copied on their way to the bucket. Or raise disk_gb, for which a TPU "
-    "needs tpu.api: compute."
+    "The disk of host {host} of the node ran full. It holds {gb:,.0f} GB, so a retry on another node would fail too. "
+    "Write or install less, and note that checkpoints and output are copied on the disk before they are uploaded. "
+    "Or raise disk_gb, which on a TPU needs tpu.api: compute."
 )
 
 

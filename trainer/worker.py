@@ -137,7 +137,7 @@ def work(options: argparse.Namespace, progress: ProgressFile, stop: Event) -> No
     progress.engine = engine
     if real and (engine.replicas, engine.device) != (rented.replicas, rented.device):
         found, wanted = f"{engine.replicas} x {engine.device}", f"{rented.replicas} x {rented.device}"
-        raise NodeFault(f"The machine shows {found}, and a {rented.name} has {wanted}. Does its image have the driver?")
+        raise NodeFault(f"The machine shows {found}, and a {rented.name} has {wanted}. Its image may lack the driver.")
     from tpuline.trainer.training import Control
     from tpuline.trainer.work import work_of
 

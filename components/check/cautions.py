@@ -92,11 +92,11 @@ def _no_answer(compiler: str, said: str, verdict: Verdict) -> Problem:
     if not verdict.hbm_bytes:
         basis = "Only the weights, the optimizer's state and the batch were counted"
     else:
-        basis = "The check went on by an estimate"
+        basis = "The check used an estimate instead"
     return Problem(
         where="the check",
         why=f"{compiler} gave no answer that tpuline can read, which says nothing about the model. {basis}. "
-        f"Its last words: {said}",
+        f"Its last output: {said}",
         fix="If it ran out of memory, check on a larger machine. A node that fails in the same way ends the run.",
     )
 

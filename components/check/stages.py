@@ -129,7 +129,7 @@ def _crash_verdict(crash: Crash, doing: str, code: Path | None) -> Verdict:
     _, fatal, stack = str(crash).partition(SIGNALLED)
     frames = [(Path(file), line) for file, line in FRAME.findall(stack)]
     own = [f"{file.relative_to(code)}, line {line}" for file, line in frames if code and file.is_relative_to(code)]
-    said = crash.last_words and f" Its last words: {crash.last_words}"
+    said = crash.last_words and f" Its last output: {crash.last_words}"
     if fatal:
         why = f"The process died ({stack.splitlines()[0]}) while {doing}.{said}"
         fix = "Remove or replace the op that it died in. On a node it would end the training."

@@ -41,7 +41,7 @@ class Port:
             pass
         raise BadInput(
             f"model.pretrained: its tensor '{self.key}' has the shape {stored.shape}, and its {CONFIG} calls for "
-            f"{self.shape}. Pair the weights with their own config."
+            f"{self.shape}. Use the config and the weights of the same model."
         )
 
 

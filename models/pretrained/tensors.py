@@ -60,7 +60,10 @@ class Tensors(dict[str, Tensor]):
         names = [*(prefix + each for each in (key, new) for prefix in self.prefixes), key.partition(".")[2]]
         if found := next((name for name in names if name in self), None):
             return found
-        raise BadInput(f"model.pretrained: its config calls for a tensor '{key}', which its weights lack. Pair them.")
+        raise BadInput(
+            f"model.pretrained: its config calls for a tensor '{key}', which its weights lack. "
+            "Use the config and the weights of the same model."
+        )
 
 
 def lora_change(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def measured(
 ) -> Measure:
     """`guesses` are the baseline's answers."""
     if not weights.any():
-        raise NotComparable("Every test example has a weight of 0. Raise data.split.test, or mend data.weight.")
+        raise NotComparable("Every test example has a weight of 0. Raise data.split.test, or correct data.weight.")
 
     def among(chosen: np.ndarray | slice, given: np.ndarray = answers) -> np.ndarray:
         own = weights[chosen]

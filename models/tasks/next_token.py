@@ -39,7 +39,7 @@ class NextToken(Task):
         return {"loss": lambda weights, nats: ops.sum(weights * nats, axis=-1)}
 
     def signatures(self, model: object) -> NoReturn:
-        raise NotComparable("A pretrained language model is no SavedModel.")
+        raise NotComparable("A pretrained language model is not a SavedModel.")
 
     def score(self, served: object, examples: object) -> NoReturn:
         self.signatures(served)
@@ -66,7 +66,7 @@ class NextToken(Task):
                 raise BadInput("Give --prompt, or a file of conversations in JSON Lines, after the model's name.")
             text = load().write([{"role": "user", "content": prompt}] if chat else prompt, *settings)
         except Rejected as reason:
-            raise BadInput(f"The model's chat template refuses the conversation ({reason}). Mend it.") from None
+            raise BadInput(f"The model's chat template refuses the conversation ({reason}). Correct it.") from None
         return {"prompt": prompt, "text": text}
 
 

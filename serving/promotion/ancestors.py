@@ -38,7 +38,7 @@ class Ancestors:
         except TpulineError:
             self.warnings.append(
                 f"An ancestor's data, {self.bucket.locate(layout.dataset(name))}, cannot be read, so test examples "
-                "that it learned from may have counted."
+                "that it learned from may have counted in the score."
             )
             return np.zeros(1, np.uint32)
         return twins["train"] + twins["validation"]

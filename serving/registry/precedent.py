@@ -131,7 +131,7 @@ def convert(job: Sections, bucket: Bucket, precedent: Precedent | None, **option
         return dataset.convert(job.data, bucket, **options)
     for old, new in sorted(precedent.data.rename.items() - job.data.rename.items()):
         why = f"It is read as '{new}', which the clients of version {precedent.version.version} send."
-        fix = f"To say so, write {{{old}: {new}}} in data.rename."
+        fix = f"To make that explicit, write {{{old}: {new}}} in data.rename."
         precedent.warnings.append(Problem(where=f"column '{old}'", why=why, fix=fix))
     own = list[Manifest]()
 

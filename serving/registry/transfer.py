@@ -145,7 +145,7 @@ def _copy_dataset(source: Bucket, target: Bucket, name: str, scratch: Path) -> l
             except Damaged:  # They are the user's, who may have put newer data there.
                 lost.append(shard.path)
     target.save(layout.manifest(name), manifest)
-    outcome = "The gate knows those examples by their hashes, where it kept them, and cannot score on them."
+    outcome = "The gate cannot score on those examples. It still recognises the ones whose hashes it has stored."
     return [f"Records that were read in place are gone or changed, such as {lost[0]}. {outcome}"] if lost else []
 
 

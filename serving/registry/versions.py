@@ -62,7 +62,7 @@ def can_answer(bucket: Bucket, name: str, number: int) -> bool:
 def only_files(place: str) -> str:
     return (
         f"{place} holds a script's own files and no SavedModel, so only your code can run it. "
-        "Bring them home with `tpuline fetch NAME:VERSION DIR`, or have the script save a SavedModel."
+        "Download them with `tpuline fetch NAME:VERSION DIR`, or have the script save a SavedModel."
     )
 
 

@@ -196,9 +196,9 @@ async def _object(request: web.Request) -> dict[str, Any]:
     except TimeoutError:
         raise Refused(408, f"The body did not arrive within {MAX_WAIT_SECONDS} seconds.") from None
     except (ValueError, web.RequestPayloadError) as error:
-        raise BadInput(f"The body is no JSON ({error}). Send one object, in UTF-8.") from None
+        raise BadInput(f"The body is not valid JSON ({error}). Send one object, in UTF-8.") from None
     if not isinstance(body, dict):
-        raise BadInput("""The body is no JSON object. Send one, such as {"instances": [...]}.""")
+        raise BadInput("""The body is not a JSON object. Send one, such as {"instances": [...]}.""")
     return body
 
 

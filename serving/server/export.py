@@ -70,7 +70,7 @@ class Export:
 
 def _tensor(name: str, spec: tf.TensorSpec) -> Tensor:
     if spec.shape.rank == 0 or (spec.shape.rank and spec.shape[0] is not None):
-        raise BadInput(f"Its tensor '{name}' has the shape {spec.shape}. Export it for any batch size.")
+        raise BadInput(f"The model's tensor '{name}' has the shape {spec.shape}. Export it for any batch size.")
     return Tensor(spec.dtype.name, tuple(spec.shape[1:]) if spec.shape.rank else ())
 
 

@@ -139,7 +139,7 @@ def _name_each(signature: Signature) -> str:
 
 def _count(examples: object, place: str, signature: Signature) -> int:
     if not isinstance(examples, list) or not examples:
-        raise BadInput(f"{place}: {shown(examples)} is no list of examples. Send a list of at least one.")
+        raise BadInput(f"{place}: {shown(examples)} is not a list of examples. Send a list of at least one.")
     if len(examples) > signature.most:
         raise BadInput(f"{place}: {len(examples):,} examples are over the limit of {signature.most:,}. Send fewer.")
     return len(examples)
@@ -149,10 +149,10 @@ def _unnested(values: list[Any], size: int | None, sizes: list[int]) -> list[Any
     """Takes one level of lists away, and notes its size. A null stands for a list of them."""
     size = size or (len(values[0]) if isinstance(values[0], list) else 0) or 1
     if size * len(values) > MAX_VALUES:
-        raise BadValue(0, f"such lists make over {MAX_VALUES:,} values, which is the limit. Send fewer.")
+        raise BadValue(0, f"the request's lists hold more than the limit of {MAX_VALUES:,} values. Send fewer.")
     for index, value in enumerate(values):
         if value is not None and (type(value) is not list or len(value) != size):
-            found = f"it has {len(value)} values" if type(value) is list else f"{shown(value)} is no list"
+            found = f"it has {len(value)} values" if type(value) is list else f"{shown(value)} is not a list"
             raise BadValue(index, f"{found}. Send a list of {size}.")
     sizes.append(size)
     return list(chain.from_iterable(value or [None] * size for value in values))

@@ -134,7 +134,7 @@ def test_a_text_may_gain_characters(tmp_path):
         ({}, [6], r"version 1: weight '\S*dense/kernel' was \(5, 5\), and is now \(5, 6\)"),
         ({}, [5, 2], r"weight '\S*dense_2/kernel' is new"),
         ({"features": ["shop", "size"]}, [5], r"was \(5, 5\), and is now \(3, 5\); it learned from column 'colour'"),
-        ({"rename": {"size": "weight"}}, [5], "version 1: it learned from column 'size', which is no feature now"),
+        ({"rename": {"size": "weight"}}, [5], "version 1: it learned from column 'size', which is no longer a feature"),
     ],
 )
 def test_a_model_that_no_longer_matches_is_refused_at_the_first_weight_that_differs(tmp_path, changes, units, words):

@@ -24,7 +24,7 @@ STILL_SECONDS = 1.1
 OVERDUE_SECONDS = 60
 RENEW_SECONDS = 12 * 3600
 """A stack's bucket deletes each object of a checkpoint by its own age, which may be set as low as a day."""
-EXPIRED = "The bucket had deleted part of the checkpoint (see tpuline:checkpoint_days), so the script began afresh."
+EXPIRED = "The bucket had deleted part of the checkpoint (see tpuline:checkpoint_days), so the script started over."
 
 
 class Mirror:

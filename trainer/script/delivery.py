@@ -59,7 +59,12 @@ class Delivery:
         sizes = self._sizes()
         lost = [key.removeprefix(f"{self.folder}/") for key, size in self.earlier.items() if sizes.get(key, -1) < size]
         place = self.bucket.locate(self.earlier_folder)
-        return [f"The run's earlier code left more in {listed(lost)}. That is kept in {place}."] if lost else []
+        if not lost:
+            return []
+        return [
+            f"The run's earlier code wrote more to {listed(lost)} than the changed code has. "
+            f"The earlier files are kept in {place}."
+        ]
 
     def poll(self) -> None:
         if (started := time.monotonic()) >= self.due:

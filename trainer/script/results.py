@@ -54,10 +54,10 @@ class Results:
 
     @property
     def warnings(self) -> list[str]:
-        limit = f"{MAX_BYTES // 2**20} MB and {MAX_FILES:,} files come home from there. Write it into $TPULINE_OUTPUT"
+        limit = f"{MAX_BYTES // 2**20} MB and {MAX_FILES:,} files are kept from there. Write it into $TPULINE_OUTPUT"
         return [
-            f"The script wrote {listed([name.partition('/')[2] for name in names])} beside its code, and that went "
-            f"with the node: {why}."
+            f"The script wrote {listed([name.partition('/')[2] for name in names])} beside its code, and that was "
+            f"not saved to the bucket: {why}."
             for names, why in ((self.too_large, f"only {limit}"), (sorted(self.secret), "it holds a key or a secret"))
             if names
         ]

@@ -89,12 +89,12 @@ def test_a_row_may_hold_its_target_and_a_large_request_keeps_its_order(table):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (b"{'instances': 1}", "The body is no JSON"),
-        (b'{"instances": ' + b"[" * 10_000, "The body is no JSON"),
-        ([ROW], "no JSON object"),
+        (b"{'instances': 1}", "The body is not valid JSON"),
+        (b'{"instances": ' + b"[" * 10_000, "The body is not valid JSON"),
+        ([ROW], "not a JSON object"),
         ({}, "either 'instances'"),
         ({"instances": [ROW], "inputs": {}}, "either 'instances'"),
-        ({"instances": []}, "instances: [] is no list of examples"),
+        ({"instances": []}, "instances: [] is not a list of examples"),
         ({"instances": [ROW, 3]}, "instances[1]: 3 is no object"),
         ({"instances": [{"town": "Bern"}]}, "instances[0]: 'Size (m²)' is absent"),
         ({"instances": [ROW | {"twon": 1}]}, """no input "twon". Did you mean 'town'?"""),

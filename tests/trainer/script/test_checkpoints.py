@@ -241,4 +241,4 @@ def test_a_checkpoint_that_lacks_an_object_is_none_on_every_host_with_a_warning(
     host.bucket.delete(host.snapshot.objects["part-1"])
     later = {worker: mirror(tmp_path, worker, hosts=2) for worker in order}
     assert [(content(host), host.step) for host in later.values()] == [({}, 0)] * 2
-    assert "began afresh" in later[0].warnings[0]
+    assert "started over" in later[0].warnings[0]

@@ -115,7 +115,7 @@ def test_what_other_code_left_after_its_checkpoint_is_moved_aside_and_named(node
     node.assign_script(f"cd $TPULINE_OUTPUT; {epoch}; echo 2 >> history; touch metrics.json; false")
     node.wait_for()
     node.assign_script("touch $TPULINE_OUTPUT/new")
-    assert "left more in history, metrics.json" in node.wait_for().warnings[0]
+    assert "wrote more to history, metrics.json" in node.wait_for().warnings[0]
     stored = {entry.key: entry.size for entry in node.bucket.entries(layout.run("run-1"))}
     now, earlier = (
         {key.rpartition("/")[2]: size for key, size in stored.items() if f"/{folder}/" in key}

@@ -81,7 +81,7 @@ def test_a_compiler_that_fails_is_no_verdict_and_the_estimate_takes_its_place(ch
     assert (verdict.ok, verdict.compiler, verdict.estimated, verdict.crashed) == (True, None, True, True)
     assert verdict.hbm_bytes > verdict.state_bytes
     (why,) = about_the_check(verdict)
-    assert all(part in why for part in (NAME, "went on by an estimate", words))
+    assert all(part in why for part in (NAME, "used an estimate instead", words))
 
 
 @pytest.mark.parametrize("failing", ["refusing", pytest.param("aborting", marks=pytest.mark.slow)])
