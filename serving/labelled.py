@@ -31,8 +31,9 @@ from tpuline.job.documents.card import Card
 from tpuline.job.documents.manifest import SPLITS, Column, Manifest
 from tpuline.job.errors import BadInput, suggest
 from tpuline.models.tasks import task_of
-from tpuline.models.tasks.base import Arrays, NotComparable
+from tpuline.models.tasks.base import Arrays
 from tpuline.models.tasks.next_token import EXAMPLES
+from tpuline.models.tasks.scores import NotComparable
 from tpuline.serving.assessment import Labelled, stored_examples
 from tpuline.serving.score import as_seen_by
 from tpuline.trainer.input.pieces import cut

@@ -12,7 +12,8 @@ from tpuline.job.data import Split
 from tpuline.job.documents.manifest import Column, Manifest
 from tpuline.models.preprocessing.preprocess import raw_dtype
 from tpuline.models.tasks import task_of
-from tpuline.models.tasks.base import Arrays, NotComparable, Scores
+from tpuline.models.tasks.base import Arrays
+from tpuline.models.tasks.scores import NotComparable, Scores
 from tpuline.serving.served import Served
 from tpuline.trainer.input.reader import Reader
 

@@ -8,9 +8,10 @@ import numpy as np
 from tpuline.job.documents.figure import MAX_CLASSES, Confusion, Figure
 from tpuline.job.training import ClassWeight
 from tpuline.models.spec import Field
-from tpuline.models.tasks.base import Answer, Arrays, Scores, Task
+from tpuline.models.tasks.base import Answer, Arrays, Task
 from tpuline.models.tasks.measures import auc, f1_shortfalls, measured, mistakes, surprises
 from tpuline.models.tasks.one_target import Answered, OneTarget, row_weights
+from tpuline.models.tasks.scores import Scores
 from tpuline.models.tasks.totals import RANKED_CLASSES, Choices, Outcomes
 
 if TYPE_CHECKING:

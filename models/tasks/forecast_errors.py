@@ -8,7 +8,7 @@ from tpuline.data.series.calendar import spelled
 from tpuline.data.series.windows import FUTURE, SEASON, SERIES, TIME, USUAL_ERROR, Arrays
 from tpuline.job.documents.figure import MAX_POINTS, Band, Figure, Horizon
 from tpuline.job.documents.manifest import Manifest
-from tpuline.models.tasks.base import Measure, Scores
+from tpuline.models.tasks.scores import Measure, Scores
 
 METRICS = ("rmse", "mae", "mase")
 BASELINES = ("the last known value", "the last season")

@@ -13,8 +13,9 @@ from tpuline.job.documents.card import Card
 from tpuline.job.documents.figure import Figure
 from tpuline.job.errors import BadInput
 from tpuline.models.spec import INPUT
-from tpuline.models.tasks.base import Answer, Arrays, Examples, NotComparable, Request, Scores, Served
+from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Served
 from tpuline.models.tasks.reconstruction import MAX_SAMPLES, Reconstruction, nearest
+from tpuline.models.tasks.scores import NotComparable, Scores
 from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:

@@ -11,8 +11,9 @@ from tpuline.data.series.windows import FUTURE, shape_of
 from tpuline.job.documents.card import Card
 from tpuline.models.preprocessing.window_fields import WindowFields, never_negative
 from tpuline.models.spec import Field, Spec
-from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Scores, Served, Task
+from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Served, Task
 from tpuline.models.tasks.forecast_errors import METRICS, Errors, window_terms
+from tpuline.models.tasks.scores import Scores
 from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tpuline.job.metrics import HIGHER_IS_BETTER, kind_of
-from tpuline.models.tasks.base import Measure, NotComparable
+from tpuline.models.tasks.scores import Measure, NotComparable
 
 LEAST_PROBABILITY = 1e-9
 

@@ -11,8 +11,9 @@ from tpuline.job.documents.card import Card
 from tpuline.job.documents.figure import Figure, Writing
 from tpuline.job.documents.manifest import Column
 from tpuline.models.spec import INPUT, Field
-from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Scores, Served, Task
+from tpuline.models.tasks.base import Answer, Arrays, Examples, Request, Served, Task
 from tpuline.models.tasks.classification import cross_entropy
+from tpuline.models.tasks.scores import Scores
 from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ import numpy as np
 from tpuline.job.documents.card import Card
 from tpuline.job.errors import BadInput, suggest
 from tpuline.models.spec import Field
-from tpuline.models.tasks.base import Answer, Arrays, NotComparable, Request, Task
+from tpuline.models.tasks.base import Answer, Arrays, Request, Task
+from tpuline.models.tasks.scores import NotComparable
 from tpuline.models.tasks.totals import Outcomes
 
 EXAMPLES = "examples"

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tpuline.models.tasks.base import Arrays, Examples, Scores, Served, Task
+from tpuline.models.tasks.base import Arrays, Examples, Served, Task
+from tpuline.models.tasks.scores import Scores
 from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from tpuline.job.documents.figure import Figure
 from tpuline.job.errors import BadInput, suggest
 from tpuline.job.schema import Job
 from tpuline.models.spec import Field
-from tpuline.models.tasks.base import Answer, Arrays, Examples, Scores, Served, Task
+from tpuline.models.tasks.base import Answer, Arrays, Examples, Served, Task
+from tpuline.models.tasks.scores import Scores
 from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:

@@ -7,9 +7,10 @@ import numpy as np
 
 from tpuline.job.documents.figure import MAX_POINTS, Figure, Forecast
 from tpuline.models.spec import Field
-from tpuline.models.tasks.base import Arrays, Scores, Task
+from tpuline.models.tasks.base import Arrays, Task
 from tpuline.models.tasks.measures import absolute_errors, measured, squared_errors
 from tpuline.models.tasks.one_target import Answered, OneTarget, row_weights
+from tpuline.models.tasks.scores import Scores
 from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:

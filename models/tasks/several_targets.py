@@ -7,10 +7,11 @@ import numpy as np
 
 from tpuline.job.training import ClassWeight
 from tpuline.models.spec import Field
-from tpuline.models.tasks.base import Answer, Arrays, Examples, Measure, Scores, Served, Task
+from tpuline.models.tasks.base import Answer, Arrays, Examples, Served, Task
 from tpuline.models.tasks.classification import Classification
 from tpuline.models.tasks.one_target import OneTarget
 from tpuline.models.tasks.regression import Regression
+from tpuline.models.tasks.scores import Measure, Scores
 from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from tpuline.job.documents.registry import Version
 from tpuline.job.errors import TpulineError
 from tpuline.job.schema import Job
 from tpuline.models.tasks import task_of
-from tpuline.models.tasks.base import Measure, NotComparable
+from tpuline.models.tasks.scores import Measure, NotComparable
 from tpuline.serving.assessment import stored_examples
 from tpuline.serving.promotion import gate
 from tpuline.serving.promotion.ancestors import Ancestors

@@ -7,8 +7,8 @@ import numpy as np
 from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job.documents.manifest import Manifest
 from tpuline.job.documents.record import UnseenGroups
-from tpuline.models.tasks.base import Scores
 from tpuline.models.tasks.measures import value_of
+from tpuline.models.tasks.scores import Scores
 from tpuline.serving.assessment import stored_examples
 from tpuline.serving.promotion.gate import FEW_EXAMPLES
 from tpuline.serving.score import score

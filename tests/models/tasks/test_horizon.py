@@ -15,7 +15,7 @@ from tpuline.job import layout
 from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
 from tpuline.job.schema import Job
-from tpuline.models.tasks.base import NotComparable
+from tpuline.models.tasks.scores import NotComparable
 from tpuline.serving.promotion.twins import count_twins, same_examples
 from tpuline.serving.score import score
 from tpuline.serving.served import Served
