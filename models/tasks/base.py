@@ -16,13 +16,13 @@ import numpy as np
 
 from tpuline.data.categories import Unknown
 from tpuline.job.documents.card import Card
-from tpuline.job.documents.figure import Figure
 from tpuline.job.documents.manifest import Column, Manifest, Split
-from tpuline.job.errors import BadInput, TpulineError, suggest
+from tpuline.job.errors import BadInput, suggest
 from tpuline.job.metrics import kind_of
 from tpuline.job.schema import Job
 from tpuline.job.training import ClassWeight
 from tpuline.models.spec import INPUT, Field, Spec, named_field, width
+from tpuline.models.tasks.scores import Scores
 from tpuline.models.tasks.totals import Outcomes
 
 if TYPE_CHECKING:
@@ -37,10 +37,6 @@ Answer = dict[str, Any]
 
 SCORED_VALUES = 2**16
 """About how many input values are scored in one call."""
-
-
-class NotComparable(TpulineError):
-    """The model cannot take this dataset's examples."""
 
 
 class Served(Protocol):
@@ -61,47 +57,6 @@ class Examples(Protocol):
     def sample(self, count: int) -> np.ndarray: ...
 
 
-@dataclass
-class Measure:
-    """One metric on the test split. The gate can judge by one that has a baseline and losses."""
-
-    value: float
-    baseline: float | None = None
-    losses: np.ndarray | None = None
-    """One for each test example, in order. Their mean gives the value, as job/metrics.py has it."""
-    recount: Callable[[np.ndarray], np.ndarray] | None = None
-    """Takes the place of `among` where an example's loss depends on the others."""
-    luck: float = 0
-    """The standard error by which a useless model's value strays to either side of the baseline."""
-
-    def among(self, chosen: np.ndarray) -> np.ndarray:
-        """The losses of some of the examples. There are none if those do not give this metric."""
-        assert self.losses is not None
-        return self.recount(chosen) if self.recount else self.losses[chosen]
-
-
-@dataclass
-class Scores:
-    metric: str
-    value: float
-    baseline: float
-    baseline_name: str
-    losses: np.ndarray
-    """One for each test example, in order. Lower is better."""
-    figure: Figure
-    further: dict[str, Measure] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, measures: dict[str, Measure], baseline_name: str, figure: Figure) -> "Scores":
-        metric, first = next(iter(measures.items()))
-        assert first.baseline is not None and first.losses is not None
-        return cls(metric, first.value, first.baseline, baseline_name, first.losses, figure, measures)
-
-    @property
-    def measures(self) -> dict[str, Measure]:
-        return {self.metric: Measure(self.value, self.baseline, self.losses)} | self.further
-
-
 @dataclass(frozen=True)
 class Request:
     """The arguments of `tpuline predict`."""
@@ -116,6 +71,20 @@ class Request:
     keep: Sequence[str] = ()
     unknown: Unknown = field(default_factory=Unknown)
     """Filled as the files are read."""
+
+    def check_for_writing(self) -> None:
+        """Raises BadInput unless a model that writes text can act on it."""
+        if self.files and self.prompt is not None:
+            raise BadInput("--prompt takes the place of files. Give one or the other.")
+        if math.isnan(self.temperature):
+            raise BadInput("--temperature must be a number, such as 0.8.")
+
+    def read_prompt(self) -> str:
+        """The prompt, or else the files' text."""
+        from tpuline.data.prediction.inputs import read_text
+
+        # A shell can pass bytes that are not UTF-8.
+        return (self.prompt or "".join(map(read_text, self.files))).encode(errors="replace").decode()
 
 
 class Task(ABC):

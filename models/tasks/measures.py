@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tpuline.job.metrics import HIGHER_IS_BETTER, kind_of
-from tpuline.models.tasks.base import Measure, NotComparable
+from tpuline.models.tasks.scores import Measure, NotComparable
 
 LEAST_PROBABILITY = 1e-9
 
@@ -30,7 +30,7 @@ def measured(
 ) -> Measure:
     """`guesses` are the baseline's answers."""
     if not weights.any():
-        raise NotComparable("Every test example has a weight of 0. Raise data.split.test, or mend data.weight.")
+        raise NotComparable("Every test example has a weight of 0. Raise data.split.test, or correct data.weight.")
 
     def among(chosen: np.ndarray | slice, given: np.ndarray = answers) -> np.ndarray:
         own = weights[chosen]
@@ -76,7 +76,7 @@ def auc(members: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Measure
     measure = measured("auc", _misrankings, members, scores, np.broadcast_to(0.0, scores.shape), weights)
     sides = (weights[side] for column in classes for side in (members[:, column], ~members[:, column]))
     # Mann and Whitney's variance, with each side as large as its weights make it in effect.
-    measure.luck = math.sqrt(sum(np.square(side / side.sum()).sum() for side in sides) / 12) / len(classes)
+    measure.standard_error = math.sqrt(sum(np.square(side / side.sum()).sum() for side in sides) / 12) / len(classes)
     measure.value, measure.baseline = min(measure.value, 1.0), 0.5
     return measure
 

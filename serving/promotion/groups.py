@@ -1,7 +1,5 @@
 """A model's score on the groups of rows, such as patients, that its training never saw."""
 
-import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +7,8 @@ import numpy as np
 from tpuline.cloud.storage.bucket import Bucket
 from tpuline.job.documents.manifest import Manifest
 from tpuline.job.documents.record import UnseenGroups
-from tpuline.models.tasks.base import Scores
 from tpuline.models.tasks.measures import value_of
+from tpuline.models.tasks.scores import Scores
 from tpuline.serving.assessment import stored_examples
 from tpuline.serving.promotion.gate import FEW_EXAMPLES
 from tpuline.serving.score import score
@@ -21,10 +19,7 @@ def score_unseen_groups(model: Path, bucket: Bucket, manifest: Manifest, scores:
     """None where the data has no such column. A row that lacks its group counts as seen."""
     if not (name := manifest.groups):
         return None
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        closing(Reader(bucket, manifest, Path(cache), beside=[name])) as reader,
-    ):
+    with Reader.temporary(bucket, manifest, beside=[name]) as reader:
         tested = np.concatenate([batch.by[name] for batch in stored_examples(reader, "test")]).tolist()
         groups = {group for group in tested if group == group and group != b""}
         for split in "train", "validation":

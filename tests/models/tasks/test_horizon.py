@@ -15,7 +15,7 @@ from tpuline.job import layout
 from tpuline.job.documents.record import Record
 from tpuline.job.errors import BadInput
 from tpuline.job.schema import Job
-from tpuline.models.tasks.base import NotComparable
+from tpuline.models.tasks.scores import NotComparable
 from tpuline.serving.promotion.twins import count_twins, same_examples
 from tpuline.serving.score import score
 from tpuline.serving.served import Served
@@ -114,6 +114,11 @@ def test_predict_gives_dated_rows_that_agree_with_the_windows_that_are_scored(sh
     assert column(answers, "date") == column(answers, "time")
     scored = Served(export)(next(shops.reader().raw("test", 20))[0])["prediction"]
     assert column(answers) == pytest.approx(scored[[0, 7]].ravel(), rel=1e-4)
+
+
+def test_the_export_answers_without_an_error_from_the_graph_optimiser(shops, export, capfd):
+    Served(export)(next(shops.reader().raw("test", 20))[0])
+    assert "remapper failed" not in capfd.readouterr().err
 
 
 def test_a_new_series_is_forecast_in_its_own_scale_with_quantiles_in_order(export, tmp_path):
