@@ -71,7 +71,7 @@ def translated() -> Iterator[None]:
 def _meaning(error: GoogleAPICallError) -> type[ApiError]:
     """By the reply's status, and by its words only where a status has two meanings."""
     code, status, words = int(error.code or 500), None, without_names(error.message)
-    with suppress(AttributeError, LookupError, TypeError, ValueError):  # A proxy's reply is no JSON.
+    with suppress(AttributeError, LookupError, TypeError, ValueError):  # A proxy's reply is not valid JSON.
         body = error.response.json()["error"]
         status = body.get("status")
         reason = body["errors"][0]["reason"]  # Compute Engine's older form.

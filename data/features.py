@@ -165,7 +165,7 @@ class FeatureScan:
 def _shape(numbered: tuple[int, bytes]) -> Shape:
     row, content = numbered
     if not IMAGE.match(content):
-        raise Unusable(row, "is no JPEG, PNG, GIF or BMP image")
+        raise Unusable(row, "is not a JPEG, PNG, GIF or BMP image")
     try:
         return measured(content)
     except BadImage as reason:

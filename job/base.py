@@ -56,7 +56,9 @@ class Section(BaseModel):
         kinds = (annotation, *get_args(annotation))
         # pydantic would read `early_stopping: true` as 1.
         if isinstance(value, bool) and bool not in kinds:
-            raise ValueError("this is no switch: give it a value, or leave it out; quote a name such as 'true'")
+            raise ValueError(
+                "this key is not true or false: give it a value, or leave it out; quote a name such as 'true'"
+            )
         choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
         return value.lower() if isinstance(value, str) and value.lower() in choices else value
 

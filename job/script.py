@@ -30,6 +30,7 @@ class Lock(Stored):
     file: str
     """The requirements file, in the user's code."""
     pins: dict[str, str]
+    """By package, its version or, for one from git, its whole requirement with the commit."""
     added: list[str] = []
     """Requirements beyond the file's: the TPU build of its framework."""
     left_out: list[str] = []

@@ -110,7 +110,7 @@ def _parse(data: bytes, file: Path) -> State:
 def _check_times(values: Json) -> Json:
     for key in values.keys() & {"createTime", "endTime", "scheduleTime"}:
         if not re.fullmatch(r"[\d-]{10}T[\d:]{8}(\.\d+)?Z", values[key]):
-            raise ValueError(f"a {key} is no time")
+            raise ValueError(f"a {key} is not a time")
         datetime.fromisoformat(values[key])
     return values
 

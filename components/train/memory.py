@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tpuline.cloud.catalog.accelerators import Accelerator, accelerator, alternatives
+from tpuline.components.check.memory.search import higher_accumulates
 from tpuline.components.shortage import bytes_wanted
 from tpuline.job.documents.verdict import Verdict, size
 from tpuline.job.schema import Job
@@ -50,7 +51,7 @@ def _settings(job: Job, tpu: Accelerator, sharded: bool, state: int, rest: int) 
         yield "train.shard: weights"
     # The summed gradients take no more than the state does.
     summing = state if parts > 1 else 2 * state
-    counts = (count for count in range(parts + 1, rows + 1) if rows % count == 0)
+    counts = higher_accumulates(rows, parts)
     if count := next((count for count in counts if fits(summing, parts / count)), None):
         yield f"train.accumulate: {count}"
     if fewer := next((fewer for fewer in range(rows - parts, 0, -parts) if fits(state, fewer / rows)), None):

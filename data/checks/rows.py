@@ -95,7 +95,7 @@ def changed_balance(old: np.ndarray, new: np.ndarray) -> Iterator[str]:
     if len(new) >= FEW and any(map(jumped, was)):
         moved = sorted(sorted(was, key=lambda name: -abs(was[name] - now[name]))[:6])
         shares = (f"{shown(name)} {_percent(now[name])} (before, {_percent(was[name])})" for name in moved)
-        yield f"has another balance in the {{rows}}: {', '.join(shares)}"
+        yield f"has a different balance in the {{rows}}: {', '.join(shares)}"
 
 
 def changed_content(

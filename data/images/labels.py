@@ -74,7 +74,7 @@ def read_labels(conversion: Conversion, images: list[SourceFile]) -> Labels:
         splits = named_splits(batch, data.split.column) if data.split.column else None
         for at, row in enumerate(pa.table({name: batch.columns[name] for name in [names, *data.targets]}).to_pylist()):
             if len(found := by_name.get(_spelled(name := row.pop(names)), [])) != 1:
-                why = f"fits {len(found)} images" if found else "is no image in data.source"
+                why = f"fits {len(found)} images" if found else "is not an image in data.source"
                 labels.skipped.add(1, [f"{batch.place(at)}: {name[:100]!r} {why}"])
                 continue
             entry = (found[0] if splits is None else replace(found[0], split=SPLITS[splits[at]])), row

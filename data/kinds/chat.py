@@ -58,7 +58,7 @@ def convert(conversion: Conversion) -> Manifest:
 def messages_of(line: object) -> list[dict[str, Any]]:
     """Raises ValueError, with the reason."""
     if not isinstance(line, dict):
-        raise ValueError("it is no JSON object")
+        raise ValueError("it is not a JSON object")
     if "messages" in line:
         given = line["messages"]
     elif "prompt" in line:
@@ -68,7 +68,7 @@ def messages_of(line: object) -> list[dict[str, Any]]:
     else:
         raise ValueError(f"it has neither 'messages' nor 'prompt', but {', '.join(map(repr, line))[:80] or 'no key'}")
     if not isinstance(given, list) or not given or not all(isinstance(message, dict) for message in given):
-        raise ValueError("'messages' is no list of objects")
+        raise ValueError("'messages' is not a list of objects")
     return [_message(message, number) for number, message in enumerate(given, 1)]
 
 
@@ -105,7 +105,7 @@ def _prepare(fold: str | None, cut: Splits, lines: Lines) -> Rows:
         try:
             text, split = conversation_of(line, fold)
         except (ValueError, RecursionError) as error:
-            reason = f"it is no JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
+            reason = f"it is not valid JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
             tally.skipped.add(1, [f"{file.name}, line {number}: {reason}"])
             continue
         texts.append(text)

@@ -210,7 +210,7 @@ def _with_given_names(name: str, guess: Guess, given: list[str], rows: list[Row]
     elif not (over_numbers := guess.columns()[0]) or any(map(NUMERIC.fullmatch, over_numbers)):
         dialect = replace(dialect, header_line=0)
     else:
-        why, fix = "This is taken for a header, and data.columns stands in its place.", "If it is a row, mend it."
+        why, fix = "This is taken for a header, and data.columns stands in its place.", "If it is a row, fix it."
         dialect.warnings["header"] = Problem(where=f"{name}, line {dialect.header_line}", why=why, fix=fix)
     body = guess.body if dialect.header_line else rows
     guess = Guess(replace(dialect, names=_padded(list(given), body, width)), body, 0)

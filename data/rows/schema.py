@@ -126,7 +126,7 @@ class Schema:
                     Problem(where=where, why=why, fix='If they are decimal points, set data.decimal to ".".')
                 )
             if name in used and name in self.joined:
-                why = f"Values that it spells in several ways are joined: {as_joined(self.joined[name])}."
+                why = f"Different spellings of one value are joined: {as_joined(self.joined[name])}."
                 fix = "If they are different values, make it a category in data.types."
                 warnings.append(Problem(where=where, why=why, fix=fix))
         fields["warnings"] = [*warnings, *self._idle_exclusions(findings), *fields["warnings"]]

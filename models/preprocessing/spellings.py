@@ -47,8 +47,7 @@ class Speller:
             if unit := first.spelling.unit:
                 places = tf.sign(places) * UNIX_UNITS.index(unit)
             return tf.floor(values / 1000**places)
-        sentinels = np.array(_sentinels(first))
-        marked = values[..., None] == np.append(sentinels, sentinels.clip(-3e38, 3e38).astype(np.float32))
+        marked = values[..., None] == np.array(_sentinels(first))
         return tf.where(tf.reduce_any(marked, axis=-1), tf.constant(math.nan, tf.float64), values)
 
     def _found(self, columns: list[Column], values: tf.Tensor) -> tf.Tensor:

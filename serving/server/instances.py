@@ -33,7 +33,7 @@ def _answers(export: Export, file: Path, lines: dict[int, str]) -> Iterator[dict
         try:
             instances.append(from_json(line))
         except ValueError:
-            raise BadInput(f"{file}, line {row} is no JSON. {EXPECTED}") from None
+            raise BadInput(f"{file}, line {row} is not valid JSON. {EXPECTED}") from None
     try:
         outputs = export.answer(protocol.read_request({"instances": instances}, export.signatures))
     except BadInput as error:

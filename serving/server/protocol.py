@@ -106,7 +106,7 @@ def _rows(instances: Any, signature: Signature) -> list[tuple[str, list[Any]]]:
     for index, instance in enumerate(instances):
         try:
             if type(instance) is not dict:
-                raise BadInput(f"{shown(instance)} is no object. {_name_each(signature)}")
+                raise BadInput(f"{shown(instance)} is not an object. {_name_each(signature)}")
             keys = signature.keys(tuple(instance))
         except BadInput as error:
             raise BadInput(f"instances[{index}]: {error}") from None
@@ -118,7 +118,7 @@ def _columns(inputs: Any, signature: Signature) -> list[tuple[str, list[Any]]]:
     try:
         if not _is_named(inputs):
             if len(signature.inputs) > 1:
-                raise BadInput(f"{shown(inputs)} is no object. {_name_each(signature)}")
+                raise BadInput(f"{shown(inputs)} is not an object. {_name_each(signature)}")
             inputs = {signature.inputs[0].column: inputs}
         keys = signature.keys(tuple(inputs))
     except BadInput as error:

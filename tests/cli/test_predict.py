@@ -327,7 +327,7 @@ def test_a_scripts_model_answers_each_line_and_a_bad_one_is_named(tmp_path):
     answers = predict(model, file)["predictions"]
     assert [(answer["row"], answer["prediction"]) for answer in answers] == [(2 * n + 1, n + 1) for n in range(70)]
     assert predict(model, file, "--out", tmp_path / "out.parquet")["rows"] == 70
-    for line, words in {"[1]": "line 3: pair: it has 1 values", "1,2": "line 3 is no JSON"}.items():
+    for line, words in {"[1]": "line 3: pair: it has 1 values", "1,2": "line 3 is not valid JSON"}.items():
         file.write_text(f"[1, 2]\n\n{line}\n")
         with pytest.raises(BadInput, match=words):
             predict(model, file)

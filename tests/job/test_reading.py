@@ -117,7 +117,7 @@ def test_overrides_are_typed_and_reach_sections_that_the_file_lacks(read):
         (JOB.replace("simple_rnn", "cnn"), (), "set model.recipe to simple_rnn or mlp"),
         (JOB + "name: again", (), "line 8: 'name' is also on line 1"),
         (JOB + "train: {epochs: many}", (), "line 8: train.epochs: should be a valid integer"),
-        (JOB + "train: {early_stopping: true}", (), "line 8: train.early_stopping: this is no switch"),
+        (JOB + "train: {early_stopping: true}", (), "line 8: train.early_stopping: this key is not true or false"),
         (JOB.replace("  kind", "\tkind"), (), "line 3: not valid YAML"),
         (JOB.replace("name: demo\n", ""), (), "'name' is missing"),
         (JOB + "script: {run: python a.py}", (), "'script' takes the place of 'model'"),

@@ -43,7 +43,7 @@ class Leaks:
         return (
             f"The script wrote a secret's value into {listed(sorted(self.withheld))}, where it cannot be masked. "
             "That was not stored, and the rest of the output was. Keep the value out of the arguments and settings "
-            "that the script saves. If it is no secret, move it to script.env."
+            "that the script saves. If it is not a secret, move it to script.env."
         )
 
 

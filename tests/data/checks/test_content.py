@@ -34,7 +34,10 @@ def drawn(folder, numbers, change=lambda pixels: pixels, classes=("disc", "ring"
         ({"change": lambda pixels: 255 - pixels}, "column 'image' has a brightness of 0.594"),
         ({"change": lambda pixels: pixels[..., 0]}, "column 'image' is without colour in 100%"),
         ({"change": lambda pixels: np.arange(768).reshape(16, 16, 3) % 150}, "60 images are skipped"),
-        ({"classes": ["disc"]}, "column 'label' has another balance in the 60 new images: 'disc' 100% (before, 50%)"),
+        (
+            {"classes": ["disc"]},
+            "column 'label' has a different balance in the 60 new images: 'disc' 100% (before, 50%)",
+        ),
         ({"classes": ["disc", "ring", "Ring "]}, ""),
         ({"classes": ["disc", "ring", "rings"]}, "column 'label' gained 'rings': it had 2 classes, and has 3"),
     ],

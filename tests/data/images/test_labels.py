@@ -56,7 +56,7 @@ def test_what_is_left_out_is_said(labelled):
     manifest = labelled(HEADER + "".join(ROWS[1:]) + "gone.png,odd\n" + f"{NAMES[1]},even\n").manifest
     assert manifest.examples["train"] == 18
     assert manifest.skipped_notes == [
-        "labels.csv, line 21: 'gone.png' is no image in data.source",
+        "labels.csv, line 21: 'gone.png' is not an image in data.source",
         f"labels.csv, line 22: an earlier row says otherwise of '{NAMES[1]}'",
     ]
     assert "no label to 2 of the images" in str(manifest.warnings[0])

@@ -28,7 +28,7 @@ def test_each_way_to_write_a_conversation_gives_the_same_record(convert, written
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ('{"messages": [', "it is no JSON"),
+        ('{"messages": [', "it is not valid JSON"),
         ('{"text": "hi"}', "neither 'messages' nor 'prompt', but 'text'"),
         ('{"prompt": "hi"}', "the assistant says nothing"),
         ('{"messages": [{"role": "robot", "content": "hi"}]}', "the role 'robot'"),

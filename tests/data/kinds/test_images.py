@@ -60,7 +60,7 @@ def test_images_are_known_by_content_and_an_unreadable_one_is_named(convert, wri
 def test_too_many_bad_images_stop_the_conversion(convert, written):
     for number in range(10):
         file = written(picture(number) if number < 6 else b"no", f"set/a/{number}.png")
-    with pytest.raises(BadInput, match=r"(?s)4 of 10 images are bad.*a/6.png: it is no JPEG"):
+    with pytest.raises(BadInput, match=r"(?s)4 of 10 images are bad.*a/6.png: it is not a JPEG"):
         convert(file.parents[1], "images")
 
 
@@ -118,5 +118,5 @@ def test_one_colour_image_among_gray_ones_is_not_made_gray(convert, written):
 
 
 def test_a_source_with_no_image_says_so(convert, written):
-    with pytest.raises(BadInput, match=r"(?s)no usable examples.*data.kind.*data.csv: it is no JPEG"):
+    with pytest.raises(BadInput, match=r"(?s)no usable examples.*data.kind.*data.csv: it is not a JPEG"):
         convert(written("a,b\n1,2\n"), "images")

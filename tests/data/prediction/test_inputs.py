@@ -43,7 +43,7 @@ def test_an_image_is_read_as_conversion_stores_it(convert, written):
     file = shared_data("images/exif/Portrait_6.jpg")
     converted = convert(file, "images", size=[30, 20], split=ALL_TRAINING)
     assert [read_image(file, converted.manifest)] == converted.values("image")
-    with pytest.raises(BadInput, match=r"note.png: it is no JPEG"):
+    with pytest.raises(BadInput, match=r"note.png: it is not a JPEG"):
         read_image(written("words", "note.png"), converted.manifest)
 
 

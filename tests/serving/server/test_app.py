@@ -95,7 +95,7 @@ def test_a_row_may_hold_its_target_and_a_large_request_keeps_its_order(table):
         ({}, "either 'instances'"),
         ({"instances": [ROW], "inputs": {}}, "either 'instances'"),
         ({"instances": []}, "instances: [] is not a list of examples"),
-        ({"instances": [ROW, 3]}, "instances[1]: 3 is no object"),
+        ({"instances": [ROW, 3]}, "instances[1]: 3 is not an object"),
         ({"instances": [{"town": "Bern"}]}, "instances[0]: 'Size (m²)' is absent"),
         ({"instances": [ROW | {"twon": 1}]}, """no input "twon". Did you mean 'town'?"""),
         ({"instances": [ROW, ROW | {"Size (m²)": "big"}]}, 'instances[1].Size (m²): "big" is not a number'),
