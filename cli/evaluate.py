@@ -70,7 +70,7 @@ def _print(versions: list[Scores]) -> None:
         cells: dict[tuple[str, ...], object] = {}
         for each in one["calibration"]:
             tenths = max(1, math.ceil(10 * each["probability"]))
-            place = f"{each['target']}: {each['of'] or 'the answer'}", f"{(tenths - 1) / 10} to {tenths / 10}"
+            place = f"{each['target']}: {each['of'] or 'predicted'}", f"{(tenths - 1) / 10} to {tenths / 10}"
             cells[place] = f"{each['observed']:.1%} of {each['examples']:,}"
         return cells
 

@@ -48,12 +48,11 @@ def _lines(record: Record, summary: Result, where: str) -> list[tuple[str, objec
         device += ", with JAX"
     if summary["reused_node"]:
         device += ", on an idle node"
-    cost = f"about ${receipt.usd:.2f}" + (" on Google Cloud; nothing was billed" if emulated else "")
-    cost += (
-        "; spot prices vary, so the bill may be lower"
-        if any(node.spot and node.ready for node in receipt.nodes)
-        else ""
-    )
+    cost = f"about ${receipt.usd:.2f}"
+    if any(node.spot and node.ready for node in receipt.nodes):
+        cost += " (or less, since spot prices vary)"
+    if emulated:
+        cost += " on Google Cloud; nothing was billed"
     resumed = ", ".join(f"{step:,}" for step in receipt.resumed_from)
     refused = [f"{node.zone} ({node.outcome})" for node in receipt.nodes if node.outcome in ("stockout", "quota")]
     broke = summary["exit_status"] == 1

@@ -53,7 +53,8 @@ def build_model(
                 )
             if job.train.learning_rate and "learning_rate" not in arguments:
                 _set_rate(model, origin, job.train.learning_rate)
-            _build_variables(model, origin, spec, job, checked)
+            with _unmasked(model, spec):
+                _build_variables(model, origin, spec, job, checked)
     except (TypeError, ValueError, RuntimeError) as error:
         shape = "spec.inputs, as a dict by column," if spec.named else "spec.input_shape"
         raise BadInput(
@@ -152,6 +153,18 @@ def _set_rate(model: keras.Model, origin: str, rate: float) -> None:
             f"train.learning_rate cannot replace the schedule that {origin} sets. "
             "Give the function a `learning_rate` parameter, or remove the key."
         ) from None
+
+
+@contextmanager
+def _unmasked(model: keras.Model, spec: Spec) -> Iterator[None]:
+    """Sequential swallows the error of a layer that cannot be traced, and then fails in an innocent one."""
+    try:
+        yield
+    except TypeError:
+        x, _ = spec.batch(keras.KerasTensor, 1)
+        for layer in model.layers if isinstance(model, keras.Sequential) else ():
+            x = layer(x)
+        raise
 
 
 def _build_variables(model: keras.Model, origin: str, spec: Spec, job: Job, checked: bool) -> None:

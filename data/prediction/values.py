@@ -138,7 +138,7 @@ def _images(manifest: Manifest, values: list[Any]) -> list[Any]:
     images = []
     for index, value in enumerate(values):
         if not isinstance(value, dict) or not isinstance(content := _string(index, value), bytes):
-            raise BadValue(index, f"""{shown(value)} is no image. Send the file in Base64, as {{"b64": "..."}}.""")
+            raise BadValue(index, f"""{shown(value)} is not an image. Send it in Base64, as {{"b64": "..."}}.""")
         try:
             images.append(normalised(content, manifest.image_shape, manifest.image_levels).content)
         except BadImage as reason:

@@ -131,6 +131,13 @@ def test_the_jobs_rate_replaces_the_models(table):
         (model_file("raise RuntimeError('no luck')"), r"model.py, line 5: RuntimeError: no luck"),
         (model_file("keras.Sequential()"), r"returned NoneType. End it with `return model`"),
         (model_file("return keras.Sequential([layers.Dense(1)])"), r"not compiled. Call model.compile"),
+        (
+            "import numpy\n"
+            + sequential("layers.Flatten(), Squash(), layers.Dense(1)")
+            + "class Squash(layers.Layer):\n"
+            "    def call(self, x): return numpy.tanh(x)\n",
+            r"model.py, line 10: NotImplementedError.*Squash.*numpy",
+        ),
         (sequential("layers.Dense(4)"), r"output of shape \(4,\), but the data needs \(1,\)"),
         (sequential("keras.Input((9,)), layers.Dense(1)"), r"inputs of shape \(3,\).*spec.input_shape"),
         (sequential("layers.Dense(1, trainable=False)"), r"nothing to train"),

@@ -194,7 +194,7 @@ def test_images_come_in_base64_and_a_generator_takes_noise(tmp_path):
     folder = images.export(images.model())
     with served(folder, tmp_path) as client:
         (answer,) = client.ask(instances=[{"b64": base64.b64encode(file.read_bytes()).decode()}])
-        for value, message in (None, "is no image"), ({"b64": "é"}, "not Base64"), ({"b64": "AAAA"}, "no JPEG"):
+        for value, message in (None, "not an image"), ({"b64": "é"}, "not Base64"), ({"b64": "AAAA"}, "not a JPEG"):
             assert message in client.post({"instances": [{"image": value}]}).json()["error"]
     (wanted,) = predicted(folder, file)["predictions"]
     assert answer["probabilities"] == pytest.approx(list(wanted["probabilities"].values()))
