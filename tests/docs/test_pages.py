@@ -87,6 +87,12 @@ def strings(tree):
     return [str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings]
 
 
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    assert named
+    assert [path for path in named if not (ROOT / path).exists() and path != "X/" and "NAME" not in path] == []
+
+
 def test_the_index_lists_every_page():
     linked = re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs/README.md").read_text())
     assert sorted([*linked, "README.md"]) == sorted(page.name for page in ROOT.glob("docs/*.md"))
