@@ -128,7 +128,7 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
             raise BadImage(
                 "it is a TIFF of a kind that cannot be read: floats must be 32-bit, in one channel"
             ) from None
-        raise BadImage(f"it is no {', '.join(FORMATS[:-1])} or HEIC image") from None
+        raise BadImage(f"it is not a {', '.join(FORMATS[:-1])} or HEIC image") from None
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders answer damage with errors of many types.

@@ -88,9 +88,9 @@ def strings(tree):
 
 
 def test_the_architecture_names_files_that_exist():
-    named = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    named = re.findall(r"`(\w\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
     assert named
-    assert [path for path in named if not (ROOT / path).exists() and path != "X/" and "NAME" not in path] == []
+    assert [path for path in named if not (ROOT / path).exists() and "NAME" not in path] == []
 
 
 def test_the_index_lists_every_page():
