@@ -105,8 +105,8 @@ class Data(Section):
     known: list[str] | None = Field(None, min_length=1)
     """The features whose future values are known, such as a planned price."""
     window: PositiveInt | None = None
-    """How much of a series or a text the model sees at once. By default, 8 rows, 64 characters or, for a pretrained
-    model, 512 tokens. With a horizon or several series, three horizons or two seasons."""
+    """How much of a series or a text the model sees at once. For a pretrained model it counts tokens. By default,
+    8 rows, 64 characters, or 512 tokens for a language model. Forecasts and text encoders choose it from the data."""
     labels: str | None = Field(None, min_length=1)
     """A table that labels images. It has the target, and a `file` column that is relative to `source`. By default, each
     folder is a class."""

@@ -85,12 +85,7 @@ def test_the_release_reads_what_is_stored_today(stored, home):
     reader = """
 import sys
 from pathlib import Path
-from tpuline.job.documents import card
-from tpuline.job.documents import manifest
-from tpuline.job.documents import plan
-from tpuline.job.documents import record
-from tpuline.job.documents import registry
-from tpuline.job import site
+from tpuline.job import card, manifest, plan, record, registry, site
 
 assert Path(plan.__file__).is_relative_to(Path.cwd())
 kinds = {"models/**/tpuline.json": card.Card, "datasets/*/manifest.json": manifest.Manifest, "plans/*": plan.Plan}

@@ -63,7 +63,10 @@ def lock_of(bucket: Bucket, plan: Plan) -> Lock | None:
 
 def basis(code: Path, name: str) -> str:
     """What a requirements file's packages depend on: all the code only where the file may point into it."""
-    return digest((code / name).read_bytes()) if names_only_packages(_text(code / name)) else code.name
+    if names_only_packages(_text(code / name)):
+        return digest((code / name).read_bytes())
+    # Its lock may pin a git commit, which an older tpuline on the same bucket cannot read, so they share none.
+    return f"{code.name}, with commits"
 
 
 def _text(file: Path) -> str:
