@@ -4,6 +4,8 @@ import subprocess
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
@@ -22,7 +24,21 @@ LEFT_OUT = {
     "libtpu": "need libtpu, the TPU compiler. `make test-tpu` installs it and runs them.",
     "real_files": "read the public data in ../shared/data, which is absent.",
 }
+DOWNLOADS = ("huggingface", "pip", "uv")
 counts = {}
+
+
+def pytest_configure(config):
+    """tpuline's cache starts empty, as on a new machine. Other programs keep their downloads, which are gigabytes."""
+    if hasattr(config, "workerinput"):  # A worker of xdist inherits the variable.
+        return
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = TemporaryDirectory(prefix="tpuline-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(cache.cleanup)
+    for program in DOWNLOADS:
+        (usual / program).mkdir(parents=True, exist_ok=True)
+        Path(cache.name, program).symlink_to(usual / program)
+    os.environ["XDG_CACHE_HOME"] = cache.name
 
 
 @pytest.fixture(autouse=True)

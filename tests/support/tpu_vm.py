@@ -1,18 +1,14 @@
 """The TPU VM's pinned environment, on this machine."""
 
-import functools
 import os
 import subprocess
 import sys
-from pathlib import Path
-
-from filelock import FileLock
 
 from support import ROOT, is_marked, store_bundle
+from support.environments import kept_python
 from tpuline.cloud.offline import NO_METADATA
 from tpuline.cloud.storage import bundle
 from tpuline.cloud.storage.folder import FolderBucket
-from tpuline.job.base import digest
 
 PINS = ROOT / "requirements" / "tpu-vm.txt"
 
@@ -35,22 +31,17 @@ def tpu_vm_python():
     return _python_with(PINS.read_text())
 
 
-@functools.cache
 def _python_with(pins):
-    """The interpreter of an environment that holds these and nothing else. It is made once, and kept."""
-    folder = Path.home() / ".cache" / "tpuline-tests" / digest(pins)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    python = folder / "bin" / "python"
-    with FileLock(f"{folder}.lock"):
-        if not (folder / "whole").exists():
-            uv = [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
-            subprocess.run([*uv, "venv", "--clear", "--python", "3.11", folder], check=True)
-            subprocess.run([*uv, "pip", "sync", "--python", python, "-"], input=pins, text=True, check=True)
-            # uv compiles nothing, and an import of uncompiled TensorFlow costs twice as much.
-            warm = [python, "-I", "-c", "import tensorflow, keras, pydantic"]
-            subprocess.run(warm, env=bare_variables(), check=True)
-            (folder / "whole").touch()
-    return python
+    """The interpreter of an environment that holds these and nothing else."""
+
+    def install(folder):
+        uv, python = [sys.executable, "-m", "uv", "--quiet", "--system-certs"], folder / "bin" / "python"
+        subprocess.run([*uv, "venv", "--clear", "--python", "3.11", folder], check=True)
+        subprocess.run([*uv, "pip", "sync", "--python", python, "-"], input=pins, text=True, check=True)
+        # uv compiles nothing, and an import of uncompiled TensorFlow costs twice as much.
+        subprocess.run([python, "-I", "-c", "import tensorflow, keras, pydantic"], env=bare_variables(), check=True)
+
+    return kept_python(pins, install)
 
 
 def tpu_vm_variables(folder):
