@@ -25,6 +25,15 @@ LEFT_OUT = {
     "real_files": "read the public data in ../shared/data, which is absent.",
 }
 DOWNLOADS = ("huggingface", "pip", "uv")
+LONG_FILES = {
+    "test_against_transformers",
+    "test_engine",
+    "test_install",
+    "test_retraining",
+    "test_scripts",
+    "test_tuning",
+}
+"""These go first. One worker runs all of a file, so a long one near the end would leave the others idle."""
 counts = {}
 
 
@@ -72,6 +81,7 @@ def pytest_collection_modifyitems(config, items):
     left_out = {item for group in marked.values() for item in group}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+    items.sort(key=lambda item: item.path.stem not in LONG_FILES)
     getattr(config, "workeroutput", counts).update({mark: len(group) for mark, group in marked.items()})
 
 
