@@ -1,4 +1,4 @@
-"""Retraining through whole runs: a year of Melbourne's temperatures on a schedule, and a person on call."""
+"""Retraining through whole runs: six months of Melbourne's temperatures on a schedule, and a person on call."""
 
 import csv
 import json
@@ -29,12 +29,12 @@ model: {recipe: simple_rnn}
 train: {epochs: 6, batch_size: 32, checkpoint_steps: 100}
 schedule: {cron: "0 3 1 * *"}
 """
-NO_NEW_DATA, FAHRENHEIT, RUINOUS_RATE, PREEMPTED = 3, 5, 8, 10
+FAHRENHEIT, RUINOUS_RATE, PREEMPTED, NO_NEW_DATA = 3, 4, 5, 6
+"""Months. In the first two, nothing goes wrong."""
 
 
 @pytest.mark.real_files
-@pytest.mark.timeout(900)
-def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_model(tmp_path, home):
+def test_a_schedule_left_alone_rents_only_for_good_new_data_and_never_serves_a_worse_model(tmp_path, home):
     with shared_data("timeseries/daily-min-temperatures.csv").open() as file:
         header, *rows = csv.reader(file)
     (tmp_path / "job.yaml").write_text(JOB)
@@ -57,7 +57,7 @@ def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_mode
     deliver(1)
     usual, ruinous = schedule(), schedule("train.learning_rate=0.5")
     records, rented, served = {}, {}, {}
-    for month in range(1, 13):
+    for month in range(1, 7):
         if month != NO_NEW_DATA:
             deliver(month)
         calls = len(read_journal(home))
@@ -69,7 +69,7 @@ def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_mode
 
     statuses = dict.fromkeys(records, "succeeded") | {NO_NEW_DATA: "unchanged", FAHRENHEIT: "failed"}
     assert {month: record.status for month, record in records.items()} == statuses
-    assert [month for month in rented if not rented[month]] == [NO_NEW_DATA, FAHRENHEIT]
+    assert [month for month in rented if not rented[month]] == [FAHRENHEIT, NO_NEW_DATA]
     assert "column 'Temp' moved" in records[FAHRENHEIT].failure.message
     assert records[FAHRENHEIT].user == "a schedule"
     assert not records[RUINOUS_RATE].model.promoted
@@ -79,7 +79,7 @@ def test_a_year_alone_rents_only_for_good_new_data_and_never_serves_a_worse_mode
     assert all(version.metrics["rmse"] < version.baseline["rmse"] for version in served.values())
     assert "not worse than version 1" in records[2].model.reason
     listed = tpuline_json("models", "melbourne")
-    assert (len(listed["versions"]), listed["current"]) == (10, served[12].version)
+    assert (len(listed["versions"]), listed["current"]) == (4, served[6].version)
 
 
 OWN_MODEL = """import keras

@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 import tpuline
-from support import tpuline as command
 from support import tpuline_json
+from support.command import printed
 from support.server import assert_all_agree, serving_apart
 from tpuline.cli.init import EXAMPLES
 from tpuline.cloud.storage.opening import local_bucket
@@ -20,14 +20,14 @@ PROMPT = "My kettle came broken."
 
 def trained(example, folder, steps):
     """Its job. The gate may well refuse so short a training, so the version is promoted by hand."""
-    command("init", example, folder)
+    printed("init", example, folder)
     job = read_job(file := folder / "job.yaml")
     if job.engine == "jax":
         done = tpuline_json("run", file, "--set", "train.epochs=", "--set", f"train.steps={steps}")
     else:
         done = tpuline.run(file, {"train.epochs": None, "train.steps": steps})
     assert (done["steps"], done["model"]["reason"].split()[0] in done["metrics"]) == (steps, True)
-    command("promote", job.name, 1)
+    printed("promote", job.name, 1)
     return job
 
 

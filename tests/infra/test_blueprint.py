@@ -35,6 +35,10 @@ def draw(folder=".", *jobs, **options):
             "would delete node 'lab'.*Set tpu.after to stop or keep",
         ),
         ([NIGHTLY | {"tpu": {"node": "labs"}}], {"nodes": LAB}, "Did you mean 'lab'"),
+        ([NIGHTLY | {"tpu": {"type": "v4-8", "zones": ["us-west4-a"]}}], {}, "offer v4-8. Choose from: us-central2-b"),
+        ([NIGHTLY | {"schedule": {"cron": "0 25 * * *"}}], {}, "has a bad hour. Write minute, hour,"),
+        ([{"name": "shop", "script": {"run": "true"}, "serve": {}}] * 2, {}, "also named 'shop'"),
+        ([], {"zones": ["us-moon1-a"]}, "us-moon1-a"),
         ([NIGHTLY, NIGHTLY], {}, "also named 'nightly'"),
         ([NIGHTLY | {"data": {"kind": "text", "source": "absent.txt"}}], {}, r"absent\.txt"),
         (

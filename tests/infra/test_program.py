@@ -38,15 +38,9 @@ def stack(tmp_path):
             SCRIPT,
             "tpuline:nodes: lab.type: there is no TPU type 'v5e-4'. Did you mean 'v5litepod-4'?",
         ),
-        (
-            LAB,
-            SCRIPT | {"tpu": {"type": "v4-8", "zones": ["us-west4-a"]}},
-            "does not offer v4-8. Choose from: us-central2-b",
-        ),
-        (LAB, SCRIPT | {"schedule": {"cron": "0 25 * * *"}}, "has a bad hour. Write minute, hour,"),
         (LAB, SCRIPT | {"shedule": {}}, "Did you mean 'schedule'?"),
     ],
-    ids=["type", "zone", "cron", "job file"],
+    ids=["stack", "job file"],
 )
 def test_a_mistake_fails_at_preview_and_names_the_fix(stack, node, job, message):
     write_job(stack.folder / "job", job=job)

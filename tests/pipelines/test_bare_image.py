@@ -88,7 +88,7 @@ def planned(tmp_path):
 @pytest.mark.slow
 def test_each_step_runs_on_a_bare_python(planned, tmp_path):
     bucket, plan = planned
-    installed = {step: run_on_a_bare_python(step, bucket.url, plan, tmp_path / step) for step in STEPS}
+    installed = {step: run_on_a_bare_python(step, bucket.url, plan, tmp_path / "image") for step in STEPS}
     record = find_record(bucket, "1234")
     assert (record.status, record.listing.left, record.model.version) == ("succeeded", [], 1)
     assert [step for step in STEPS if "tensorflow" in installed[step]] == ["check", "export", "evaluate"]
@@ -98,5 +98,5 @@ def test_each_step_runs_on_a_bare_python(planned, tmp_path):
 def test_on_a_bare_python_the_compiler_gives_the_verdict(planned, tmp_path):
     bucket, plan = planned
     for step in "convert", "check":
-        run_on_a_bare_python(step, bucket.url, plan, tmp_path / step)
+        run_on_a_bare_python(step, bucket.url, plan, tmp_path / "image")
     assert find_record(bucket, "1234").verdict.compiler.startswith("libtpu")

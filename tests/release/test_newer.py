@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 from release.public import ask
+from release.resuming import assert_ends_as_the_undisturbed_run
 
 from support import tpuline_json
 
@@ -48,7 +49,7 @@ def test_a_promotion_keeps_the_fields_that_it_does_not_know(stored, home):
 
 
 @pytest.mark.slow
-def test_a_resumed_run_keeps_the_fields_of_its_record_and_plan_that_it_does_not_know(stored, home):
+def test_the_killed_run_resumes_on_todays_trainer_and_keeps_the_fields_that_it_does_not_know(stored, home):
     [file] = [file for file in home.glob("runs/*/record.json") if not json.loads(file.read_text())["ended"]]
     plan = ask("compile jobs/own/own.yaml")["parameters"]["plan"]
     file.write_text(json.dumps(json.loads(file.read_text()) | {"plan": plan}))
@@ -57,8 +58,9 @@ def test_a_resumed_run_keeps_the_fields_of_its_record_and_plan_that_it_does_not_
 
     result = tpuline_json("run", "--resume", file.parent.name, "--set", "budget.usd=7")
 
+    assert_ends_as_the_undisturbed_run(result, home)
     record = json.loads(file.read_text())
-    assert (result["status"], record["plan"] == plan) == ("succeeded", False)
+    assert record["plan"] != plan
     assert added(home / f"plans/{record['plan']}.json") == in_the_plan == 6
     for part in (record, record["receipt"], record["receipt"]["nodes"][0]):
         assert LATER.items() <= part.items()

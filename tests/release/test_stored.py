@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from release.public import LISTINGS, PREDICTIONS, ask
+from release.resuming import assert_ends_as_the_undisturbed_run
 
 from support import tpuline_json
 
@@ -126,33 +127,19 @@ def test_a_new_model_is_judged_against_the_old_one(stored):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("trainer", ["the release's", "today's", "the job file's"])
-def test_the_killed_run_resumes_to_the_weights_of_an_undisturbed_one(trainer, stored, home):
-    """A node runs the tpuline that the plan names. The steps around it are today's in both cases."""
-    import keras
-
+@pytest.mark.parametrize("edited", [False, True], ids=["as it was", "on the job file's present code"])
+def test_the_killed_run_resumes_to_the_weights_of_an_undisturbed_one(edited, stored, home):
+    """The node runs the tpuline that the plan names. test_newer.py resumes the same run on today's."""
     [killed] = [record for record in records(home) if not record["ended"]]
-    if trainer == "today's":
-        save(home, killed := killed | {"plan": ask("compile jobs/own/own.yaml")["parameters"]["plan"]})
-
-    edited = trainer == "the job file's"
     if edited:
         with (stored / "jobs/own/model.py").open("a") as code:
             code.write("print('as it is now')\n")
 
     result = tpuline_json("run", *["jobs/own/own.yaml"] * edited, "--resume", killed["run"])
 
-    assert (result["status"], result["resumed_from"], result["steps"]) == ("succeeded", [20], 60)
+    assert_ends_as_the_undisturbed_run(result, home)
     [plan] = [record["plan"] for record in records(home) if record["run"] == killed["run"]]
     assert (plan != killed["plan"], "as it is now" in ask(f"logs {killed['run']}")["log"]) == (edited, edited)
-    assert ([node["outcome"] for node in result["nodes"]], result["nodes_left"]) == (["abandoned", "finished"], 0)
-    resumed, undisturbed = (
-        keras.models.load_model(Path(run["model"]["path"], "model.keras")).get_weights()
-        for run in (result, first_finished(home, "own"))
-    )
-    for ours, theirs in zip(resumed, undisturbed, strict=True):
-        # One step moves a weight by up to 0.02.
-        np.testing.assert_allclose(ours, theirs, atol=2e-4)
 
 
 def test_a_scripts_old_output_and_checkpoint_come_home(stored):

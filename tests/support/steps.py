@@ -12,9 +12,10 @@ from tpuline.pipelines.graph import compiled
 def run_on_a_bare_python(step, bucket, plan, folder):
     """As part of the run 1234. Returns the names of the packages that it installed.
 
-    Unless the test is marked `libtpu`, uv passes over that package.
+    Unless the test is marked `libtpu`, uv passes over that package. The folder is emptied first. Bytecode is kept
+    beside it, so steps that are given the same folder compile TensorFlow only once.
     """
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
     spec, parameters = compiled(), {"bucket": bucket, "plan": plan, "run": "", "execution": "1234"}
     component = spec["components"][f"comp-{step}"]
 
@@ -35,6 +36,7 @@ def run_on_a_bare_python(step, bucket, plan, folder):
     filled["{{$}}"] = json.dumps({"inputs": inputs, "outputs": outputs})
     container = spec["deploymentSpec"]["executors"][component["executorLabel"]]["container"]
     variables = os.environ | {"PATH": f"{folder / 'bin'}:{os.defpath}", "PYTHONPATH": "", "TMPDIR": str(folder)}
+    variables["PYTHONPYCACHEPREFIX"] = str(folder.with_name("bytecode"))
     if not is_marked("libtpu"):
         (folder / "excluded.txt").write_text("libtpu")
         variables["UV_EXCLUDE"] = str(folder / "excluded.txt")
