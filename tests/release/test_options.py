@@ -1,5 +1,7 @@
 """Options and variables that only the command hands on, tried on the release's jobs and bucket."""
 
+import re
+
 import pytest
 import yaml
 from release.public import ask
@@ -30,7 +32,10 @@ def test_a_run_that_the_data_checks_stopped_goes_on_once_a_person_accepts_the_da
 
 
 @pytest.mark.slow
-def test_check_finds_the_largest_batch_when_asked_and_keeps_it(stored):
+def test_check_finds_the_largest_batch_when_asked_and_compare_prints_a_row_for_each_device(stored):
     searched = ask("check jobs/table.yaml --largest-batch")
     assert searched["ok"] and searched["largest_batch"] > 1000 * searched["batch_size"]
     assert ask("check jobs/table.yaml") == searched | {"cached": True}
+    text = printed("compare", "jobs/table.yaml")
+    assert re.search(r"CPU.* measured +[\d.]+ ms ", text)
+    assert re.search(r"v5litepod.* estimate .*\$\d", text)
