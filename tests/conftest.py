@@ -4,6 +4,8 @@ import subprocess
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
@@ -22,7 +24,30 @@ LEFT_OUT = {
     "libtpu": "need libtpu, the TPU compiler. `make test-tpu` installs it and runs them.",
     "real_files": "read the public data in ../shared/data, which is absent.",
 }
+DOWNLOADS = ("huggingface", "pip", "uv")
+LONG_FILES = {
+    "test_against_transformers",
+    "test_engine",
+    "test_install",
+    "test_retraining",
+    "test_scripts",
+    "test_tuning",
+}
+"""These go first. One worker runs all of a file, so a long one near the end would leave the others idle."""
 counts = {}
+
+
+def pytest_configure(config):
+    """tpuline's cache starts empty, as on a new machine. Other programs keep their downloads, which are gigabytes."""
+    if hasattr(config, "workerinput"):  # A worker of xdist inherits the variable.
+        return
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = TemporaryDirectory(prefix="tpuline-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(cache.cleanup)
+    for program in DOWNLOADS:
+        (usual / program).mkdir(parents=True, exist_ok=True)
+        Path(cache.name, program).symlink_to(usual / program)
+    os.environ["XDG_CACHE_HOME"] = cache.name
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +81,7 @@ def pytest_collection_modifyitems(config, items):
     left_out = {item for group in marked.values() for item in group}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+    items.sort(key=lambda item: item.path.stem not in LONG_FILES)
     getattr(config, "workeroutput", counts).update({mark: len(group) for mark, group in marked.items()})
 
 
