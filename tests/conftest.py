@@ -27,6 +27,7 @@ LEFT_OUT = {
 DOWNLOADS = ("huggingface", "pip", "uv")
 LONG_FILES = {
     "test_against_transformers",
+    "test_commands",
     "test_engine",
     "test_install",
     "test_retraining",
