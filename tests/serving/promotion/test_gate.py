@@ -1,8 +1,7 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
+from support import ROOT
 from tpuline.serving.promotion import gate
 
 TOLERANCE = 0.05
@@ -49,7 +48,7 @@ def test_a_model_a_fifth_better_is_mostly_promoted(errors, examples, common):
 
 @pytest.mark.slow
 def test_the_docs_give_the_simulations_figures():
-    page = (Path(__file__).parents[2] / "docs" / "gate.md").read_text()
+    page = (ROOT / "docs/gate.md").read_text()
     assert "\n".join(table_rows()) in page
 
 
