@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tpuline.data.arrays import floats_of
-from tpuline.data.conversion import Conversion, Findings, Skipped
-from tpuline.data.parallel import ordered_map
-from tpuline.data.rows.batch import Batch, Block
+from tpuline.data.conversion import Conversion, Findings
+from tpuline.data.rows.batch import Block
 from tpuline.data.rows.schema import Schema
-from tpuline.data.series.rows import concatenated, find_time, numbered_blocks, placed_rows, series_keys
+from tpuline.data.series.rows import concatenated, find_time, placed_rows, series_keys
+from tpuline.data.series.spill import Spill, SpilledBatch, spill
 from tpuline.job.data import Split
 from tpuline.job.documents.manifest import SPLITS
 
@@ -22,11 +21,7 @@ SERIES, RUN, LINE = " series", " run", " line"
 
 
 @dataclass
-class Run:
-    file: Path
-    index: Batch
-    """Its file's name, and what was skipped."""
-    split: Split
+class Run(SpilledBatch):
     keys: pa.Array
     """Its series, in order."""
     offsets: np.ndarray
@@ -57,12 +52,7 @@ class Rows:
 
 
 @dataclass
-class Runs:
-    schema: Schema
-    time: str | None
-    runs: list[Run] = field(default_factory=list)
-    skipped: Skipped = field(default_factory=Skipped)
-    findings: Findings = field(default_factory=Findings)
+class Runs(Spill[Run]):
     numbers: list[np.ndarray] = field(default_factory=list)
     """For each run, its series' places among all."""
     sizes: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -105,7 +95,7 @@ class Runs:
 
 
 def read_runs(conversion: Conversion, schema: Schema) -> tuple[Runs, Findings]:
-    runs, names, rows = Runs(schema, find_time(schema)), schema.data.series or [], 0
+    runs, names = Runs(schema, find_time(schema)), schema.data.series or []
 
     def set_aside(numbered: tuple[int, tuple[Split, Block]]) -> Run:
         number, (split, block) = numbered
@@ -114,17 +104,11 @@ def read_runs(conversion: Conversion, schema: Schema) -> tuple[Runs, Findings]:
         by_name = pc.sort_indices(keys.dictionary).to_numpy()
         places = by_name.argsort()[keys.indices.to_numpy()]
         grouped = pa.record_batch(batch.columns | {LINE: pa.array(batch.lines, pa.int64())})
-        with pa.ipc.new_file(str(file := conversion.scratch / f"run-{number}"), grouped.schema) as writer:
-            writer.write(grouped.take(places.argsort(kind="stable")))
+        file = spill(conversion, number, grouped.take(places.argsort(kind="stable")))
         batch.columns, batch.hashed, batch.lines = {}, {}, np.empty(0)
-        return Run(file, batch, split, keys.dictionary.take(by_name), np.append(0, np.bincount(places).cumsum()))
+        offsets = np.append(0, np.bincount(places).cumsum())
+        return Run(file, batch, split, len(places), keys.dictionary.take(by_name), offsets)
 
-    for run in ordered_map(set_aside, numbered_blocks(conversion, schema.data)):
-        runs.runs.append(run)
-        runs.skipped.merge(run.index.skipped)
-        runs.findings.merge(run.index.findings)
-        run.index.findings = Findings()
-        rows += run.offsets[-1]
-        conversion.progress(f"read {rows:,} rows")
+    runs.read(conversion, set_aside)
     runs.number_series()
     return runs, runs.findings

@@ -5,19 +5,18 @@ times stay in memory.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from tpuline.data.columns import NUMBERS, counts_rows, describe
-from tpuline.data.conversion import Conversion, Findings, Skipped
+from tpuline.data.conversion import Conversion, Findings
 from tpuline.data.parallel import ordered_map
 from tpuline.data.pitfalls import SAMPLE_ROWS, mixed_series, naming_series, several_series
 from tpuline.data.precision import with_rests
-from tpuline.data.rows.batch import Batch, Block
+from tpuline.data.rows.batch import Block
 from tpuline.data.rows.schema import Schema, with_schema
 from tpuline.data.series.order import check_order, probed_rows
 from tpuline.data.series.rows import (
@@ -28,11 +27,11 @@ from tpuline.data.series.rows import (
     concatenated,
     find_time,
     given_rows,
-    numbered_blocks,
     out_of_order,
     placed_rows,
     series_files,
 )
+from tpuline.data.series.spill import Spill, SpilledBatch, spill
 from tpuline.data.splits import split_by_position
 from tpuline.data.statistics import Statistics, merge_columns
 from tpuline.data.tfrecord.records import FEATURE_BYTES, PART, SHARD_BYTES, write_shard
@@ -41,23 +40,11 @@ from tpuline.job.errors import BadInput
 
 
 @dataclass
-class SortedRun:
-    """One batch, sorted."""
-
-    file: Path
-    index: Batch
-    """Its places, without the columns."""
-    split: Split
+class SortedRun(SpilledBatch):
     times: np.ndarray
 
 
-@dataclass
-class Series:
-    schema: Schema
-    time: str | None
-    runs: list[SortedRun] = field(default_factory=list)
-    skipped: Skipped = field(default_factory=Skipped)
-    findings: Findings = field(default_factory=Findings)
+Series = Spill[SortedRun]
 
 
 def convert_single(conversion: Conversion) -> Manifest:
@@ -134,21 +121,12 @@ def _read(conversion: Conversion, schema: Schema) -> tuple[Series, Findings]:
         batch = placed_rows(schema, block, ordering)
         times = batch.columns[ordering[0]].to_numpy() if ordering else np.arange(len(batch)) + (number << 32)
         order = times.argsort(kind="stable")
-        rows = pa.record_batch(batch.columns).take(order)
-        file = conversion.scratch / f"run-{number}"
-        with pa.ipc.new_file(str(file), rows.schema) as writer:
-            writer.write(rows)
+        file = spill(conversion, number, pa.record_batch(batch.columns).take(order))
         batch.columns, batch.hashed, batch.lines = {}, {}, batch.lines[order]
-        return SortedRun(file, batch, split, times[order])
+        return SortedRun(file, batch, split, len(order), times[order])
 
-    series, rows = Series(schema, time), 0
-    for run in ordered_map(set_aside, numbered_blocks(conversion, schema.data)):
-        series.runs.append(run)
-        series.skipped.merge(run.index.skipped)
-        series.findings.merge(run.index.findings)
-        run.index.findings = Findings()
-        rows += len(run.times)
-        conversion.progress(f"read {rows:,} rows")
+    series = Series(schema, time)
+    series.read(conversion, set_aside)
     return series, series.findings
 
 
